@@ -1,0 +1,14 @@
+name: davit
+channels: [conda-forge]
+dependencies:
+  - rust=1.96.0
+  - rust-std-wasm32-unknown-unknown=1.96.0
+  - just
+  - kubernetes-server=1.34.3
+  - kubernetes-client=1.34.3
+  - kubernetes-helm
+  - etcd
+  - podman=5.8.2
+  - python=3.12
+  - pip
+  - shellcheck

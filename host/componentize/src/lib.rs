@@ -1,0 +1,1 @@
+//! Builds a Rust guest and turns it into a component.

@@ -1,0 +1,1 @@
+//! Runs one node: its Node object, Lease and pods.

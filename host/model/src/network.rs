@@ -1,0 +1,59 @@
+//! The only way in which the host dials a pod.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use tokio::net::TcpStream;
+
+/// The ranges that probes, hooks and port-forwards may reach. A guest's reported IP and a pod's `httpGet.host` are
+/// both untrusted.
+#[derive(Debug, Clone, Default)]
+pub struct PodNetwork(Arc<[IpNet]>);
+
+#[derive(Debug, thiserror::Error)]
+pub enum DialError {
+    #[error("{0} is outside this node's pod network; an operator can add it to the node's pod_networks")]
+    Outside(String),
+    #[error("dial tcp {address}: connect: {}", .source.kind())]
+    Failed { address: String, source: std::io::Error },
+}
+
+impl PodNetwork {
+    /// Entries that are not CIDRs grant nothing.
+    pub fn new(ranges: &[String]) -> Self {
+        Self(ranges.iter().filter_map(|range| range.parse().ok()).collect())
+    }
+
+    /// Names are never resolved: only a literal address can be inside.
+    pub fn admit(&self, host: &str) -> Result<IpAddr, DialError> {
+        host.parse::<IpAddr>()
+            .ok()
+            .map(|ip| ip.to_canonical())
+            .filter(|ip| self.0.iter().any(|range| range.contains(ip)))
+            .ok_or_else(|| DialError::Outside(host.to_owned()))
+    }
+
+    pub async fn dial(&self, host: &str, port: u16) -> Result<TcpStream, DialError> {
+        let address = std::net::SocketAddr::new(self.admit(host)?, port);
+        let failed = |source| DialError::Failed { address: address.to_string(), source };
+        let stream = TcpStream::connect(address).await.map_err(failed)?;
+        stream.set_nodelay(true).map_err(failed)?;
+        Ok(stream)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_literal_addresses_inside_a_range_are_admitted() {
+        let network = PodNetwork::new(&["10.88.0.0/16".into(), "nonsense".into()]);
+        assert!(network.admit("10.88.3.4").is_ok());
+        assert!(network.admit("::ffff:10.88.3.4").is_ok());
+        for outside in ["10.89.0.1", "127.0.0.1", "::ffff:127.0.0.1", "localhost", ""] {
+            assert!(matches!(network.admit(outside), Err(DialError::Outside(_))), "{outside}");
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! A node's pods, as the kubelet API and the sandbox's imports see them.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+
+use crate::{PodNetwork, WorkloadId};
+
+#[derive(Debug, Clone)]
+pub struct PodEntry {
+    /// With the status that this node last published.
+    pub pod: Arc<Pod>,
+    /// None for a pod that was never handed to the provider, which must then not hear of it.
+    pub workload: Option<WorkloadId>,
+    /// Restarts that happened in earlier attempts of a pod run whole, by container. A provider's instance number is
+    /// the container's `restartCount` less this.
+    pub earlier_restarts: Vec<(String, u32)>,
+}
+
+impl PodEntry {
+    /// The provider's number for the instance with this restart count; none if it belonged to an earlier attempt.
+    pub fn instance(&self, container: &str, restart_count: u32) -> Option<u32> {
+        let earlier = self.earlier_restarts.iter().find(|(name, _)| name == container).map_or(0, |(_, count)| *count);
+        restart_count.checked_sub(earlier)
+    }
+}
+
+pub trait PodDirectory: Send + Sync + 'static {
+    fn by_uid(&self, uid: &str) -> Option<PodEntry>;
+    fn by_name(&self, namespace: &str, name: &str) -> Option<PodEntry>;
+    fn all(&self) -> Vec<PodEntry>;
+
+    /// Where pod IPs may be dialled.
+    fn network(&self) -> PodNetwork;
+
+    /// Queues an event on a pod that was handed to the provider; ignored for any other.
+    fn record_event(&self, uid: &str, warning: bool, reason: &str, message: &str);
+}
