@@ -1,0 +1,36 @@
+//! What the host tells a guest, and takes from it.
+
+#[cfg(target_arch = "wasm32")]
+use crate::bindings::host as imported;
+pub use crate::bindings::host::{Level, Owner, open_file};
+#[cfg(not(target_arch = "wasm32"))]
+use crate::testing::stand_in as imported;
+
+pub use imported::{cache_get, cache_set, identity, log, now, pod_event, pod_json, settings};
+
+pub fn debug(message: impl AsRef<str>) {
+    log(Level::Debug, message.as_ref());
+}
+
+pub fn info(message: impl AsRef<str>) {
+    log(Level::Info, message.as_ref());
+}
+
+pub fn warn(message: impl AsRef<str>) {
+    log(Level::Warning, message.as_ref());
+}
+
+pub fn sleep(milliseconds: u32) {
+    crate::wait(&[], Some(milliseconds));
+}
+
+/// During `Watch::run`: these pods' workloads may have changed. Call it first with no UIDs.
+pub fn changed(uids: &[String]) {
+    crate::bindings::sink::changed(uids);
+}
+
+/// Without this a panic is a bare trap, with no message.
+#[doc(hidden)]
+pub extern "C" fn log_panics() {
+    std::panic::set_hook(Box::new(|panic| log(Level::Error, &panic.to_string())));
+}

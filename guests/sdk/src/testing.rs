@@ -1,0 +1,107 @@
+//! For native tests: sample records, and control of the stand-in that answers for [`crate::host`].
+//!
+//! The stand-in's state belongs to the thread, and so to one test.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use crate::{Container, Pairs, Timestamp, Workload, WorkloadId, pairs, time};
+
+/// The time until [`set_now`] is called, and the sample workload's creation: 2024-01-01T00:00:00Z.
+pub const START: Timestamp = 1_704_067_200 * time::SECOND;
+
+/// Pod `default/web`, with the one container `main`.
+pub fn workload() -> Workload {
+    let id = WorkloadId {
+        uid: "11111111-2222-3333-4444-555555555555".into(),
+        namespace: "default".into(),
+        name: "web".into(),
+        ..WorkloadId::default()
+    };
+    Workload { id, created: START, containers: vec![container("main")], hostname: "web".into(), ..Workload::default() }
+}
+
+pub fn container(name: &str) -> Container {
+    Container { name: name.into(), image: "busybox:1.36".into(), ..Container::default() }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodEvent {
+    pub uid: String,
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Default)]
+struct State {
+    now: Option<Timestamp>,
+    settings: Pairs,
+    events: Vec<PodEvent>,
+    pods: HashMap<String, String>,
+    /// Each value with its expiry.
+    cache: HashMap<String, (Vec<u8>, Timestamp)>,
+}
+
+thread_local! {
+    static STATE: RefCell<State> = RefCell::default();
+}
+
+pub fn set_now(now: Timestamp) {
+    STATE.with_borrow_mut(|state| state.now = Some(now));
+}
+
+/// Unlike the host, this applies no defaults.
+pub fn set_settings<K: Into<String>, V: Into<String>>(values: impl IntoIterator<Item = (K, V)>) {
+    STATE.with_borrow_mut(|state| state.settings = pairs(values));
+}
+
+pub fn set_pod_json(uid: &str, json: &str) {
+    STATE.with_borrow_mut(|state| state.pods.insert(uid.into(), json.into()));
+}
+
+/// The pod events recorded since the last call.
+pub fn take_events() -> Vec<PodEvent> {
+    STATE.with_borrow_mut(|state| std::mem::take(&mut state.events))
+}
+
+pub(crate) mod stand_in {
+    use super::{PodEvent, START, STATE};
+    use crate::host::{Level, Owner};
+    use crate::{Pairs, Timestamp, time};
+
+    pub fn identity() -> Owner {
+        Owner { cluster: "test-cluster".into(), node: "test-node".into() }
+    }
+
+    pub fn settings() -> Pairs {
+        STATE.with_borrow(|state| state.settings.clone())
+    }
+
+    pub fn now() -> Timestamp {
+        STATE.with_borrow(|state| state.now.unwrap_or(START))
+    }
+
+    pub fn log(level: Level, message: &str) {
+        eprintln!("{level:?}: {message}");
+    }
+
+    pub fn pod_json(uid: &str) -> Option<String> {
+        STATE.with_borrow(|state| state.pods.get(uid).cloned())
+    }
+
+    pub fn pod_event(uid: &str, warning: bool, reason: &str, message: &str) {
+        let event = PodEvent { uid: uid.into(), warning, reason: reason.into(), message: message.into() };
+        STATE.with_borrow_mut(|state| state.events.push(event));
+    }
+
+    pub fn cache_get(key: &str) -> Option<Vec<u8>> {
+        let (value, expiry) = STATE.with_borrow(|state| state.cache.get(key).cloned())?;
+        (now() < expiry).then_some(value)
+    }
+
+    pub fn cache_set(key: &str, value: &[u8], lifetime_ms: u32) {
+        let expiry = now() + u64::from(lifetime_ms) * time::MILLISECOND;
+        STATE.with_borrow_mut(|state| state.cache.insert(key.into(), (value.to_vec(), expiry)));
+    }
+}
