@@ -1,0 +1,91 @@
+# Run these as `./dev RECIPE`, which first installs what they need.
+
+set positional-arguments
+set shell := ["bash", "-euo", "pipefail", "-c"]
+
+export PYTHONPATH := justfile_directory() / "tests"
+workspaces := ". guests tests/guests"
+
+[private]
+default:
+    @just --list --unsorted
+
+# Run a Deployment, a real container and a provider swap on a throw-away cluster
+demo: build
+    @python -m playground.demo
+
+# Start a local cluster with Davit nodes to play with
+up: build
+    @python -m playground.cluster up
+
+# Stop that cluster and remove all that ran on it
+down:
+    @python -m playground.cluster down
+
+# Build target/debug/davit, and the providers into target/providers
+build:
+    @echo "==> Building Davit and its providers" >&2
+    @cargo build --locked --workspace
+    @target/debug/davit-componentize
+
+# Run every lint and test, or only one provider's tests and scenarios
+test provider="":
+    @just {{ if provider == "" { "unit scenarios lint e2e" } else { "provider " + quote(provider) } }}
+
+[private]
+provider name:
+    @test -f "guests/$1/Cargo.toml" || { echo "There is no guests/$1. Choose from:" $(ls guests/*/Cargo.toml | cut -d/ -f2) >&2; exit 1; }
+    cd "guests/$1" && cargo test --locked
+    @test -x target/debug/davit -a -x target/debug/davit-componentize || just build
+    @if test -d "guests/$1/scenarios"; then target/debug/davit-componentize "$1" && just play "$1"; fi
+
+[private]
+play name:
+    target/debug/davit test "target/providers/$1.wasm" "guests/$1"/scenarios/*.yaml
+
+# Run the Rust tests of the host and the guests
+unit: build
+    cargo test --locked --workspace
+    cd guests && cargo test --locked --workspace
+
+# Run every provider's scenarios in the real sandbox
+scenarios: build
+    @for folder in guests/*/scenarios; do just play "$(basename "$(dirname "$folder")")"; done
+
+# Run the end-to-end tests, or pytest with these arguments
+e2e *arguments: build
+    pytest {{ if arguments == "" { "--numprocesses=2 --durations=10 tests" } else { '"$@"' } }}
+
+# Check formatting and lints in every language
+lint:
+    for folder in {{ workspaces }}; do (cd "$folder" && cargo fmt --all --check && cargo clippy --locked --workspace --all-targets -- -D warnings); done
+    cd tests && ruff format --check . && ruff check . && mypy
+    shellcheck dev .ci/run
+
+# Format every language
+fmt:
+    for folder in {{ workspaces }}; do (cd "$folder" && cargo fmt --all); done
+    cd tests && ruff format . && ruff check --select I --fix .
+
+# Compare Davit on Podman with a real kubelet (try --help)
+parity *arguments: build
+    @python -m parity "$@"
+
+# Simulate a million schedules of faults, then kill a real Davit 200 times
+chaos *arguments: build
+    DAVIT_SCHEDULES=1000000 cargo test --locked --release -p davit-lifecycle --test simulation
+    @python -m chaos "$@"
+
+# Write dist/davit-VERSION-TARGET.tar.gz
+dist:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    DAVIT_BUNDLE=1 cargo build --locked --release --workspace
+    name=davit-$(target/release/davit --version | cut -d' ' -f2)-$(rustc --print host-tuple)
+    stage=$(mktemp -d)
+    trap 'rm -rf "$stage"' EXIT
+    target/release/davit-componentize --out "$stage/providers"
+    cp target/release/davit LICENSE README.md "$stage"
+    mkdir -p dist
+    tar --create --gzip --owner=0 --group=0 --file "dist/$name.tar.gz" --directory "$stage" davit providers LICENSE README.md
+    echo "dist/$name.tar.gz"

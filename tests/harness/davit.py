@@ -1,0 +1,52 @@
+"""The program under test."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from harness.cluster import Cluster, flags
+from harness.machine import DAVIT, NODE_IP, free_port, scratch, unique
+from harness.process import Daemon, Environment, Word
+
+
+class Davit(Daemon):
+    """Any long-running `davit` command, for example `Davit("run", "--config", file)`."""
+
+    def __init__(self, *arguments: Word, env: Environment | None = None) -> None:
+        # A folder of its own, so that `davit status` run with `self.env` finds this process alone.
+        own: Environment = {"DAVIT_RUNTIME_DIR": scratch("runtime")}
+        super().__init__(unique("davit"), [DAVIT, *arguments], {**own, **(env or {})})
+
+
+class DavitNode(Davit):
+    """`davit run` for one node. By default it signs in as an administrator who has the node's name."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        provider: str | Path = "sim",
+        settings: Mapping[str, Word] | None = None,
+        *,
+        name: str | None = None,
+        args: Sequence[Word] = (),
+        kubeconfig: Path | None = None,
+        port: int | None = None,
+        env: Environment | None = None,
+    ) -> None:
+        self.cluster = cluster
+        self.node = name or unique("node")
+        self.port = port or free_port()
+        self.kubeconfig = kubeconfig or cluster.user_kubeconfig(self.node)
+        options = flags(
+            kubeconfig=self.kubeconfig, node_name=self.node, provider=provider, node_ip=NODE_IP, port=self.port
+        )
+        options += [f"--set={key}={value}" for key, value in (settings or {}).items()]
+        super().__init__("run", *options, *args, env=env)
+
+    def wait_ready(self) -> Self:
+        self.wait_until(lambda: self.cluster.node_ready(self.node), f"node {self.node} to be Ready")
+        return self
+
+    def close(self) -> None:
+        self.kill()
+        self.cluster.remove_node(self.node)

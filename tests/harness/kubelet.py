@@ -1,0 +1,122 @@
+"""The real kubelet, on containerd."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from harness import box, images
+from harness.api import Object
+from harness.cluster import Cluster, flags
+from harness.machine import NODE_IP, SYSTEM_PATH, free_port, scratch, tool
+from harness.process import Daemon, run
+
+# The kubelet sets these for the whole machine unless they read so already, so it is shown private copies.
+_SYSCTLS = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1_000_000,
+    "kernel/keys/root_maxbytes": 25_000_000,
+}
+_CONTAINERD_CONF = """
+version = 2
+root = "{folder}/containerd"
+state = "{folder}/state"
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+grpc.address = "{socket}"
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{pause}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+cni.bin_dir = "/usr/lib/cni"
+cni.conf_dir = "{folder}/cni"
+"""
+
+
+class Kubelet:
+    """Registers a node and waits until it is Ready. A box has room for one, since it claims the `kubepods` cgroup."""
+
+    subnet = "10.244.0.0/16"
+
+    def __init__(
+        self, cluster: Cluster, name: str = "real", cluster_dns: Sequence[str] = (), config: Object | None = None
+    ) -> None:
+        """`config` overrides fields of the KubeletConfiguration."""
+        if not box.inside():
+            raise RuntimeError("the real kubelet runs only in a box, which needs root and a writable /sys/fs/cgroup")
+        self.name = name
+        self.port = free_port()
+        self._folder = scratch("kubelet")
+        self._socket = self._folder / "containerd.sock"
+        for sysctl, value in _SYSCTLS.items():
+            copy = self._folder / Path(sysctl).name
+            copy.write_text(f"{value}\n")
+            box.mount("--bind", copy, f"/proc/sys/{sysctl}")
+        self.containerd = self._start_containerd()
+
+        file = self._folder / "kubelet.json"
+        file.write_text(json.dumps(self._config(cluster) | {"clusterDNS": list(cluster_dns)} | (config or {})))
+        options = flags(
+            config=file,
+            kubeconfig=cluster.node_kubeconfig(name),
+            hostname_override=name,
+            node_ip=NODE_IP,
+            root_dir=self._folder / "root",
+        )
+        self.daemon = Daemon("kubelet", [tool("kubelet"), *options], quiet=True)
+        self.daemon.wait_until(lambda: cluster.node_ready(name), "a Ready node")
+
+    def _start_containerd(self) -> Daemon:
+        addresses = {"type": "host-local", "subnet": self.subnet, "routes": [{"dst": "0.0.0.0/0"}]}
+        plugins = [
+            {"type": "bridge", "bridge": "cni0", "isGateway": True, "ipam": addresses},
+            {"type": "portmap", "capabilities": {"portMappings": True}},
+        ]
+        (self._folder / "cni").mkdir()
+        network = {"cniVersion": "1.0.0", "name": "pods", "plugins": plugins}
+        (self._folder / "cni/pods.conflist").write_text(json.dumps(network))
+        file = self._folder / "containerd.toml"
+        file.write_text(_CONTAINERD_CONF.format(folder=self._folder, socket=self._socket, pause=images.BUSYBOX))
+        daemon = Daemon("containerd", ["containerd", "--config", file], {"PATH": SYSTEM_PATH}, quiet=True)
+        daemon.wait_log("containerd successfully booted")
+        run("ctr", "--address", self._socket, "--namespace", "k8s.io", "images", "import", images.archive())
+        return daemon
+
+    def _config(self, cluster: Cluster) -> Object:
+        serving = cluster.ca.issue(self.name)
+        return {
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "address": NODE_IP,
+            "port": self.port,
+            "healthzPort": 0,
+            "tlsCertFile": str(serving.cert),
+            "tlsPrivateKeyFile": str(serving.key),
+            "authentication": {"x509": {"clientCAFile": str(cluster.ca.cert)}},
+            "containerRuntimeEndpoint": f"unix://{self._socket}",
+            "cgroupDriver": "cgroupfs",
+            "clusterDomain": "cluster.local",
+            "resolvConf": "",
+            "volumePluginDir": str(self._folder / "volume-plugins"),
+            "failSwapOn": False,
+            "makeIPTablesUtilChains": False,
+            "oomScoreAdj": 0,
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": {"memory.available": "0%", "nodefs.available": "0%"},
+            "serializeImagePulls": False,
+            "registryPullQPS": 0,
+            "eventRecordQPS": 0,
+        }
+
+    def close(self) -> None:
+        self.daemon.kill()
+        self.containerd.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,133 @@
+"""A Podman service with storage and a network of its own."""
+
+import hashlib
+import http.client
+import json
+import socket
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from harness import box, images, registry
+from harness.api import Object
+from harness.machine import SYSTEM_PATH, TOOLS, scratch
+from harness.process import Daemon, Environment, Word, run
+from harness.waiting import TIMEOUT
+
+# Debian's, and the environment's.
+_PREFIXES = {"4.3": Path("/usr"), "5.8": TOOLS}
+VERSIONS = list(_PREFIXES)
+
+_CONTAINERS_CONF = """
+[containers]
+log_driver = "k8s-file"
+# Podman's own defaults need CAP_SYS_RESOURCE where the machine's limits are lower.
+default_ulimits = []
+default_sysctls = ["net.ipv4.ping_group_range=0 0"]
+
+[network]
+network_backend = "netavark"
+network_config_dir = "{folder}/networks"
+default_network = "{network}"
+
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+lock_type = "file"
+tmp_dir = "{folder}/tmp"
+runtime = "runc"
+conmon_path = ["{prefix}/bin/conmon"]
+helper_binaries_dir = ["{prefix}/lib/podman", "{prefix}/libexec/podman", "/usr/lib/podman", "/usr/bin"]
+
+[engine.runtimes]
+runc = ["{prefix}/bin/runc", "{prefix}/sbin/runc"]
+"""
+_STORAGE_CONF = """
+[storage]
+driver = "overlay"
+graphroot = "{folder}/storage"
+rootless_storage_path = "{folder}/storage"
+runroot = "{folder}/run"
+"""
+_REGISTRIES_CONF = "".join(f'[[registry]]\nlocation = "127.0.0.1:{port}"\ninsecure = true\n' for port in registry.PORTS)
+
+
+class Podman(Daemon):
+    """Holds the test images. Stopping or killing the service leaves its containers running, as on a real machine."""
+
+    def __init__(self, version: str = "5.8") -> None:
+        self.version = version
+        self.folder = scratch("podman")
+        self.socket = self.folder / "podman.sock"
+        prefix = _PREFIXES[version]
+        self.network, self.subnet = self._define_network()
+        self._program = prefix / "bin/podman"
+        config = self.folder / ".config/containers"
+        config.mkdir(parents=True)
+        files = {"containers": _CONTAINERS_CONF, "storage": _STORAGE_CONF, "registries": _REGISTRIES_CONF}
+        for name, template in files.items():
+            text = template.format(folder=self.folder, prefix=prefix, network=self.network)
+            (config / f"{name}.conf").write_text(text)
+        env: Environment = {
+            "PATH": SYSTEM_PATH,
+            "HOME": self.folder,
+            "CONTAINERS_CONF": config / "containers.conf",
+            "CONTAINERS_STORAGE_CONF": config / "storage.conf",
+            "PODMAN_IGNORE_CGROUPSV1_WARNING": 1,
+        }
+        run(self._program, "load", "--quiet", "--input", images.archive(), env=env)
+        service: list[Word] = [self._program, "system", "service", "--time=0", f"unix://{self.socket}"]
+        super().__init__(f"podman-{version}", service, env, quiet=True)
+
+    def _define_network(self) -> tuple[str, str]:
+        """Several services share one network stack, so each needs its own bridge, subnet and firewall chains."""
+        number = sum(isinstance(daemon, Podman) for daemon in Daemon.started)
+        name, subnet = f"davit{number}", f"10.{201 + number}.0.0/16"
+        network = {
+            "name": name,
+            "id": hashlib.sha256(name.encode()).hexdigest(),
+            "driver": "bridge",
+            "network_interface": name,
+            "subnets": [{"subnet": subnet, "gateway": f"10.{201 + number}.0.1"}],
+            "ipam_options": {"driver": "host-local"},
+        }
+        (self.folder / "networks").mkdir()
+        (self.folder / f"networks/{name}.json").write_text(json.dumps(network))
+        return name, subnet
+
+    def start(self) -> None:
+        self.socket.unlink(missing_ok=True)
+        super().start()
+        self.wait_until(self._answers, "its socket")
+
+    def _answers(self) -> bool:
+        try:
+            return bool(self.get("version"))
+        except OSError:
+            return False
+
+    def get(self, path: str) -> Any:
+        """Reads from the libpod API, for example `containers/json?all=true`."""
+        connection = http.client.HTTPConnection("podman")
+        with socket.socket(socket.AF_UNIX) as connection.sock:
+            connection.sock.settimeout(TIMEOUT)
+            connection.sock.connect(str(self.socket))
+            connection.request("GET", f"/v4.0.0/libpod/{path}")
+            return json.load(connection.getresponse())
+
+    def pods(self) -> list[Object]:
+        return list(self.get("pods/json"))
+
+    def containers(self) -> list[Object]:
+        """Running or not, without the pods' infra containers."""
+        return [entry for entry in self.get("containers/json?all=true") if not entry["IsInfra"]]
+
+    def cli(self, *arguments: Word, check: bool = True) -> subprocess.CompletedProcess[str]:
+        """Runs `podman` on the same storage. Works while the service is down."""
+        return run(self._program, *arguments, env=self.env, check=check)
+
+    def close(self) -> None:
+        self.kill()
+        if not box.inside():
+            self.cli("pod", "rm", "--all", "--force", "--time=0", check=False)
+            run("umount", self.folder / "storage/overlay", check=False)

@@ -1,0 +1,35 @@
+"""Waiting for conditions."""
+
+import time
+from collections.abc import Callable
+from typing import Literal
+
+TIMEOUT = 90.0
+
+
+def wait_for[T](
+    condition: Callable[[], T | Literal[False] | None], what: str = "a condition", timeout: float = TIMEOUT
+) -> T:
+    """Returns the first true result. A missing key or index means "not yet", so a status can be indexed freely."""
+    deadline = time.monotonic() + timeout
+    pause = 0.02
+    while True:
+        try:
+            if result := condition():
+                return result
+            last = repr(result)
+        except LookupError as missing:
+            last = repr(missing)
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout:g} s for {what}; last saw {last}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.4)
+
+
+def holds(condition: Callable[[], object], what: str, seconds: float) -> None:
+    """Fails as soon as the condition is false. For showing that something does not happen."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        if not condition():
+            raise AssertionError(f"no longer true: {what}")
+        time.sleep(0.2)
