@@ -1,0 +1,154 @@
+//! Starting and signalling instances.
+
+use davit_sdk::*;
+
+use crate::api::{self, Inspected, Pod};
+use crate::archive::{self, Entry};
+use crate::names::{self, Names};
+use crate::status::START_ERROR;
+use crate::translate::container::Instance;
+use crate::translate::layout;
+use crate::{Podman, images, observe, sub_paths};
+
+/// How long a start that was cut off is given to take its container's lock.
+const SETTLE_MS: u32 = 1_000;
+
+const CREATE_ERROR: &str = "CreateContainerError";
+
+impl Containers for Podman {
+    fn find_image(_: WorkloadId, image: String) -> Result<Option<Image>> {
+        images::find(&image)
+    }
+
+    fn pull_image(_: WorkloadId, image: String, credential: Option<RegistryCredential>) -> Result<Image> {
+        images::pull(&image, credential)
+    }
+
+    fn start(workload: Workload, container: Container, number: u32) -> Result<Outcome> {
+        let names = Names::of(&workload.id);
+        let gone = || Error::unavailable("the pod's infra container is not running");
+        let pod = observe::pod(&names)?.ok_or_else(gone)?;
+        let rivals = sub_paths::rivals(&workload, &container, &pod);
+        if has_run(&names, &pod, &container.name, number).inspect_err(|_| drop(sub_paths::resume(&rivals)))? {
+            sub_paths::resume(&rivals)?;
+            return observe::outcome(&names);
+        }
+        // Podman would bring a dead infra container back, with another address.
+        let infra = api::inspect(&names.infra())?.filter(Inspected::is_alive).ok_or_else(gone)?;
+        let missing = || Error::unavailable(format!("Podman no longer has image {}", container.image));
+        let image = images::inspect(&container.image)?.ok_or_else(|| missing().with_reason(CREATE_ERROR))?;
+        let target_pid = target_pid(&pod, &container.target)?;
+        let pod_json = host::pod_json(&workload.id.uid).and_then(|json| serde_json::from_str(&json).ok());
+        let message_file = layout::message(&container.name, number);
+        archive::put(&infra.id, "/", &[Entry::file(&message_file, 0o666, "")])?;
+
+        let refusal = sub_paths::paused(&rivals, || {
+            let sources = container.mounts.iter().map(|mount| sub_paths::source(&workload, &container, mount, &infra));
+            let settings = Settings::load();
+            let instance = Instance {
+                workload: &workload,
+                container: &container,
+                number,
+                infra: &infra,
+                image: &image,
+                sources: &sources.collect::<Result<Vec<_>>>()?,
+                target_pid,
+                seccomp_dir: settings.require("seccomp-dir")?,
+                pod_json: &pod_json.unwrap_or_default(),
+            };
+            launch(&api::create(&instance.spec()).map_err(|error| error.with_reason(CREATE_ERROR))?)
+        })?;
+        prune(&pod, &infra, &container.name, number);
+        if let Some(message) = refusal {
+            // Podman 4 keeps no record of a failed start.
+            archive::put(&infra.id, "/", &[Entry::file(message_file, 0o666, message.as_str())])?;
+            return Err(start_error(message));
+        }
+        observe::outcome(&names)
+    }
+
+    fn signal(id: WorkloadId, container: String, number: u32, kind: Signal) -> Result<Outcome> {
+        signal(&Names::of(&id).instance(&container, number), kind).map(|()| Outcome::done())
+    }
+}
+
+pub fn signal(name: &str, kind: Signal) -> Result<()> {
+    let Some(container) = api::inspect(name)?.filter(Inspected::is_alive) else { return Ok(()) };
+    if container.state.status == "paused" {
+        sub_paths::resume(&[name])?;
+    }
+    let signal = match (kind, &container.config.stop_signal) {
+        (Signal::Kill, _) => "KILL".into(),
+        (_, serde_json::Value::String(name)) if !name.is_empty() => name.clone(),
+        (_, serde_json::Value::Number(number)) if number.as_u64() != Some(0) => number.to_string(),
+        _ => "TERM".into(),
+    };
+    api::kill(&container.id, &signal)
+}
+
+/// Whether the instance has had its one run. One that was made and never started is removed, to be made afresh.
+///
+/// Podman starts a container that has ended all over again, so a start is never repeated: an earlier one may still
+/// be on its way.
+fn has_run(names: &Names, pod: &Pod, container: &str, number: u32) -> Result<bool> {
+    if names::instances(pod).any(|(name, _)| name.container == container && name.number > number) {
+        return Ok(true);
+    }
+    let Some(member) = pod.member(&names.instance(container, number)) else { return Ok(false) };
+    let has_started = || Ok::<_, Error>(api::inspect(&member.id)?.is_some_and(|it| it.started().is_some()));
+    if has_started()? {
+        return Ok(true);
+    }
+    let message = observe::message(names, container, number)?;
+    if !message.is_empty() && !has_started()? {
+        return Err(start_error(message));
+    }
+    host::sleep(SETTLE_MS);
+    // Inspecting waits for the lock that a start holds.
+    if has_started()? {
+        return Ok(true);
+    }
+    api::change(&api::container("DELETE", &member.id, "").query("v", true))?;
+    Ok(false)
+}
+
+/// Starts a container, and returns the runtime's explanation if its process could not start.
+fn launch(id: &str) -> Result<Option<String>> {
+    let response = api::container("POST", id, "/start").send()?;
+    if response.is_success() || api::inspect(id)?.is_some_and(|container| container.started().is_some()) {
+        return Ok(None);
+    }
+    let refusal = api::refusal(&response);
+    // containerd finds an unknown user while it makes the container, and so does not count it as a run.
+    if response.status != 500 || api::cause(&response).starts_with("no matching entries") {
+        api::remove(id)?;
+        return Err(refusal.with_reason(CREATE_ERROR));
+    }
+    Ok(Some(refusal.message))
+}
+
+fn start_error(message: String) -> Error {
+    Error::invalid(message).with_reason(START_ERROR)
+}
+
+fn target_pid(pod: &Pod, target: &str) -> Result<Option<u32>> {
+    if target.is_empty() {
+        return Ok(None);
+    }
+    let running = names::instances(pod).find(|(name, member)| name.container == target && member.is_alive());
+    let inspected = running.map(|(_, member)| api::inspect(&member.id)).transpose()?.flatten();
+    let pid = inspected.map(|container| container.state.pid).filter(|pid| *pid > 0);
+    let missing = || Error::unavailable(format!("unable to find target container {target}"));
+    pid.map(Some).ok_or_else(|| missing().with_reason("CreateContainerConfigError"))
+}
+
+/// Removes the instances before the previous one. What stays goes with the next restart, or with the pod.
+fn prune(pod: &Pod, infra: &Inspected, container: &str, newest: u32) {
+    let old = names::instances(pod).filter(|(name, _)| name.container == container);
+    for (name, member) in old.filter(|(name, _)| name.number < newest.saturating_sub(1)) {
+        let files = layout::instance(container, name.number);
+        if let Err(error) = archive::remove(&infra.id, &files).and_then(|()| api::remove(&member.id)) {
+            host::warn(format!("removing {}: {}", member.name, error.message));
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Finding and pulling images.
+
+use base64::prelude::{BASE64_URL_SAFE, Engine};
+use davit_sdk::*;
+use serde_json::{Value, json};
+
+use crate::api;
+use crate::translate::image::{LocalImage, Reference};
+
+pub fn inspect(image: &str) -> Result<Option<LocalImage>> {
+    api::get("/images").segment(Reference::parse(image).full()).path("/json").fetch_optional()
+}
+
+pub fn find(image: &str) -> Result<Option<Image>> {
+    let reference = Reference::parse(image);
+    Ok(inspect(image)?.map(|found| Image { id: reference.id_of(&found), user: found.config.user, size: found.size }))
+}
+
+pub fn pull(image: &str, credential: Option<RegistryCredential>) -> Result<Image> {
+    let reference = Reference::parse(image);
+    let mut request = api::post("/images/pull")
+        .query("reference", reference.full())
+        .query("policy", "always")
+        .query("quiet", true)
+        .query_opt("tlsVerify", reference.is_loopback().then_some(false));
+    if let Some(RegistryCredential { username, password, .. }) = credential {
+        let json = json!({ "username": username, "password": password });
+        request = request.header("x-registry-auth", BASE64_URL_SAFE.encode(json.to_string()));
+    }
+    let response = request.send()?;
+    if !response.is_success() {
+        return Err(api::refusal(&response));
+    }
+    // The status is sent before the pull starts, so a failure comes as one of the reports in the body.
+    let mut reports = serde_json::Deserializer::from_slice(&response.body).into_iter::<Value>().flatten();
+    if let Some(message) = reports.find_map(|report| report["error"].as_str().map(str::to_owned)) {
+        return Err(Error::unavailable(message.trim()));
+    }
+    find(image)?.ok_or_else(|| Error::unavailable("Podman ended the pull without the image"))
+}

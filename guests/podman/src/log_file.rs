@@ -1,0 +1,113 @@
+//! Reading an instance's log file, whose records are `TIME STREAM TAG TEXT` lines. Tag `P` marks part of a line.
+
+use davit_sdk::{LogChunk, Timestamp, time};
+
+/// How far a reading got.
+#[derive(Debug, Default, PartialEq)]
+pub struct Position {
+    pub records: u64,
+    /// The time of the last record, as written, and how many records in a row bear it.
+    pub stamp: Vec<u8>,
+    pub with_stamp: u64,
+}
+
+#[derive(Default)]
+pub struct Reader {
+    /// How many records to pass over first.
+    pub skip: u64,
+    pub since: Option<Timestamp>,
+    pub timestamps: bool,
+    pub position: Position,
+    time: Option<Timestamp>,
+    unfinished: Vec<u8>,
+}
+
+impl Reader {
+    pub fn new(skip: u64, since: Option<Timestamp>, timestamps: bool) -> Self {
+        Self { skip, since, timestamps, ..Self::default() }
+    }
+
+    /// The output of the records that `data` completes.
+    pub fn push(&mut self, data: &[u8]) -> Vec<LogChunk> {
+        let mut text = std::mem::take(&mut self.unfinished);
+        text.extend_from_slice(data);
+        let (mut chunks, mut start) = (Vec::new(), 0);
+        for end in memchr::memchr_iter(b'\n', &text) {
+            self.record(&text[start..=end], &mut chunks);
+            start = end + 1;
+        }
+        text.drain(..start);
+        self.unfinished = text;
+        chunks
+    }
+
+    fn record(&mut self, line: &[u8], chunks: &mut Vec<LogChunk>) {
+        // Records come in runs with one time, so it is seldom searched for or parsed.
+        let position = &mut self.position;
+        if position.records == 0 || !line.starts_with(&position.stamp) {
+            let Some(end) = memchr::memchr(b' ', line) else { return };
+            line[..end].clone_into(&mut position.stamp);
+            (position.with_stamp, self.time) = (0, None);
+        }
+        let Some([tag, b' ', text @ ..]) = line.get(position.stamp.len() + " stdout ".len()..) else { return };
+        position.records += 1;
+        position.with_stamp += 1;
+        if position.records <= self.skip {
+            return;
+        }
+        if self.time.is_none() && (self.timestamps || self.since.is_some()) {
+            self.time = position.time();
+        }
+        if self.time < self.since {
+            return;
+        }
+        let text = if *tag == b'P' { text.strip_suffix(b"\n").unwrap_or(text) } else { text };
+        match chunks.last_mut().filter(|_| !self.timestamps) {
+            Some(chunk) => chunk.data.extend_from_slice(text),
+            None => chunks.push(LogChunk { time: self.time.filter(|_| self.timestamps), data: text.to_vec() }),
+        }
+    }
+}
+
+impl Position {
+    pub fn time(&self) -> Option<Timestamp> {
+        time::parse(str::from_utf8(&self.stamp).ok()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &[u8] = b"1970-01-01T00:00:01.000000000+00:00 stdout F one \xff
+1970-01-01T00:00:02.000000000+00:00 stderr F 
+1970-01-01T00:00:03.000000000+00:00 stdout P tw
+1970-01-01T00:00:03.000000000+00:00 stdout F o
+1970-01-01T00:00:04.000000000+00:00 stdout F still being writ";
+
+    fn text(mut reader: Reader, size: usize) -> (Vec<u8>, Position) {
+        let text = FILE.chunks(size).flat_map(|piece| reader.push(piece)).flat_map(|chunk| chunk.data).collect();
+        (text, reader.position)
+    }
+
+    #[test]
+    fn records_may_be_cut_anywhere() {
+        for size in 1..=FILE.len() {
+            let (text, position) = text(Reader::default(), size);
+            assert_eq!(text, b"one \xff\n\ntwo\n");
+            assert_eq!((position.records, position.with_stamp, position.time()), (4, 2, Some(3 * time::SECOND)));
+        }
+    }
+
+    #[test]
+    fn reading_starts_at_a_record_or_a_time() {
+        assert_eq!(text(Reader::new(3, None, false), 64).0, b"o\n");
+        assert_eq!(text(Reader::new(0, Some(2 * time::SECOND), false), 64).0, b"\ntwo\n");
+    }
+
+    #[test]
+    fn timestamps_give_one_chunk_a_record() {
+        let chunks = Reader::new(0, None, true).push(FILE);
+        assert!(chunks.iter().map(|chunk| chunk.time.unwrap() / time::SECOND).eq([1, 2, 3, 3]));
+    }
+}

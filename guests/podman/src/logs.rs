@@ -1,0 +1,151 @@
+//! Logs. What is already written is read from the log file itself: Podman's own endpoint flushes line by line, and
+//! Podman 4 rounds times to seconds and garbles long lines in a tail. The endpoint supplies only what comes next.
+
+use std::io::Read;
+
+use davit_sdk::*;
+
+use crate::frames::Frames;
+use crate::log_file::{Position, Reader};
+use crate::names::Names;
+use crate::translate::layout;
+use crate::{Podman, api, archive};
+
+/// The tail of a larger file is left to Podman, which can read it from the end.
+const LARGEST_FILE_TO_TAIL: u64 = 16 << 20;
+/// Podman sets aside room for as many lines as are asked for.
+const LONGEST_TAIL: u32 = 10_000_000;
+const BLOCK_BYTES: usize = 256 << 10;
+/// From 250 ms after a container ends, Podman drops lines that a follower has not yet taken.
+const TRUSTED_FOR: Timestamp = 200 * time::MILLISECOND;
+/// Podman 4 can miss the end of a container, and would then keep the stream open.
+const IDLE_MS: u32 = 5_000;
+
+struct Log {
+    infra: String,
+    path: String,
+    container: String,
+    request: LogRequest,
+}
+
+impl Logs for Podman {
+    fn read(id: WorkloadId, request: LogRequest) -> Result<Option<String>> {
+        let names = Names::of(&id);
+        let container = names.instance(&request.container, request.instance);
+        let log =
+            Log { infra: names.infra(), path: layout::log(&request.container, request.instance), container, request };
+        log.send().map(|()| None)
+    }
+}
+
+impl Log {
+    fn send(&self) -> Result<()> {
+        let Some(container) = api::inspect(&self.container)? else {
+            return Err(Error::invalid(format!(
+                "Podman no longer has the logs of container {}",
+                self.request.container
+            )));
+        };
+        let follow = self.request.follow && container.is_alive();
+        // A follower of what lies in the future has nothing to catch up on.
+        if follow && self.request.since > Some(host::now()) {
+            return self.send_from_podman(follow, 0);
+        }
+        let mut skip = 0;
+        if let Some(tail) = self.request.tail {
+            if archive::stat(&self.infra, &self.path)?.is_some_and(|stat| stat.size > LARGEST_FILE_TO_TAIL) {
+                return self.send_from_podman(follow, tail);
+            }
+            let counted = self.send_from_file(u64::MAX)?.unwrap_or_default();
+            skip = counted.records.saturating_sub(tail.into());
+        }
+        let Some(position) = self.send_from_file(skip)?.filter(|_| follow) else { return Ok(()) };
+        match self.follow(&position)? {
+            Some(records) => self.send_from_file(records).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// None if the reader has gone.
+    fn send_from_file(&self, skip: u64) -> Result<Option<Position>> {
+        let mut reader = Reader::new(skip, self.request.since, self.request.timestamps);
+        let mut block = vec![0; BLOCK_BYTES];
+        let mut wanted = true;
+        archive::read(&self.infra, &self.path, |file| {
+            while wanted {
+                match file.read(&mut block)? {
+                    0 => break,
+                    length => wanted = logs::send(&reader.push(&block[..length])),
+                }
+            }
+            Ok(false)
+        })?;
+        Ok(wanted.then_some(reader.position))
+    }
+
+    fn open(&self, follow: bool, since: Option<Timestamp>, tail: Option<u32>) -> Result<Pipe> {
+        api::container("GET", &self.container, "/logs")
+            .query("stdout", true)
+            .query("stderr", true)
+            .query("follow", follow)
+            .query("timestamps", self.request.timestamps)
+            // Podman's `since` leaves out the moment itself.
+            .query_opt("since", since.map(|since| time::format(since.saturating_sub(1))))
+            .query_opt("tail", tail.map(|tail| tail.min(LONGEST_TAIL)))
+            .stream()
+    }
+
+    fn send_from_podman(&self, follow: bool, tail: u32) -> Result<()> {
+        let stream = self.open(follow, self.request.since, Some(tail))?;
+        let mut frames = Frames::default();
+        while let Some(data) = stream.read()? {
+            let mut chunks = Vec::new();
+            frames.push(&data, |_, record| self.add(record, &mut chunks));
+            if !logs::send(&chunks) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends records from `position` on, for as long as the container runs. Returns the number of the file's records
+    /// that are then done with, or none if the reader has gone.
+    fn follow(&self, position: &Position) -> Result<Option<u64>> {
+        let stream = self.open(true, position.time(), None)?;
+        let (mut repeats, mut records) = (position.with_stamp, position.records);
+        let (mut frames, mut seen_alive) = (Frames::default(), 0);
+        loop {
+            let data = match wait(&[(&stream, Interest::Read)], Some(IDLE_MS)) {
+                Some(_) => stream.read()?,
+                None => Some(Vec::new()),
+            };
+            let Some(data) = data else { return Ok(Some(records)) };
+            let now = host::now();
+            if now > seen_alive + TRUSTED_FOR {
+                if !api::inspect(&self.container)?.is_some_and(|container| container.is_alive()) {
+                    return Ok(Some(records));
+                }
+                seen_alive = now;
+            }
+            let mut chunks = Vec::new();
+            frames.push(&data, |_, record| match repeats {
+                0 => {
+                    records += 1;
+                    self.add(record, &mut chunks);
+                }
+                _ => repeats -= 1,
+            });
+            if !logs::send(&chunks) {
+                return Ok(None);
+            }
+        }
+    }
+
+    fn add(&self, record: &[u8], chunks: &mut Vec<LogChunk>) {
+        match chunks.last_mut() {
+            _ if self.request.timestamps => chunks.extend(logs::timestamped(record)),
+            Some(chunk) => chunk.data.extend_from_slice(record),
+            None => chunks.extend(logs::untimed(record)),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The names and labels of a workload's objects. Names follow from the workload's ID, so no handle is needed.
+
+use davit_sdk::{WorkloadId, host};
+
+use crate::api::{Labels, Member, Pod};
+
+const CLUSTER: &str = "davit.dev/cluster";
+const NODE: &str = "davit.dev/node";
+const UID: &str = "davit.dev/uid";
+const ATTEMPT: &str = "davit.dev/attempt";
+const NAMESPACE: &str = "davit.dev/namespace";
+const NAME: &str = "davit.dev/name";
+/// On an instance: its image as the pod spelt it.
+pub const IMAGE: &str = "davit.dev/image";
+pub const IMAGE_ID: &str = "davit.dev/image-id";
+
+/// Parts are joined by underscores, which no Kubernetes name holds.
+pub struct Names {
+    /// The name of the pod and of its volume on disk.
+    pub pod: String,
+}
+
+/// What an instance's name tells.
+#[derive(Debug, PartialEq)]
+pub struct InstanceName<'a> {
+    pub pod: &'a str,
+    pub container: &'a str,
+    pub number: u32,
+}
+
+impl Names {
+    pub fn of(id: &WorkloadId) -> Self {
+        Self { pod: format!("davit_{}_{}", id.uid, id.attempt) }
+    }
+
+    fn part(&self, part: &str) -> String {
+        format!("{}_{part}", self.pod)
+    }
+
+    pub fn infra(&self) -> String {
+        self.part("infra")
+    }
+
+    /// The infra container until the workload is complete. Renaming it is the commit.
+    pub fn unfinished_infra(&self) -> String {
+        self.part("setup")
+    }
+
+    /// Process 1 of a pod that shares its processes.
+    pub fn reaper(&self) -> String {
+        self.part("reaper")
+    }
+
+    /// A container that is never started, through which the machine's files can be seen.
+    pub fn host_view(&self) -> String {
+        self.part("host")
+    }
+
+    pub fn instance(&self, container: &str, number: u32) -> String {
+        self.part(&format!("{container}_{number}"))
+    }
+
+    pub fn files_volume(&self) -> String {
+        self.part("files")
+    }
+
+    pub fn memory_volume(&self, volume: &str) -> String {
+        self.part(&format!("memory_{volume}"))
+    }
+}
+
+impl<'a> InstanceName<'a> {
+    pub fn parse(name: &'a str) -> Option<Self> {
+        let (rest, number) = name.rsplit_once('_')?;
+        let (pod, container) = rest.rsplit_once('_')?;
+        (pod.split('_').count() == 3).then_some(Self { pod, container, number: number.parse().ok()? })
+    }
+}
+
+/// A pod's instances, without its helpers.
+pub fn instances(pod: &Pod) -> impl Iterator<Item = (InstanceName<'_>, &Member)> {
+    pod.members().iter().filter_map(|member| Some((InstanceName::parse(&member.name)?, member)))
+}
+
+/// The pod UID in the name of any object.
+pub fn uid_in(name: &str) -> Option<&str> {
+    Some(name.strip_prefix("davit_")?.split_once('_')?.0)
+}
+
+pub fn marks(id: &WorkloadId) -> Labels {
+    let owner = host::identity();
+    let marks = [
+        (CLUSTER, owner.cluster),
+        (NODE, owner.node),
+        (UID, id.uid.clone()),
+        (ATTEMPT, id.attempt.to_string()),
+        (NAMESPACE, id.namespace.clone()),
+        (NAME, id.name.clone()),
+    ];
+    marks.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// The workload that these labels mark, if it is this cluster's and node's.
+pub fn marked(labels: Option<&Labels>) -> Option<WorkloadId> {
+    let (labels, owner) = (labels?, host::identity());
+    if *labels.get(CLUSTER)? != owner.cluster || *labels.get(NODE)? != owner.node {
+        return None;
+    }
+    Some(WorkloadId {
+        uid: labels.get(UID)?.clone(),
+        attempt: labels.get(ATTEMPT)?.parse().ok()?,
+        namespace: labels.get(NAMESPACE).cloned().unwrap_or_default(),
+        name: labels.get(NAME).cloned().unwrap_or_default(),
+        handle: None,
+    })
+}
+
+/// A filter for listings. It names one label, since Podman 4 joins several with "or" for volumes.
+pub fn filter(id: Option<&WorkloadId>) -> serde_json::Value {
+    let label = id.map_or_else(|| NODE.to_owned(), |id| format!("{UID}={}", id.uid));
+    serde_json::json!({ "label": [label] })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use davit_sdk::testing;
+
+    #[test]
+    fn helpers_are_never_taken_for_instances() {
+        let id = testing::workload().id;
+        let names = Names::of(&id);
+        let name = names.instance("infra", 12);
+        assert_eq!(InstanceName::parse(&name), Some(InstanceName { pod: &names.pod, container: "infra", number: 12 }));
+        for helper in [names.pod.clone(), names.infra(), names.unfinished_infra(), names.reaper(), names.host_view()] {
+            assert_eq!(InstanceName::parse(&helper), None, "{helper}");
+            assert_eq!(uid_in(&helper), Some(id.uid.as_str()));
+        }
+    }
+
+    #[test]
+    fn only_this_owners_marks_count() {
+        let id = testing::workload().id;
+        assert_eq!(marked(Some(&marks(&id))), Some(id.clone()));
+        for label in [CLUSTER, NODE] {
+            let mut labels = marks(&id);
+            labels.insert(label.into(), "another".into());
+            assert_eq!(marked(Some(&labels)), None);
+        }
+    }
+}

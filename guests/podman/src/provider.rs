@@ -1,0 +1,115 @@
+//! Settings, features and health.
+
+use davit_sdk::*;
+use serde::Deserialize;
+
+use crate::{Podman, api};
+
+const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip host-ports limits \
+    volume.files volume.modes volume.empty-dir volume.empty-dir.memory volume.host-path volume.sub-path tokens \
+    security.* sysctls host-network host-pid host-ipc share-processes hostname host-aliases dns termination-message \
+    logs.*";
+
+/// Podman runs the package manager to answer `info`, so the answer is kept.
+const INFO_LIFETIME_MS: u32 = 600_000;
+
+/// The socket is local and has no quota, and every exec probe costs three requests.
+const REQUESTS_PER_MINUTE: u32 = 600_000;
+
+#[derive(Deserialize)]
+struct Info {
+    host: HostInfo,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct HostInfo {
+    arch: String,
+    cpus: u64,
+    mem_total: u64,
+    security: HostSecurity,
+}
+
+#[derive(Deserialize)]
+struct HostSecurity {
+    rootless: bool,
+}
+
+#[derive(Deserialize)]
+struct Network {
+    subnets: Option<Vec<Subnet>>,
+}
+
+#[derive(Deserialize)]
+struct Subnet {
+    subnet: String,
+}
+
+impl Provider for Podman {
+    fn describe() -> Description {
+        Description {
+            name: "podman".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            summary: env!("CARGO_PKG_DESCRIPTION").into(),
+            settings: vec![
+                Setting::path("socket", "The Unix socket of `podman system service`")
+                    .default_to("/run/podman/podman.sock"),
+                Setting::text("network", "The Podman network that pods join").default_to("podman"),
+                Setting::text("seccomp-dir", "The folder, on Podman's machine, of Localhost seccomp profiles")
+                    .default_to("/var/lib/kubelet/seccomp"),
+            ],
+        }
+    }
+
+    fn configure() -> Result<Profile> {
+        let settings = Settings::load();
+        let socket = settings.require("socket")?;
+        // Podman itself prints its socket as a URL.
+        let socket = socket.strip_prefix("unix://").or(socket.strip_prefix("unix:")).unwrap_or(socket);
+        if socket.contains("://") {
+            return Err(Error::invalid(
+                "setting `socket` is the path of a Unix socket, such as /run/podman/podman.sock",
+            ));
+        }
+        let endpoint = WantedEndpoint::new(api::ENDPOINT, format!("unix:{socket}"));
+        Ok(Profile {
+            features: strings(FEATURES.split_whitespace()),
+            endpoints: vec![endpoint.requests_per_minute(REQUESTS_PER_MINUTE)],
+            deduplicates: true,
+            // Events bring every change; these only catch one that was lost.
+            polling: Polling { changing_ms: 2_000, resting_ms: 60_000, batch: 1, per_minute: 600 },
+            ..Profile::default()
+        })
+    }
+
+    fn check() -> Result<Health> {
+        let settings = Settings::load();
+        let name = settings.require("network")?;
+        let response = api::get("/networks").segment(name).path("/json").call_optional().map_err(|error| Error {
+            message: format!("{}; is `podman system service` listening on setting `socket`?", error.message),
+            ..error
+        })?;
+        let response = response.ok_or_else(|| {
+            Error::invalid(format!("Podman has no network `{name}`; create it, or change setting `network`"))
+        })?;
+        let host = info()?.host;
+        // A rootless network lives in a namespace of its own, which cannot be dialled from outside.
+        let subnets = response.json::<Network>()?.subnets.filter(|_| !host.security.rootless);
+        Ok(Health {
+            capacity: vec![("cpu".into(), host.cpus * 1000), ("memory".into(), host.mem_total)],
+            pod_networks: subnets.into_iter().flatten().map(|subnet| subnet.subnet).collect(),
+            runtime: format!("podman://{}", api::version(&response)),
+            architecture: host.arch,
+        })
+    }
+}
+
+fn info() -> Result<Info> {
+    let key = format!("info/{}", Settings::load().require("socket")?);
+    if let Some(info) = host::cache_get(&key).and_then(|body| serde_json::from_slice(&body).ok()) {
+        return Ok(info);
+    }
+    let response = api::get("/info").call()?;
+    host::cache_set(&key, &response.body, INFO_LIFETIME_MS);
+    response.json()
+}

@@ -1,0 +1,222 @@
+//! Exec, attach and port-forward, over connections that Podman takes over.
+
+use davit_sdk::http::{Mode, Request};
+use davit_sdk::relay::{self, Frame, Framing, Output};
+use davit_sdk::*;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::api::{self, Created, Inspected};
+use crate::frames::Frames;
+use crate::names::{self, Names};
+use crate::{Podman, observe};
+
+/// Podman cannot switch an exec's detach keys off, so they are ones that nobody types.
+const DETACH_KEYS: &str = "ctrl-^,ctrl-_,ctrl-^,ctrl-],ctrl-^,ctrl-_,ctrl-^,ctrl-]";
+/// How long a terminal's first size is waited for, so that the command starts with it.
+const FIRST_SIZE_MS: u32 = 250;
+/// Podman's exit codes for a command that never ran.
+const NEVER_RAN: std::ops::RangeInclusive<i32> = 125..=127;
+
+/// Joins its standard streams to the port named by `$0`, with whatever the image has.
+const RELAY_SCRIPT: &str = r#"
+if command -v socat >/dev/null; then exec socat -t 3600 - "TCP:localhost:$0"
+elif command -v nc >/dev/null; then exec nc 127.0.0.1 "$0"
+else exec bash -c 'exec 3<>"/dev/tcp/localhost/$0" || exit; cat <&0 >&3 & cat <&3' "$0"
+fi"#;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ExecState {
+    running: bool,
+    exit_code: i32,
+}
+
+/// Podman's side of a session.
+#[derive(Default)]
+struct Wire {
+    /// None with a terminal, whose output is not framed.
+    frames: Option<Frames>,
+    resize: Option<Request>,
+    /// Set for a forwarded connection, whose stderr is kept for the error message.
+    keeps_stderr: bool,
+    has_output: bool,
+    /// Output that may be Podman's own report of a command that could not start.
+    withheld: Vec<u8>,
+}
+
+impl Wire {
+    fn new(tty: bool, resize: Request) -> Self {
+        Self { frames: (!tty).then(Frames::default), resize: tty.then_some(resize), ..Self::default() }
+    }
+
+    fn as_stderr(&self, data: Vec<u8>) -> Output {
+        if self.frames.is_some() { Output::Stderr(data) } else { Output::Stdout(data) }
+    }
+
+    fn complaint(&self) -> String {
+        String::from_utf8_lossy(&self.withheld).trim().trim_start_matches("Error: ").to_owned()
+    }
+}
+
+impl Framing for Wire {
+    fn resize(&mut self, width: u16, height: u16) -> Result<Vec<Frame>> {
+        // Podman refuses once the process has ended, which the output will show.
+        self.resize.clone().map(|request| request.query("w", width).query("h", height).send()).transpose()?;
+        Ok(Vec::new())
+    }
+
+    fn output(&mut self, message: Vec<u8>) -> Result<Vec<Output>> {
+        let mut pieces = Vec::new();
+        match &mut self.frames {
+            Some(frames) => frames.push(&message, |stderr, data| pieces.push((stderr, data.to_vec()))),
+            None => pieces.push((true, message)),
+        }
+        let mut outputs = Vec::new();
+        for (stderr, data) in pieces {
+            let is_podmans = || data.starts_with(b"Error: ") && memchr::memmem::find(&data, b": OCI ").is_some();
+            if stderr && (self.keeps_stderr || !self.has_output && is_podmans()) {
+                self.withheld = data;
+                continue;
+            }
+            self.has_output = true;
+            let withheld = std::mem::take(&mut self.withheld);
+            outputs.extend((!withheld.is_empty()).then(|| self.as_stderr(withheld)));
+            outputs.push(if stderr { self.as_stderr(data) } else { Output::Stdout(data) });
+        }
+        Ok(outputs)
+    }
+}
+
+/// An exec that has been started.
+struct Session {
+    id: String,
+    connection: Pipe,
+    wire: Wire,
+}
+
+impl Session {
+    fn start(container: &str, command: &[String], stdin: bool, tty: bool, size: (u16, u16)) -> Result<Self> {
+        let spec = json!({
+            "Cmd": command,
+            "AttachStdin": stdin,
+            "AttachStdout": true,
+            "AttachStderr": true,
+            "Tty": tty,
+            "Env": tty.then_some(["TERM=xterm"]),
+            "DetachKeys": DETACH_KEYS,
+        });
+        let response = api::container("POST", container, "/exec").json(&spec).send()?;
+        if !response.is_success() {
+            return Err(api::refusal(&response));
+        }
+        let id = response.json::<Created>()?.id;
+        let start = json!({ "Tty": tty, "w": size.0, "h": size.1 });
+        let connection = take_over(&api::post("/exec").segment(&id).path("/start").json(&start))?;
+        let wire = Wire::new(tty, api::post("/exec").segment(&id).path("/resize"));
+        Ok(Self { id, connection, wire })
+    }
+
+    /// The exit code, unless the user left first. Podman resets a connection whose input the command did not read,
+    /// so a broken relay matters only if the command still runs.
+    fn finish(&self, relayed: Result<()>) -> Result<Option<i32>> {
+        let state: ExecState = api::get("/exec").segment(&self.id).path("/json").fetch()?;
+        if state.running { relayed.map(|()| None) } else { Ok(Some(state.exit_code)) }
+    }
+}
+
+fn take_over(request: &Request) -> Result<Pipe> {
+    request.open(Mode::Raw)?.map(|(_, connection)| connection).map_err(|response| api::refusal(&response))
+}
+
+fn first_size(terminal: &Terminal) -> Option<(u16, u16)> {
+    let resize = terminal.resize.as_ref()?;
+    wait(&[(resize, Interest::Read)], Some(FIRST_SIZE_MS))?;
+    let [w0, w1, h0, h1] = resize.read().ok()??.try_into().ok()?;
+    Some((u16::from_be_bytes([w0, w1]), u16::from_be_bytes([h0, h1])))
+}
+
+impl Exec for Podman {
+    fn run(
+        id: WorkloadId,
+        container: String,
+        number: u32,
+        command: Vec<String>,
+        user: Terminal,
+    ) -> Result<Option<i32>> {
+        let name = Names::of(&id).instance(&container, number);
+        let size = first_size(&user).unwrap_or_default();
+        let mut session = Session::start(&name, &command, user.stdin.is_some(), user.tty, size)?;
+        let relayed = relay::terminal(&user, &session.connection, &mut session.wire);
+        let code = session.finish(relayed)?;
+        if !session.wire.withheld.is_empty() {
+            if code.is_some_and(|code| NEVER_RAN.contains(&code)) {
+                return Err(Error::invalid(session.wire.complaint()));
+            }
+            let pipe = if user.tty { &user.stdout } else { &user.stderr };
+            pipe.as_ref().map(|pipe| pipe.write_all(&session.wire.withheld)).transpose()?;
+        }
+        Ok(code)
+    }
+}
+
+impl Attach for Podman {
+    fn run(id: WorkloadId, container: String, number: u32, user: Terminal) -> Result<()> {
+        let name = Names::of(&id).instance(&container, number);
+        // Podman prepares a container that has ended for another run, and would wait for that.
+        let ended = || Error::invalid(format!("container {container} is not running"));
+        let running = api::inspect(&name)?.filter(Inspected::is_alive).ok_or_else(ended)?;
+        let request = api::container("POST", &running.id, "/attach")
+            .query("stdin", user.stdin.is_some())
+            .query("stdout", true)
+            .query("stderr", true)
+            .query("detachKeys", "");
+        let connection = take_over(&request)?;
+        if api::inspect(&name)?.is_some_and(|container| container.state.status == "initialized") {
+            return Err(ended());
+        }
+        let wire = Wire::new(running.config.tty, api::container("POST", &running.id, "/resize"));
+        relay::terminal(&user, &connection, &mut Wire { has_output: true, ..wire })
+    }
+}
+
+impl PortForward for Podman {
+    /// Podman has no call for this, so a program in one of the pod's containers makes the connection.
+    fn run(id: WorkloadId, port: u16, user: Pipe) -> Result<()> {
+        let pod = observe::pod(&Names::of(&id))?;
+        let running = pod.iter().flat_map(names::instances).filter(|(_, member)| member.is_alive());
+        for (_, member) in running {
+            if !can_relay(&member.id)? {
+                continue;
+            }
+            let command = strings(["sh", "-c", RELAY_SCRIPT, &port.to_string()]);
+            let mut session = Session::start(&member.id, &command, true, false, (0, 0))?;
+            session.wire.keeps_stderr = true;
+            let relayed = relay::connection(&user, &session.connection, &mut session.wire);
+            return match session.finish(relayed)? {
+                Some(code) if code != 0 && !session.wire.has_output => Err(Error::unavailable(format!(
+                    "failed to connect to localhost:{port} inside the pod: {}",
+                    session.wire.complaint()
+                ))),
+                _ => Ok(()),
+            };
+        }
+        Err(Error::unsupported(format!(
+            "port {port} does not answer on the pod's IP, and reaching the pod's localhost needs a running container \
+             with sh and one of socat, nc or bash; `kubectl debug` can add one"
+        )))
+    }
+}
+
+/// Asked apart from the relay itself, which would use up the user's first bytes.
+fn can_relay(container: &str) -> Result<bool> {
+    let key = format!("relay/{container}");
+    if let Some(answer) = host::cache_get(&key) {
+        return Ok(answer == [1]);
+    }
+    let probe = strings(["sh", "-c", "command -v socat || command -v nc || command -v bash"]);
+    let session = Session::start(container, &probe, false, false, (0, 0))?;
+    let answer = session.finish(session.connection.read_to_end(1 << 16).map(drop))? == Some(0);
+    host::cache_set(&key, &[answer.into()], 600_000);
+    Ok(answer)
+}

@@ -1,0 +1,224 @@
+//! One instance of a container.
+
+use std::collections::BTreeMap;
+
+use davit_sdk::*;
+use serde_json::{Value, json};
+
+use super::image::{LocalImage, Reference};
+use super::pod::merge;
+use super::{layout, security};
+use crate::api::Inspected;
+use crate::names::{self, Names};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const CPU_PERIOD_MICROSECONDS: u64 = 100_000;
+
+/// An instance, with all that had to be looked up for it.
+pub struct Instance<'a> {
+    pub workload: &'a Workload,
+    pub container: &'a Container,
+    pub number: u32,
+    pub infra: &'a Inspected,
+    pub image: &'a LocalImage,
+    /// For each of the container's mounts, its source on Podman's machine.
+    pub sources: &'a [String],
+    /// The process whose neighbours an ephemeral container should see.
+    pub target_pid: Option<u32>,
+    pub seccomp_dir: &'a str,
+    pub pod_json: &'a Value,
+}
+
+impl Instance<'_> {
+    pub fn spec(&self) -> Value {
+        let Self { workload, container, number, image, .. } = *self;
+        let names = Names::of(&workload.id);
+        let reference = Reference::parse(&container.image);
+        let mut labels = names::marks(&workload.id);
+        labels.insert(names::IMAGE.into(), container.image.clone());
+        labels.insert(names::IMAGE_ID.into(), reference.id_of(image));
+        let log = layout::on_host(self.infra, &layout::log(&container.name, number));
+        let mut spec = json!({
+            "name": names.instance(&container.name, number),
+            "pod": names.pod,
+            "labels": labels,
+            "image": reference.full(),
+            "entrypoint": Some(&container.command).filter(|command| !command.is_empty()),
+            "command": container.args,
+            "work_dir": container.working_dir,
+            "create_working_dir": true,
+            "env": self.env(),
+            "unsetenvall": true,
+            "httpproxy": false,
+            "stdin": container.stdin,
+            "terminal": container.tty,
+            "mounts": self.mounts(),
+            // An image's volumes matter only as the places where a read-only root can be written to.
+            "image_volume_mode": if container.security.read_only_root { "anonymous" } else { "ignore" },
+            "healthconfig": { "Test": ["NONE"] },
+            "systemd": "false",
+            "sdnotifyMode": "ignore",
+            "log_configuration": { "driver": "k8s-file", "path": log },
+            "resource_limits": resources(container),
+            "oom_score_adj": oom_score(workload),
+        });
+        merge(&mut spec, self.namespaces(&names));
+        merge(&mut spec, security::fields(container, &image.config.user, self.seccomp_dir, self.pod_json));
+        spec
+    }
+
+    /// The whole environment, since Podman's defaults can only be switched off together with the image's.
+    fn env(&self) -> BTreeMap<&str, String> {
+        let mut env = BTreeMap::from([("PATH", DEFAULT_PATH.to_owned())]);
+        if self.container.tty {
+            env.insert("TERM", "xterm".into());
+        }
+        let from_image = self.image.config.env.iter().flatten().filter_map(|entry| entry.split_once('='));
+        env.extend(from_image.map(|(name, value)| (name, value.to_owned())));
+        env.extend(self.container.env.iter().map(|EnvVar { name, value }| match value {
+            EnvValue::Plain(text) | EnvValue::Secret(text) => (name.as_str(), text.clone()),
+            EnvValue::PodIp => (name.as_str(), self.infra.ips().into_iter().next().unwrap_or_default()),
+        }));
+        env
+    }
+
+    fn namespaces(&self, names: &Names) -> Value {
+        let workload = self.workload;
+        let join = |name: &str| json!({ "nsmode": "container", "value": name });
+        let shared = |host: bool| if host { json!({ "nsmode": "host" }) } else { join(&self.infra.id) };
+        let pid = match self.target_pid {
+            _ if workload.host_pid => json!({ "nsmode": "host" }),
+            _ if workload.share_processes => join(&names.reaper()),
+            // By path, since Podman restarts a container that another one is said to depend on.
+            Some(pid) => json!({ "nsmode": "path", "value": format!("/proc/{pid}/ns/pid") }),
+            None => json!({ "nsmode": "private" }),
+        };
+        let aliases = workload.host_aliases.iter().filter(|_| workload.host_network);
+        let aliases = aliases.flat_map(|(ip, names)| names.iter().map(move |name| format!("{name}:{ip}")));
+        json!({
+            "netns": shared(workload.host_network),
+            "utsns": shared(workload.host_network),
+            "ipcns": shared(workload.host_ipc),
+            "pidns": pid,
+            "userns": { "nsmode": "host" },
+            "use_image_hosts": !workload.host_network,
+            "hostadd": aliases.collect::<Vec<_>>(),
+            "use_image_resolve_conf": workload.dns.is_some(),
+        })
+    }
+
+    fn mounts(&self) -> Vec<Value> {
+        let Self { workload, container, .. } = *self;
+        let message = layout::message(&container.name, self.number);
+        let read_only_root = container.security.read_only_root;
+        let provided = [
+            (!workload.host_network, layout::HOSTS, "/etc/hosts", false),
+            (!workload.host_network, layout::HOSTNAME, "/etc/hostname", read_only_root),
+            (workload.dns.is_some(), layout::RESOLV_CONF, "/etc/resolv.conf", read_only_root),
+            (!container.termination_message_path.is_empty(), &message, &container.termination_message_path, false),
+        ];
+        let provided = provided.into_iter().filter(|(wanted, ..)| *wanted).filter_map(|(_, path, at, read_only)| {
+            Some((absolute(at), (layout::on_host(self.infra, path)?, read_only)))
+        });
+        let asked = container.mounts.iter().zip(self.sources);
+        let asked = asked.map(|(mount, source)| (absolute(&mount.path), (source.clone(), mount.read_only)));
+        // Podman refuses two mounts in one place; the pod's own wins.
+        let mounts: BTreeMap<_, _> = provided.chain(asked).collect();
+        let bind = |(destination, (source, read_only))| {
+            let options = ["rbind", "rprivate", if read_only { "ro" } else { "rw" }];
+            json!({ "type": "bind", "source": source, "destination": destination, "options": options })
+        };
+        mounts.into_iter().map(bind).collect()
+    }
+}
+
+fn absolute(path: &str) -> String {
+    format!("/{}", path.trim_matches('/'))
+}
+
+fn resources(container: &Container) -> Value {
+    let limit = |resource| amount(&container.limits, resource).filter(|limit| *limit > 0);
+    let request = amount(&container.requests, "cpu").or(limit("cpu")).unwrap_or(0);
+    let quota = limit("cpu").map(|millicores| (millicores.saturating_mul(CPU_PERIOD_MICROSECONDS) / 1000).max(1000));
+    json!({
+        "cpu": {
+            "shares": (request.saturating_mul(1024) / 1000).clamp(2, 262_144),
+            "quota": quota,
+            "period": quota.map(|_| CPU_PERIOD_MICROSECONDS),
+        },
+        "memory": limit("memory").map(|bytes| json!({ "limit": bytes, "swap": bytes })),
+        "pids": { "limit": -1 },
+    })
+}
+
+/// When the machine runs out of memory, BestEffort pods go first and Guaranteed ones last.
+fn oom_score(workload: &Workload) -> Option<u32> {
+    let containers = workload.containers.iter().filter(|container| container.role != Role::Ephemeral);
+    let amounts = containers.flat_map(|container| {
+        ["cpu", "memory"].map(|resource| (amount(&container.requests, resource), amount(&container.limits, resource)))
+    });
+    let amounts: Vec<_> = amounts.collect();
+    if amounts.iter().all(|pair| *pair == (None, None)) {
+        Some(1000)
+    } else if amounts.iter().all(|(request, limit)| limit.is_some() && request == limit) {
+        None
+    } else {
+        Some(999)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::MountedVolume;
+    use crate::translate::image::ImageConfig;
+
+    fn spec(container: &Container) -> Value {
+        let mounts = vec![MountedVolume { source: "/disk".into(), destination: layout::DISK.into() }];
+        let config = ImageConfig { user: String::new(), env: Some(strings(["A=image", "B=x=y"])) };
+        let instance = Instance {
+            workload: &testing::workload(),
+            container,
+            number: 2,
+            infra: &Inspected { mounts, ..Inspected::default() },
+            image: &LocalImage { config, ..LocalImage::default() },
+            sources: &strings(["/source"]),
+            target_pid: None,
+            seccomp_dir: "",
+            pod_json: &Value::Null,
+        };
+        instance.spec()
+    }
+
+    #[test]
+    fn arguments_alone_keep_the_images_entrypoint() {
+        let spec = spec(&Container { args: strings(["-v"]), ..testing::container("main") });
+        assert_eq!((&spec["entrypoint"], &spec["command"]), (&Value::Null, &json!(["-v"])));
+    }
+
+    #[test]
+    fn the_environment_is_the_images_and_the_pods_taken_literally() {
+        let env = vec![EnvVar { name: "A".into(), value: EnvValue::Plain("$HOME *".into()) }];
+        let spec = spec(&Container { env, ..testing::container("main") });
+        assert_eq!(spec["env"], json!({ "PATH": DEFAULT_PATH, "A": "$HOME *", "B": "x=y" }));
+    }
+
+    #[test]
+    fn a_mount_of_the_pods_replaces_a_provided_file() {
+        let spec = spec(&Container {
+            mounts: vec![Mount { path: "etc/hosts".into(), read_only: true, ..Mount::default() }],
+            termination_message_path: "/dev/termination-log".into(),
+            ..testing::container("main")
+        });
+        let sources: Vec<_> = spec["mounts"].as_array().unwrap().iter().map(|mount| &mount["source"]).collect();
+        assert_eq!(sources, ["/disk/instances/main_2/message", "/disk/network/hostname", "/source"]);
+    }
+
+    #[test]
+    fn resources_become_the_kubelets_cgroup_values() {
+        let limits = vec![("cpu".into(), 5), ("memory".into(), 1 << 26)];
+        let found = resources(&Container { requests: vec![("cpu".into(), 1)], limits, ..Container::default() });
+        assert_eq!(found["cpu"], json!({ "shares": 2, "quota": 1000, "period": 100_000 }));
+        assert_eq!(found["memory"], json!({ "limit": 1 << 26, "swap": 1 << 26 }));
+    }
+}

@@ -1,0 +1,144 @@
+//! A container's security context.
+
+use std::collections::BTreeSet;
+
+use davit_sdk::{Container, Security};
+use serde_json::{Value, json};
+
+/// What every Podman grants unless its operator has chosen otherwise.
+const COMMON_CAPABILITIES: [&str; 11] = [
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "NET_BIND_SERVICE",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
+];
+
+/// What containerd grants besides.
+const FURTHER_CAPABILITIES: [&str; 3] = ["AUDIT_WRITE", "MKNOD", "NET_RAW"];
+
+/// `pod` is the pod's JSON, for the SELinux and AppArmor fields.
+pub fn fields(container: &Container, image_user: &str, seccomp_dir: &str, pod: &Value) -> Value {
+    let security = &container.security;
+    let user = user(security, image_user);
+    let is_root = matches!(user.split(':').next(), Some("" | "0" | "root"));
+    let (add, drop) = if security.privileged { Default::default() } else { capabilities(security, is_root) };
+    let seccomp = match (security.seccomp.as_str(), security.seccomp.strip_prefix("Localhost/")) {
+        (_, Some(profile)) => format!("{seccomp_dir}/{profile}"),
+        ("RuntimeDefault", _) => String::new(),
+        _ => "unconfined".into(),
+    };
+    let apparmor = context_field(pod, container, "appArmorProfile");
+    let apparmor =
+        if apparmor["type"] == "Unconfined" { Some("unconfined") } else { apparmor["localhostProfile"].as_str() };
+    let selinux = context_field(pod, container, "seLinuxOptions").as_object().into_iter().flatten();
+    let selinux = selinux.filter_map(|(part, value)| Some(format!("{part}:{}", value.as_str()?)));
+    json!({
+        "user": user,
+        "groups": security.groups.iter().map(u32::to_string).collect::<Vec<_>>(),
+        "manage_password": false,
+        "umask": "0022",
+        "privileged": security.privileged,
+        "no_new_privileges": security.no_new_privileges,
+        "read_only_filesystem": security.read_only_root,
+        "read_write_tmpfs": false,
+        "cap_add": add,
+        "cap_drop": drop,
+        "seccomp_profile_path": seccomp,
+        "apparmor_profile": apparmor,
+        "selinux_opts": selinux.collect::<Vec<_>>(),
+    })
+}
+
+fn user(security: &Security, image_user: &str) -> String {
+    let name = image_user.split(':').next().filter(|name| !name.is_empty()).unwrap_or("0");
+    match (security.run_as_user, security.run_as_group) {
+        (Some(user), Some(group)) => format!("{user}:{group}"),
+        (Some(user), None) => user.to_string(),
+        (None, Some(group)) => format!("{name}:{group}"),
+        (None, None) if image_user.is_empty() => "0".into(),
+        (None, None) => image_user.into(),
+    }
+}
+
+/// What to add and what to drop.
+fn capabilities(security: &Security, is_root: bool) -> (BTreeSet<String>, BTreeSet<String>) {
+    let named = |list: &[String]| list.iter().map(|name| name.to_uppercase()).collect::<BTreeSet<_>>();
+    let (mut added, mut dropped) = (named(&security.add_capabilities), named(&security.drop_capabilities));
+    let (add_all, drop_all) = (added.remove("ALL"), dropped.remove("ALL"));
+    if add_all && !drop_all {
+        return (["ALL".into()].into(), dropped);
+    }
+    let defaults: BTreeSet<String> =
+        COMMON_CAPABILITIES.into_iter().chain(FURTHER_CAPABILITIES).map(Into::into).collect();
+    let wanted = &if drop_all { added.clone() } else { &defaults | &added } - &dropped;
+    if is_root || wanted.is_empty() {
+        return (wanted, ["ALL".into()].into());
+    }
+    // Podman makes whatever is added effective for any user, where Kubernetes only raises the bounding set. So a
+    // user who is not root has nothing added that the pod did not name, or that Podman's own defaults cover.
+    let mut add = &added & &wanted;
+    add.retain(|name| !COMMON_CAPABILITIES.contains(&name.as_str()));
+    (add, &(&defaults | &dropped) - &wanted)
+}
+
+/// A field of the container's security context, or else of the pod's.
+fn context_field<'a>(pod: &'a Value, container: &Container, field: &str) -> &'a Value {
+    let lists = ["containers", "initContainers", "ephemeralContainers"].map(|list| pod["spec"][list].as_array());
+    let own = lists.into_iter().flatten().flatten().find(|spec| spec["name"] == container.name);
+    let own = own.map(|spec| &spec["securityContext"][field]).filter(|value| !value.is_null());
+    own.unwrap_or(&pod["spec"]["securityContext"][field])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use davit_sdk::{strings, testing};
+
+    fn asked(add: &[&str], drop: &[&str], is_root: bool) -> (Vec<String>, Vec<String>) {
+        let (add_capabilities, drop_capabilities) = (strings(add.to_vec()), strings(drop.to_vec()));
+        let (add, drop) =
+            capabilities(&Security { add_capabilities, drop_capabilities, ..Security::default() }, is_root);
+        (strings(add), strings(drop))
+    }
+
+    #[test]
+    fn root_gets_exactly_containerds_capabilities() {
+        let (add, drop) = asked(&["net_admin", "KILL"], &["KILL"], true);
+        assert_eq!((add.len(), drop), (14, strings(["ALL"])));
+        assert!(add.contains(&"NET_ADMIN".into()) && add.contains(&"NET_RAW".into()) && !add.contains(&"KILL".into()));
+        assert_eq!(asked(&["CHOWN"], &["ALL"], true), (strings(["CHOWN"]), strings(["ALL"])));
+        assert_eq!(asked(&["ALL"], &["CHOWN"], true), (strings(["ALL"]), strings(["CHOWN"])));
+    }
+
+    #[test]
+    fn other_users_gain_nothing_that_the_pod_did_not_name() {
+        assert_eq!(asked(&[], &[], false), (vec![], vec![]));
+        assert_eq!(asked(&[], &["ALL"], false), (vec![], strings(["ALL"])));
+        let (add, drop) = asked(&["NET_BIND_SERVICE"], &["ALL"], false);
+        assert_eq!((add.len(), drop.len()), (0, 13));
+        assert_eq!(asked(&["NET_ADMIN"], &[], false), (strings(["NET_ADMIN"]), vec![]));
+    }
+
+    #[test]
+    fn a_group_alone_keeps_the_images_user() {
+        let security = Security { run_as_group: Some(7), ..Security::default() };
+        assert_eq!([user(&security, "app:staff"), user(&security, "")], ["app:7", "0:7"]);
+    }
+
+    #[test]
+    fn a_containers_own_labels_and_profile_replace_the_pods() {
+        let pod = json!({ "spec": {
+            "securityContext": { "seLinuxOptions": { "level": "s0" }, "appArmorProfile": { "type": "Unconfined" } },
+            "containers": [{ "name": "main", "securityContext": { "seLinuxOptions": { "type": "spc_t" } } }],
+        }});
+        let spec = fields(&testing::container("main"), "", "/s", &pod);
+        assert_eq!((&spec["selinux_opts"], &spec["apparmor_profile"]), (&json!(["type:spc_t"]), &json!("unconfined")));
+    }
+}
