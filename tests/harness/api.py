@@ -71,7 +71,7 @@ class Api:
     def path(self, resource: str, name: str = "", /, **query: object) -> str:
         scope = f"namespaces/{self._namespace}" if self._namespace else ""
         path = "/".join(part for part in (_PREFIXES.get(resource, "/api/v1"), scope, resource, name) if part)
-        return f"{path}?{urlencode(query)}" if query else path
+        return f"{path}?{urlencode(query, doseq=True)}" if query else path
 
     def get(self, resource: str, name: str) -> Object:
         """The object, or an empty dictionary if there is none."""

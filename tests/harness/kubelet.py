@@ -108,7 +108,10 @@ class Kubelet:
             "evictionHard": {"memory.available": "0%", "nodefs.available": "0%"},
             "serializeImagePulls": False,
             "registryPullQPS": 0,
-            "eventRecordQPS": 0,
+            "eventRecordQPS": 1000,
+            "eventBurst": 1000,
+            "kubeAPIQPS": 1000,
+            "kubeAPIBurst": 1000,
         }
 
     def close(self) -> None:

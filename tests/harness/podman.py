@@ -119,8 +119,8 @@ class Podman(Daemon):
         return list(self.get("pods/json"))
 
     def containers(self) -> list[Object]:
-        """Running or not, without the pods' infra containers."""
-        return [entry for entry in self.get("containers/json?all=true") if not entry["IsInfra"]]
+        """The instances of pods' own containers that Davit made, running or not."""
+        return [entry for entry in self.get("containers/json?all=true") if "davit.dev/image" in (entry["Labels"] or {})]
 
     def cli(self, *arguments: Word, check: bool = True) -> subprocess.CompletedProcess[str]:
         """Runs `podman` on the same storage. Works while the service is down."""

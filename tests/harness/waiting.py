@@ -8,11 +8,13 @@ TIMEOUT = 90.0
 
 
 def wait_for[T](
-    condition: Callable[[], T | Literal[False] | None], what: str = "a condition", timeout: float = TIMEOUT
+    condition: Callable[[], T | Literal[False] | None],
+    what: str = "a condition",
+    timeout: float = TIMEOUT,
+    pause: float = 0.02,
 ) -> T:
     """Returns the first true result. A missing key or index means "not yet", so a status can be indexed freely."""
     deadline = time.monotonic() + timeout
-    pause = 0.02
     while True:
         try:
             if result := condition():
@@ -23,7 +25,7 @@ def wait_for[T](
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout:g} s for {what}; last saw {last}")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.4)
+        pause = max(pause, min(pause * 1.5, 0.4))
 
 
 def holds(condition: Callable[[], object], what: str, seconds: float) -> None:

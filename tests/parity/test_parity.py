@@ -1,0 +1,20 @@
+"""Davit on Podman gives the answers that a real kubelet gave."""
+
+from parity import catalogue, score
+from parity.nodes import ask_davit
+
+
+def test_every_case_is_recorded():
+    assert {case.name for case in catalogue.select(slow=True)} == set(score.recorded())
+
+
+def test_a_known_difference_excuses_only_its_own_answer():
+    expected = {"a.b": {"status": {"phase": "Failed", "reason": "x"}}}
+    actual = {"a.b": {"status": {"phase": "Running"}}}
+    result = score.Score(expected, actual, {"a.*:status.reason": "why"})
+    assert [difference.answer for difference in result.unexplained] == ["status.phase"]
+
+
+def test_davit_on_podman_answers_as_the_kubelet_did(podman):
+    result = score.Score(score.recorded(), ask_davit(catalogue.select(), podman), score.known_differences("podman"))
+    assert not result.unexplained, str(result)
