@@ -1,1 +1,18 @@
-//! Exec, attach and port-forward over SPDY/3.1 and WebSocket.
+//! The server's side of exec, attach and port-forward, over SPDY/3.1 and WebSocket. It knows no pods.
+//!
+//! Each session is negotiated from a request's headers, and then served on the upgraded connection. Every buffer is
+//! bounded: a slow reader at either end holds up the writer at the other.
+
+mod channel;
+mod command;
+mod forward;
+mod handshake;
+mod resize;
+pub mod spdy;
+#[cfg(test)]
+mod tests;
+mod websocket;
+
+pub use command::{Command, Exit, Streams};
+pub use forward::PortForward;
+pub use handshake::Refusal;

@@ -1,0 +1,9 @@
+//! The node's own certificates.
+
+mod bootstrap;
+mod issuer;
+mod serving;
+
+pub use bootstrap::bootstrap_client;
+pub(crate) use serving::Serving;
+pub use serving::ServingCertificate;

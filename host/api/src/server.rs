@@ -1,0 +1,133 @@
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use davit_model::{Backend, PodDirectory};
+use http::{Request, StatusCode};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustls::pki_types::CertificateDer;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::server::TlsStream;
+use tokio_util::sync::CancellationToken;
+
+use crate::access::{Access, ProofOfKey};
+use crate::certificates::{Serving, ServingCertificate};
+use crate::node::Node;
+use crate::reply::{self, Failure, Reply};
+use crate::route::{Query, Route};
+use crate::sessions::{self, Action};
+use crate::stats::{self, Sampler};
+use crate::{logs, pods};
+
+/// Longer than Go's clients keep an idle connection, so that they are the ones to close it.
+const IDLE: Duration = Duration::from_secs(120);
+
+/// One node's kubelet API.
+pub struct Server {
+    access: Arc<Access>,
+    name: String,
+    certificate: Serving,
+}
+
+struct Handler {
+    access: Arc<Access>,
+    node: Node,
+    sampler: Sampler,
+}
+
+impl Server {
+    /// Checks the certificate's files, and uses no network.
+    pub fn new(access: Arc<Access>, node: &str, ip: IpAddr, certificate: ServingCertificate) -> anyhow::Result<Self> {
+        Ok(Self { access, name: node.into(), certificate: Serving::new(certificate, node, ip)? })
+    }
+
+    /// Returns when cancelled, which also ends every connection and stream.
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        pods: Arc<dyn PodDirectory>,
+        backend: Arc<dyn Backend>,
+        cancel: CancellationToken,
+    ) {
+        let node = Node { name: self.name.into(), pods, backend, cancel: cancel.clone() };
+        let handler = Arc::new(Handler { access: self.access.clone(), node, sampler: Sampler::new() });
+        let config = || davit_tls::server_config(self.certificate.current(), Arc::new(ProofOfKey), "http/1.1");
+        tokio::join!(
+            cancel.run_until_cancelled(Box::pin(self.certificate.renew(&self.access.client))),
+            davit_tls::accept(listener, &cancel, config, |stream| handler.connection(stream)),
+        );
+    }
+}
+
+impl Handler {
+    async fn connection(self: Arc<Self>, stream: TlsStream<TcpStream>) {
+        let chain: Arc<[CertificateDer]> = stream.get_ref().1.peer_certificates().unwrap_or_default().into();
+        let service = hyper::service::service_fn(move |request| {
+            let (handler, chain) = (self.clone(), chain.clone());
+            Box::pin(async move {
+                Ok::<_, Infallible>(handler.handle(&chain, request).await.unwrap_or_else(Failure::into_response))
+            })
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE);
+        if let Err(error) = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await {
+            tracing::debug!(%error, "connection ended");
+        }
+    }
+
+    async fn handle(&self, chain: &[CertificateDer<'_>], request: Request<Incoming>) -> Reply {
+        let request = request.map(drop);
+        let uri = request.uri().clone();
+        let (route, query) = (Route::parse(uri.path()), Query::parse(uri.query().unwrap_or_default()));
+        self.admit(chain, &request, route).await?;
+        if route != Route::Unknown && !route.takes(request.method()) {
+            return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "405: Method Not Allowed"));
+        }
+        let node = &self.node;
+        match route {
+            Route::Health => Ok(reply::typed(reply::TEXT, reply::whole("ok"))),
+            Route::Pods => pods::all(node),
+            Route::RunningPods => pods::running(node),
+            Route::Metrics => Ok(stats::counts(node)),
+            Route::Summary => stats::summary(node, &*self.sampler.sample(node).await?),
+            Route::ResourceMetrics => Ok(stats::resources(self.sampler.sample(node).await.ok().as_deref())),
+            Route::Logs(pod, container) => logs::serve(node, pod, container, &query).await,
+            Route::Exec(pod, container) => sessions::command(node, request, pod, container, &query, Action::Exec),
+            Route::Attach(pod, container) => sessions::command(node, request, pod, container, &query, Action::Attach),
+            Route::PortForward(pod) => sessions::port_forward(node, request, pod, &query),
+            Route::Unknown => Err(Failure::not_found("404 page not found")),
+        }
+    }
+
+    async fn admit(
+        &self,
+        chain: &[CertificateDer<'_>],
+        request: &Request<()>,
+        route: Route<'_>,
+    ) -> Result<(), Failure> {
+        let user = self.access.identify(chain, request.headers()).await.unwrap_or_else(|error| {
+            tracing::warn!("cannot authenticate a caller: {error:#}");
+            None
+        });
+        let user = user.ok_or_else(|| Failure::new(StatusCode::UNAUTHORIZED, "Unauthorized"))?;
+        let (verb, subresources) = (route.verb(), route.subresources());
+        let asked = || {
+            let (name, subresources) = (user.username.as_deref().unwrap_or_default(), subresources.join(" "));
+            format!("user={name}, verb={verb}, resource=nodes, subresource(s)=[{subresources}]")
+        };
+        for subresource in subresources {
+            match self.access.allows(&user, verb, &self.node.name, subresource).await {
+                Ok(true) => return Ok(()),
+                Ok(false) => {}
+                Err(error) => {
+                    tracing::warn!("cannot authorise a caller: {error:#}");
+                    return Err(Failure::internal(format!("Authorization error ({})", asked())));
+                }
+            }
+        }
+        Err(Failure::new(StatusCode::FORBIDDEN, format!("Forbidden ({})", asked())))
+    }
+}

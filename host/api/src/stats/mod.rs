@@ -1,0 +1,7 @@
+//! Resource usage. A node has no machine of its own, so its figures are the sum of its pods'.
+
+mod render;
+mod sample;
+
+pub(crate) use render::{counts, resources, summary};
+pub(crate) use sample::Sampler;

@@ -1,0 +1,106 @@
+//! The kubelet's summary and its Prometheus text. The text is written by hand because each sample needs its own time.
+
+use davit_model::Timestamp;
+use http::Response;
+use serde_json::{Value, json};
+
+use super::sample::{PodSample, Sample, Usage};
+use crate::node::{self, Node};
+use crate::reply::{self, Body, Reply};
+use crate::time;
+
+const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+fn text_time(time: Timestamp) -> String {
+    format!("{:.0}", time::calendar(time))
+}
+
+fn with_usage(mut object: Value, usage: Option<&Usage>) -> Value {
+    if let Some(usage) = usage {
+        let time = text_time(usage.time);
+        object["cpu"] =
+            json!({"time": time, "usageNanoCores": usage.nanocores, "usageCoreNanoSeconds": usage.cpu_nanoseconds});
+        object["memory"] = json!({"time": time, "workingSetBytes": usage.working_set});
+        for (name, bytes) in [("usageBytes", usage.memory), ("rssBytes", usage.rss)] {
+            if let Some(bytes) = bytes {
+                object["memory"][name] = bytes.into();
+            }
+        }
+    }
+    object
+}
+
+pub(crate) fn summary(node: &Node, sample: &Sample) -> Reply {
+    let pods = sample.pods.iter().map(|PodSample { pod, usage, containers }| {
+        let containers = containers.iter().map(|container| {
+            with_usage(
+                json!({"name": container.name, "startTime": text_time(container.started)}),
+                Some(&container.usage),
+            )
+        });
+        let object = json!({
+            "podRef": {"name": pod.metadata.name, "namespace": pod.metadata.namespace, "uid": pod.metadata.uid},
+            "startTime": pod.status.as_ref().and_then(|status| status.start_time.as_ref()),
+            "containers": containers.collect::<Vec<_>>(),
+        });
+        with_usage(object, Some(usage))
+    });
+    let totals =
+        with_usage(json!({"nodeName": node.name, "startTime": text_time(sample.started)}), sample.node.as_ref());
+    reply::json(&json!({"node": totals, "pods": pods.collect::<Vec<_>>()}))
+}
+
+/// Each series is its labels, a space and its value.
+fn family(name: &str, kind: &str, help: &str, series: impl IntoIterator<Item = String>) -> String {
+    let lines: String = series.into_iter().map(|series| format!("{name}{series}\n")).collect();
+    if lines.is_empty() { lines } else { format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{lines}") }
+}
+
+/// metrics-server drops a pod or a node that shows a zero, so the least that is reported is 1 µs and 1 byte.
+fn usage_families(level: &str, series: &[(String, Usage)]) -> String {
+    let line = |labels: &str, value: f64, usage: &Usage| format!("{labels} {value} {}", usage.time / 1_000_000);
+    let cpu = series.iter().map(|(labels, usage)| line(labels, usage.cpu_nanoseconds.max(1000) as f64 / 1e9, usage));
+    let memory = series.iter().map(|(labels, usage)| line(labels, usage.working_set.max(1) as f64, usage));
+    family(&format!("{level}_cpu_usage_seconds_total"), "counter", "CPU time used, in core-seconds", cpu)
+        + &family(&format!("{level}_memory_working_set_bytes"), "gauge", "Memory in use, in bytes", memory)
+}
+
+/// None stands for a sample that could not be taken.
+pub(crate) fn resources(sample: Option<&Sample>) -> Response<Body> {
+    let (mut pods, mut containers, mut starts) = (Vec::new(), Vec::new(), Vec::new());
+    for PodSample { pod, usage, containers: own } in sample.iter().flat_map(|sample| &sample.pods) {
+        // The API server allows no character in these names that would need an escape.
+        let [namespace, name] = [&pod.metadata.namespace, &pod.metadata.name].map(|name| name.as_deref().unwrap_or(""));
+        let labels = format!("namespace=\"{namespace}\",pod=\"{name}\"");
+        pods.push((format!("{{{labels}}}"), *usage));
+        for container in own {
+            let labels = format!("{{container=\"{}\",{labels}}}", container.name);
+            starts.push(format!("{labels} {}", container.started / 1_000_000_000));
+            containers.push((labels, container.usage));
+        }
+    }
+    let node = Vec::from_iter(sample.and_then(|sample| sample.node).map(|usage| (String::new(), usage)));
+    let failed = [format!(" {}", u8::from(sample.is_none()))];
+    let text = [
+        usage_families("container", &containers),
+        family("container_start_time_seconds", "gauge", "When the container started, in seconds since 1970", starts),
+        usage_families("node", &node),
+        usage_families("pod", &pods),
+        family("resource_scrape_error", "gauge", "1 if the provider could not be asked", failed),
+    ];
+    reply::typed(PROMETHEUS, reply::whole(text.concat()))
+}
+
+pub(crate) fn counts(node: &Node) -> Response<Body> {
+    let running: Vec<usize> = (node.pods.all().iter())
+        .map(|entry| node::container_statuses(&entry.pod).filter_map(node::running).count())
+        .filter(|containers| *containers > 0)
+        .collect();
+    let containers = format!("{{container_state=\"running\"}} {}", running.iter().sum::<usize>());
+    let text = [
+        family("kubelet_node_name", "gauge", "The node's name", [format!("{{node=\"{}\"}} 1", node.name)]),
+        family("kubelet_running_containers", "gauge", "Containers that are running", [containers]),
+        family("kubelet_running_pods", "gauge", "Pods with a running container", [format!(" {}", running.len())]),
+    ];
+    reply::typed(PROMETHEUS, reply::whole(text.concat()))
+}

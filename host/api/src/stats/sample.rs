@@ -1,0 +1,204 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use davit_model::{ContainerUsage, Timestamp};
+use k8s_openapi::api::core::v1::Pod;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use crate::node::{self, Node};
+use crate::time;
+
+/// Scrapers that come together share one call to the provider.
+const REUSE: Duration = Duration::from_secs(2);
+const PODS_PER_CALL: usize = 100;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(super) struct Usage {
+    pub(super) time: Timestamp,
+    pub(super) cpu_nanoseconds: u64,
+    pub(super) nanocores: u64,
+    pub(super) working_set: u64,
+    pub(super) memory: Option<u64>,
+    pub(super) rss: Option<u64>,
+}
+
+impl Usage {
+    fn sum(parts: impl Iterator<Item = Self>) -> Self {
+        let add = |a: Option<u64>, b: Option<u64>| Some(a?.saturating_add(b?));
+        let total = parts.reduce(|a, b| Self {
+            time: a.time.max(b.time),
+            cpu_nanoseconds: a.cpu_nanoseconds.saturating_add(b.cpu_nanoseconds),
+            nanocores: a.nanocores.saturating_add(b.nanocores),
+            working_set: a.working_set.saturating_add(b.working_set),
+            memory: add(a.memory, b.memory),
+            rss: add(a.rss, b.rss),
+        });
+        total.unwrap_or_default()
+    }
+}
+
+pub(super) struct ContainerSample {
+    pub(super) name: String,
+    pub(super) started: Timestamp,
+    pub(super) usage: Usage,
+}
+
+pub(super) struct PodSample {
+    pub(super) pod: Arc<Pod>,
+    pub(super) usage: Usage,
+    pub(super) containers: Vec<ContainerSample>,
+}
+
+pub(crate) struct Sample {
+    pub(super) started: Timestamp,
+    /// None if the provider measures nothing.
+    pub(super) node: Option<Usage>,
+    pub(super) pods: Vec<PodSample>,
+}
+
+pub(crate) struct Sampler {
+    started: Timestamp,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    history: History,
+    latest: Option<(Instant, Arc<Sample>)>,
+}
+
+impl Sampler {
+    pub(crate) fn new() -> Self {
+        Self { started: time::now(), state: Mutex::default() }
+    }
+
+    pub(crate) async fn sample(&self, node: &Node) -> davit_model::Result<Arc<Sample>> {
+        if !node.provider().capabilities.stats {
+            return Ok(Arc::new(Sample { started: self.started, node: None, pods: Vec::new() }));
+        }
+        let State { history, latest } = &mut *self.state.lock().await;
+        if let Some((_, sample)) = latest.as_ref().filter(|(taken, _)| taken.elapsed() < REUSE) {
+            return Ok(sample.clone());
+        }
+        let (pods, ids): (Vec<_>, Vec<_>) = (node.pods.all().into_iter())
+            .filter(|entry| node::container_statuses(&entry.pod).any(|status| node::running(status).is_some()))
+            .filter_map(|entry| Some((entry.pod, entry.workload?)))
+            .unzip();
+        let mut readings = Vec::new();
+        for batch in ids.chunks(PODS_PER_CALL) {
+            let read = node.backend.stats(batch).await;
+            readings.extend(read.inspect_err(|error| tracing::warn!("cannot read usage: {}", error.message))?);
+        }
+        let (usage, pods) = history.record(pods.into_iter().zip(readings), time::now());
+        let sample = Arc::new(Sample { started: self.started, node: Some(usage), pods });
+        *latest = Some((Instant::now(), sample.clone()));
+        Ok(sample)
+    }
+}
+
+/// CPU counters only ever rise, though containers restart and pods leave: metrics-server discards one that falls.
+#[derive(Default)]
+struct History {
+    cpu_nanoseconds: u64,
+    pods: HashMap<Option<String>, PodHistory>,
+}
+
+#[derive(Default)]
+struct PodHistory {
+    cpu_nanoseconds: u64,
+    /// By name, with the restart count.
+    containers: HashMap<String, (i32, Usage)>,
+}
+
+impl History {
+    fn record(
+        &mut self,
+        readings: impl Iterator<Item = (Arc<Pod>, Vec<ContainerUsage>)>,
+        now: Timestamp,
+    ) -> (Usage, Vec<PodSample>) {
+        let (mut earlier, mut pods) = (std::mem::take(&mut self.pods), Vec::new());
+        for (pod, reading) in readings {
+            let mut history = earlier.remove(&pod.metadata.uid).unwrap_or_default();
+            let before = history.cpu_nanoseconds;
+            let containers = history.record(&pod, &reading);
+            self.cpu_nanoseconds = self.cpu_nanoseconds.saturating_add(history.cpu_nanoseconds - before);
+            let total = Usage::sum(containers.iter().map(|container| container.usage));
+            let usage = Usage { cpu_nanoseconds: history.cpu_nanoseconds, ..total };
+            self.pods.insert(pod.metadata.uid.clone(), history);
+            if !containers.is_empty() {
+                pods.push(PodSample { pod, usage, containers });
+            }
+        }
+        let total = Usage::sum(pods.iter().map(|pod| pod.usage));
+        (Usage { time: now, cpu_nanoseconds: self.cpu_nanoseconds, ..total }, pods)
+    }
+}
+
+impl PodHistory {
+    /// Led by the pod's own containers, so that a provider cannot add names or repeat them.
+    fn record(&mut self, pod: &Pod, reading: &[ContainerUsage]) -> Vec<ContainerSample> {
+        let samples = node::container_statuses(pod).filter_map(|status| {
+            let read = reading.iter().find(|read| read.name == status.name)?;
+            let started = node::running(status)?.started_at.as_ref().map_or(0, |start| time::nanoseconds(start.0));
+            let before = (self.containers.get(&status.name))
+                .filter(|(restarts, usage)| {
+                    *restarts == status.restart_count && usage.cpu_nanoseconds <= read.cpu_nanoseconds
+                })
+                .map_or(Usage { time: started, ..Usage::default() }, |(_, usage)| *usage);
+            let spent = read.cpu_nanoseconds - before.cpu_nanoseconds;
+            let rate = (u128::from(spent) * 1_000_000_000).checked_div(read.time.saturating_sub(before.time).into());
+            let usage = Usage {
+                time: read.time,
+                cpu_nanoseconds: read.cpu_nanoseconds,
+                nanocores: rate.and_then(|rate| rate.try_into().ok()).unwrap_or(before.nanocores),
+                working_set: read.working_set_bytes,
+                memory: read.memory_bytes,
+                rss: read.rss_bytes,
+            };
+            self.cpu_nanoseconds = self.cpu_nanoseconds.saturating_add(spent);
+            self.containers.insert(status.name.clone(), (status.restart_count, usage));
+            Some(ContainerSample { name: status.name.clone(), started, usage })
+        });
+        samples.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const SECOND: u64 = 1_000_000_000;
+
+    /// Each pod is a UID, a restart count and the CPU seconds of its one container, which started at time 0.
+    fn node_figures(history: &mut History, second: u64, pods: &[(&str, i32, u64)]) -> (u64, u64, u64) {
+        let readings = pods.iter().map(|(uid, restarts, cpu)| {
+            let status = json!({"name": "c", "restartCount": restarts, "state": {"running": {}}});
+            let pod = json!({"metadata": {"uid": uid}, "status": {"containerStatuses": [status]}});
+            let usage = |name: &str| ContainerUsage {
+                name: name.into(),
+                time: second * SECOND,
+                cpu_nanoseconds: cpu * SECOND,
+                working_set_bytes: 100,
+                memory_bytes: None,
+                rss_bytes: None,
+            };
+            (serde_json::from_value(pod).unwrap(), vec![usage("c"), usage("c"), usage("invented")])
+        });
+        let (node, _) = history.record(readings, second * SECOND);
+        (node.cpu_nanoseconds / SECOND, node.nanocores / 1_000_000, node.working_set)
+    }
+
+    #[test]
+    fn the_nodes_counter_rises_through_restarts_and_departures() {
+        let history = &mut History::default();
+        assert_eq!(node_figures(history, 10, &[("a", 0, 5), ("b", 0, 1)]), (6, 600, 200));
+        assert_eq!(node_figures(history, 20, &[("a", 0, 7), ("b", 0, 1)]), (8, 200, 200));
+        assert_eq!(node_figures(history, 20, &[("a", 0, 7)]), (8, 200, 100));
+        assert_eq!(node_figures(history, 40, &[("a", 1, 2)]), (10, 50, 100));
+        assert_eq!(node_figures(history, 50, &[]), (10, 0, 0));
+    }
+}
