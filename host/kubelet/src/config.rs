@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use davit_model::ProviderInfo;
 use k8s_openapi::api::core::v1::Taint;
 
 pub use davit_lifecycle::Allowances;
@@ -53,5 +54,17 @@ impl NodeConfig {
             normal_events: true,
             sweep_interval: Duration::from_secs(60),
         }
+    }
+
+    pub(crate) fn address(&self) -> String {
+        std::net::SocketAddr::new(self.ip, self.port).to_string()
+    }
+
+    pub(crate) fn os<'a>(&'a self, provider: &'a ProviderInfo) -> &'a str {
+        self.os.as_deref().unwrap_or(&provider.profile.os)
+    }
+
+    pub(crate) fn gives_tokens(&self, provider: &ProviderInfo) -> bool {
+        self.service_account_tokens.unwrap_or_else(|| provider.declares("tokens"))
     }
 }

@@ -30,6 +30,9 @@ pub trait PodDirectory: Send + Sync + 'static {
     fn by_name(&self, namespace: &str, name: &str) -> Option<PodEntry>;
     fn all(&self) -> Vec<PodEntry>;
 
+    /// False once this process is past the node's Lease, when it must change nothing in the backend.
+    fn may_change(&self) -> bool;
+
     /// Where pod IPs may be dialled.
     fn network(&self) -> PodNetwork;
 

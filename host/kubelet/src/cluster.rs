@@ -1,0 +1,71 @@
+//! One API server, and what all of a process's nodes share of it.
+
+use std::future::Future;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1::Service;
+use kube::{Api, Client};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::sources::{Objects, Services};
+
+/// Bounds connections, and leaves the rate to the API server. Leases do not queue here.
+const CONCURRENT_REQUESTS: usize = 32;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub struct Cluster {
+    pub(crate) client: Client,
+    pub(crate) objects: Objects,
+    pub(crate) services: Services,
+    requests: Semaphore,
+}
+
+impl Cluster {
+    pub fn new(client: Client) -> Arc<Self> {
+        Arc::new(Self {
+            objects: Objects::new(client.clone()),
+            services: Services::new(client.clone()),
+            client,
+            requests: Semaphore::new(CONCURRENT_REQUESTS),
+        })
+    }
+
+    /// Waits for a turn to make a request on a pod's behalf.
+    pub(crate) async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.requests.acquire().await.ok()
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        self.requests.available_permits() < CONCURRENT_REQUESTS
+    }
+}
+
+/// The default cluster ID: the UID of the one cluster-wide object that a node's identity may read.
+pub async fn cluster_id(client: &Client) -> anyhow::Result<String> {
+    let services = Api::<Service>::namespaced(client.clone(), "default");
+    let service = timely(services.get("kubernetes")).await.context("reading Service default/kubernetes")?;
+    service.metadata.uid.context("Service default/kubernetes has no UID")
+}
+
+/// Gives a request a deadline, since the client's own is long enough for a watch.
+pub(crate) async fn timely<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(|elapsed| kube::Error::Service(elapsed.into()))?
+}
+
+/// The HTTP status of a request that the API server answered.
+pub(crate) fn status_code(error: &kube::Error) -> Option<u16> {
+    match error {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
+/// The API server's own words, where it gave any.
+pub(crate) fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,213 @@
+//! Kubernetes events, sent from a bounded queue that gives way to status writes.
+//!
+//! They go to the core group, the only one that a node's identity may write.
+
+use std::collections::{HashMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use davit_lifecycle::Event;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{self as core, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::Api;
+use kube::api::{Patch, PatchParams, PostParams};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::cluster::{Cluster, describe, status_code, timely};
+
+const MOST_QUEUED: usize = 4096;
+const LONGEST_MESSAGE: usize = 4096;
+/// The kubelet's allowance for each object and type: a burst, then one every five minutes.
+const BURST: u32 = 25;
+const REFILL_EVERY: Duration = Duration::from_secs(300);
+const MOST_SERIES: usize = 64;
+/// While pods' own requests are under way, one event is let through this often.
+const GIVE_WAY_FOR: Duration = Duration::from_millis(100);
+const TRIES: u32 = 6;
+
+/// What an event is about.
+#[derive(Debug, Clone)]
+pub(crate) struct Subject {
+    /// None for the Node.
+    pub namespace: Option<String>,
+    pub name: String,
+    pub uid: String,
+}
+
+struct Queued {
+    subject: Subject,
+    event: Event,
+    series: Series,
+    last: Timestamp,
+}
+
+/// Repeats of one event.
+#[derive(Clone, Copy)]
+struct Series {
+    fingerprint: u64,
+    first: Timestamp,
+    count: i32,
+}
+
+struct History {
+    series: Vec<Series>,
+    /// Of Normal and of Warning events.
+    allowance: [u32; 2],
+    refilled: Instant,
+}
+
+#[derive(Default)]
+struct State {
+    /// Normal and Warning events. Warnings go first, and Normal ones cannot crowd them out.
+    queues: [VecDeque<Queued>; 2],
+    histories: HashMap<String, History>,
+}
+
+#[derive(Default)]
+pub(crate) struct Recorder {
+    state: Mutex<State>,
+    hasher: RandomState,
+    queued: Notify,
+}
+
+impl Recorder {
+    pub fn record(&self, subject: Subject, mut event: Event) {
+        event.message.truncate(event.message.floor_char_boundary(LONGEST_MESSAGE));
+        let fingerprint = self.hasher.hash_one((&event.reason, &event.message, &event.field_path));
+        let (last, kind) = (Timestamp::now(), usize::from(event.warning));
+        let mut state = self.state.lock();
+        let fresh = || History { series: Vec::new(), allowance: [BURST; 2], refilled: Instant::now() };
+        let history = state.histories.entry(subject.uid.clone()).or_insert_with(fresh);
+        let series = history.count(fingerprint, last);
+        if history.spend(kind) && state.queues[kind].len() < MOST_QUEUED {
+            state.queues[kind].push_back(Queued { subject, event, series, last });
+            self.queued.notify_one();
+        }
+    }
+
+    pub fn forget(&self, uid: &str) {
+        self.state.lock().histories.remove(uid);
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.state.lock().queues.iter().map(VecDeque::len).sum()
+    }
+
+    pub async fn deliver(&self, cluster: &Cluster, node: &str) {
+        loop {
+            self.flush(cluster, node).await;
+            self.queued.notified().await;
+        }
+    }
+
+    pub async fn flush(&self, cluster: &Cluster, node: &str) {
+        while let Some(queued) = self.next() {
+            if cluster.is_busy() && !queued.event.warning {
+                tokio::time::sleep(GIVE_WAY_FOR).await;
+            }
+            for attempt in 0..TRIES {
+                let Err(error) = send(cluster, node, &queued).await else { break };
+                tracing::debug!(reason = queued.event.reason, "sending an event: {}", describe(&error));
+                if status_code(&error).is_some_and(|code| code < 429) {
+                    break;
+                }
+                tokio::time::sleep(Duration::from_millis(250 << attempt)).await;
+            }
+        }
+    }
+
+    fn next(&self) -> Option<Queued> {
+        let mut state = self.state.lock();
+        let next = state.queues.iter_mut().rev().find_map(VecDeque::pop_front);
+        if next.is_none() {
+            state.queues.iter_mut().for_each(VecDeque::shrink_to_fit);
+        }
+        next
+    }
+}
+
+impl History {
+    fn count(&mut self, fingerprint: u64, now: Timestamp) -> Series {
+        let known = self.series.iter().position(|series| series.fingerprint == fingerprint);
+        let mut series = known.map_or(Series { fingerprint, first: now, count: 0 }, |index| self.series.remove(index));
+        series.count = series.count.saturating_add(1);
+        if self.series.len() == MOST_SERIES {
+            self.series.remove(0);
+        }
+        self.series.push(series);
+        series
+    }
+
+    fn spend(&mut self, kind: usize) -> bool {
+        let earned = u32::try_from(self.refilled.elapsed().as_secs() / REFILL_EVERY.as_secs()).unwrap_or(BURST);
+        self.refilled += REFILL_EVERY * earned;
+        self.allowance = self.allowance.map(|left| left.saturating_add(earned).min(BURST));
+        let allowed = self.allowance[kind] > 0;
+        self.allowance[kind] -= u32::from(allowed);
+        allowed
+    }
+}
+
+async fn send(cluster: &Cluster, node: &str, queued: &Queued) -> kube::Result<()> {
+    let Queued { subject, event, series, last } = queued;
+    let api = Api::<core::Event>::namespaced(cluster.client.clone(), subject.namespace.as_deref().unwrap_or("default"));
+    // A name holds 253 characters, and a pod's may already have as many.
+    let stem = subject.name[..subject.name.floor_char_boundary(230)].trim_end_matches(['-', '.']);
+    let name = format!("{stem}.{:x}", series.first.as_nanosecond() + i128::from(series.fingerprint % 1000));
+    if series.count > 1 {
+        let patch = Patch::Merge(json!({"count": series.count, "lastTimestamp": Time(*last)}));
+        match timely(api.patch_metadata(&name, &PatchParams::default(), &patch)).await {
+            Err(error) if status_code(&error) == Some(404) => {}
+            other => return other.map(drop),
+        }
+    }
+    let whole = core::Event {
+        metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+        involved_object: ObjectReference {
+            api_version: subject.namespace.as_ref().map(|_| "v1".into()),
+            kind: Some(if subject.namespace.is_some() { "Pod" } else { "Node" }.into()),
+            namespace: subject.namespace.clone(),
+            name: Some(subject.name.clone()),
+            uid: Some(subject.uid.clone()),
+            field_path: event.field_path.clone(),
+            resource_version: None,
+        },
+        type_: Some(if event.warning { "Warning" } else { "Normal" }.into()),
+        reason: Some(event.reason.clone()),
+        message: Some(event.message.clone()),
+        count: Some(series.count),
+        first_timestamp: Some(Time(series.first)),
+        last_timestamp: Some(Time(*last)),
+        source: Some(EventSource { component: Some("kubelet".into()), host: Some(node.into()) }),
+        reporting_component: Some("kubelet".into()),
+        reporting_instance: Some(node.into()),
+        ..core::Event::default()
+    };
+    timely(api.create(&PostParams::default(), &whole)).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn repeats_are_counted_and_a_flood_of_one_type_leaves_room_for_the_other() {
+        let recorder = Recorder::default();
+        let record = |warning| {
+            let subject = Subject { namespace: Some("ns".into()), name: "pod".into(), uid: "uid".into() };
+            recorder.record(
+                subject,
+                Event { warning, reason: format!("{warning}"), message: "m".into(), field_path: None },
+            );
+        };
+        (0..100).for_each(|_| record(false));
+        record(true);
+        let sent: Vec<_> =
+            std::iter::from_fn(|| recorder.next()).map(|queued| (queued.event.warning, queued.series.count)).collect();
+        assert_eq!(sent, [(true, 1)].into_iter().chain((1..=25).map(|count| (false, count))).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,214 @@
+//! One container, resolved.
+
+use davit_lifecycle::{PodExt, amounts, pull_policy};
+use davit_model::{Container, HttpGet, Mount, Port, Probe, ProbeAction, Role, Security};
+use k8s_openapi::api::core::v1::{self as core, ResourceRequirements};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::Inputs;
+use super::env::{Environment, expand_literals};
+use super::volumes::holds_files;
+
+impl Inputs<'_> {
+    /// All but env, command, arguments, credentials and `subPathExpr`, and so needs nothing fetched.
+    pub fn container_outline(&self, role: Role, spec: &core::Container) -> Container {
+        let resources = self.resources(spec);
+        let mut ephemeral = self.pod.pod_spec().ephemeral_containers.iter().flatten();
+        let probe = |probe: &Option<core::Probe>| self::probe(spec, probe.as_ref()?);
+        Container {
+            name: spec.name.clone(),
+            role,
+            image: spec.image.clone().unwrap_or_default(),
+            pull_policy: pull_policy(spec),
+            credentials: Vec::new(),
+            command: Vec::new(),
+            args: Vec::new(),
+            working_dir: spec.working_dir.clone().unwrap_or_default(),
+            env: Vec::new(),
+            mounts: self.kept_mounts(spec).map(|mount| self.mount(mount)).collect(),
+            ports: spec.ports.iter().flatten().filter_map(port).collect(),
+            requests: amounts(resources.requests.as_ref()).into_iter().collect(),
+            limits: amounts(resources.limits.as_ref()).into_iter().collect(),
+            security: self.security(spec),
+            stdin: spec.stdin == Some(true),
+            stdin_once: spec.stdin_once == Some(true),
+            tty: spec.tty == Some(true),
+            termination_message_path: spec.termination_message_path.clone().unwrap_or_default(),
+            target: ephemeral
+                .find(|added| added.name == spec.name)
+                .and_then(|added| added.target_container_name.clone())
+                .unwrap_or_default(),
+            liveness: probe(&spec.liveness_probe),
+            readiness: probe(&spec.readiness_probe),
+            startup: probe(&spec.startup_probe),
+        }
+    }
+
+    /// `image_user` is none where the image cannot be inspected.
+    pub fn container(&self, role: Role, spec: &core::Container, image_user: Option<&str>) -> Result<Container, String> {
+        let mut container = self.container_outline(role, spec);
+        let mut env = self.environment(spec)?;
+        self.check_non_root(spec, container.security.run_as_user, image_user)?;
+        for (mount, wanted) in container.mounts.iter_mut().zip(self.kept_mounts(spec)) {
+            if let Some(expression) = wanted.sub_path_expr.as_deref().filter(|expression| !expression.is_empty()) {
+                mount.sub_path = sub_path(&mut env, expression)?;
+            }
+        }
+        container.command = env.expand_all(spec.command.as_ref())?;
+        container.args = env.expand_all(spec.args.as_ref())?;
+        container.env = env.into_list();
+        container.credentials = self.credentials(&container.image);
+        Ok(container)
+    }
+
+    /// Resizes are declined, so a restarted container gets what its status shows.
+    pub(super) fn resources(&self, spec: &core::Container) -> ResourceRequirements {
+        let granted = self.pod.container_status(&spec.name).and_then(|status| status.resources.as_ref());
+        granted.or(spec.resources.as_ref()).cloned().unwrap_or_default()
+    }
+
+    fn kept_mounts<'a>(&'a self, spec: &'a core::Container) -> impl Iterator<Item = &'a core::VolumeMount> {
+        spec.volume_mounts.iter().flatten().filter(|mount| self.keeps_volume(&mount.name))
+    }
+
+    fn mount(&self, mount: &core::VolumeMount) -> Mount {
+        let mut volumes = self.pod.pod_spec().volumes.iter().flatten();
+        let root = if mount.mount_path.starts_with('/') || mount.mount_path.contains('\\') { "" } else { "/" };
+        Mount {
+            volume: mount.name.clone(),
+            path: format!("{root}{}", mount.mount_path),
+            sub_path: mount.sub_path.clone().unwrap_or_default(),
+            read_only: mount.read_only == Some(true)
+                || volumes.any(|volume| volume.name == mount.name && holds_files(volume)),
+        }
+    }
+
+    pub(super) fn security(&self, spec: &core::Container) -> Security {
+        let own = spec.security_context.clone().unwrap_or_default();
+        let pod = self.pod.pod_spec().security_context.clone().unwrap_or_default();
+        let id = |id: i64| u32::try_from(id).ok();
+        let capabilities = own.capabilities.unwrap_or_default();
+        let names = |names: Option<Vec<String>>| {
+            names.iter().flatten().map(|name| name.to_uppercase().trim_start_matches("CAP_").to_owned()).collect()
+        };
+        let seccomp = own.seccomp_profile.or(pod.seccomp_profile).map(|profile| match profile.localhost_profile {
+            Some(file) => format!("Localhost/{file}"),
+            None => profile.type_,
+        });
+        Security {
+            run_as_user: own.run_as_user.or(pod.run_as_user).and_then(id),
+            run_as_group: own.run_as_group.or(pod.run_as_group).and_then(id),
+            groups: pod
+                .fs_group
+                .into_iter()
+                .chain(pod.supplemental_groups.into_iter().flatten())
+                .filter_map(id)
+                .collect(),
+            privileged: own.privileged == Some(true),
+            no_new_privileges: own.allow_privilege_escalation == Some(false),
+            read_only_root: own.read_only_root_filesystem == Some(true),
+            add_capabilities: names(capabilities.add),
+            drop_capabilities: names(capabilities.drop),
+            seccomp: seccomp.unwrap_or_default(),
+        }
+    }
+
+    fn check_non_root(
+        &self,
+        spec: &core::Container,
+        user: Option<u32>,
+        image_user: Option<&str>,
+    ) -> Result<(), String> {
+        let for_pod = self.pod.pod_spec().security_context.as_ref().and_then(|pod| pod.run_as_non_root);
+        if spec.security_context.as_ref().and_then(|own| own.run_as_non_root).or(for_pod) != Some(true) {
+            return Ok(());
+        }
+        let why = match (user, image_user.and_then(|user| user.split(':').next())) {
+            (Some(0), _) => "container's runAsUser breaks non-root policy".into(),
+            (None, Some(name)) if name.is_empty() || name.parse() == Ok(0_u64) => {
+                "container has runAsNonRoot and image will run as root".into()
+            }
+            (None, Some(name)) if name.parse::<u64>().is_err() => {
+                format!(
+                    "container has runAsNonRoot and image has non-numeric user ({name}), cannot verify user is non-root"
+                )
+            }
+            _ => return Ok(()),
+        };
+        Err(format!("{why} (pod: {:?}, container: {})", self.pod.label(), spec.name))
+    }
+}
+
+fn sub_path(env: &mut Environment, expression: &str) -> Result<String, String> {
+    let mut unset = Vec::new();
+    let path = env.expand_text(expression, &mut unset)?;
+    if !unset.is_empty() {
+        return Err(format!("missing value for {}", unset.join(", ")));
+    }
+    // The expression is named rather than its value, which may come from a Secret.
+    if path.starts_with('/') {
+        return Err(format!("error SubPath `{expression}` must not be an absolute path"));
+    }
+    if path.split('/').any(|part| part == "..") {
+        return Err(format!("unable to provision SubPath `{expression}`: must not contain '..'"));
+    }
+    Ok(path)
+}
+
+fn port(port: &core::ContainerPort) -> Option<Port> {
+    Some(Port {
+        name: port.name.clone().unwrap_or_default(),
+        container_port: port.container_port.try_into().ok()?,
+        host_port: port.host_port.and_then(|port| port.try_into().ok()).filter(|port| *port > 0),
+        host_ip: port.host_ip.clone().unwrap_or_default(),
+        protocol: port.protocol.clone().unwrap_or_else(|| "TCP".into()),
+    })
+}
+
+fn probe(container: &core::Container, probe: &core::Probe) -> Option<Probe> {
+    let or = |value: Option<i32>, default: u32| value.map_or(default, i32::unsigned_abs);
+    Some(Probe {
+        action: probe_action(container, probe).ok()?,
+        initial_delay_seconds: or(probe.initial_delay_seconds, 0),
+        period_seconds: or(probe.period_seconds, 10),
+        timeout_seconds: or(probe.timeout_seconds, 1),
+        success_threshold: or(probe.success_threshold, 1),
+        failure_threshold: or(probe.failure_threshold, 3),
+    })
+}
+
+pub(crate) fn probe_action(container: &core::Container, probe: &core::Probe) -> Result<ProbeAction, String> {
+    if let Some(exec) = &probe.exec {
+        Ok(ProbeAction::Exec(expand_literals(container, exec.command.as_ref())))
+    } else if let Some(get) = &probe.http_get {
+        http_get(container, get).map(ProbeAction::HttpGet)
+    } else if let Some(tcp) = &probe.tcp_socket {
+        resolve_port(container, &tcp.port).map(ProbeAction::Tcp)
+    } else if let Some(grpc) = &probe.grpc {
+        let port = resolve_port(container, &IntOrString::Int(grpc.port))?;
+        Ok(ProbeAction::Grpc((port, grpc.service.clone().unwrap_or_default())))
+    } else {
+        Err("missing probe handler".into())
+    }
+}
+
+pub(crate) fn http_get(container: &core::Container, get: &core::HTTPGetAction) -> Result<HttpGet, String> {
+    Ok(HttpGet {
+        scheme: get.scheme.as_deref().unwrap_or("http").to_lowercase(),
+        host: get.host.clone().unwrap_or_default(),
+        port: resolve_port(container, &get.port)?,
+        path: get.path.clone().unwrap_or_default(),
+        headers: get.http_headers.iter().flatten().map(|header| (header.name.clone(), header.value.clone())).collect(),
+    })
+}
+
+fn resolve_port(container: &core::Container, port: &IntOrString) -> Result<u16, String> {
+    let number = match port {
+        IntOrString::Int(number) => *number,
+        IntOrString::String(name) => (container.ports.iter().flatten().find(|port| port.name.as_ref() == Some(name)))
+            .map(|port| port.container_port)
+            .or_else(|| name.parse().ok())
+            .ok_or_else(|| format!("container {} has no port named {name:?}", container.name))?,
+    };
+    u16::try_from(number).map_err(|_| format!("invalid port number: {number}"))
+}

@@ -1,0 +1,187 @@
+//! Volumes, and the files in them.
+
+use std::collections::BTreeMap;
+
+use davit_lifecycle::{PodExt, parse_amount, volume_kind};
+use davit_model::{EmptyDir, File, HostPath, OtherVolume, Volume, VolumeSource};
+use k8s_openapi::api::core::v1::{self as core, DownwardAPIVolumeFile, KeyToPath};
+
+use super::Inputs;
+use super::fetch::storage_secret;
+use crate::sources::Kind;
+
+/// The files of one volume, by path, so that a later source replaces an earlier one's file.
+struct Files {
+    by_path: BTreeMap<String, File>,
+    default_mode: i32,
+    group: Option<u32>,
+}
+
+impl Files {
+    fn add(&mut self, path: &str, content: Vec<u8>, mode: Option<i32>, secret: bool) -> &mut File {
+        let path = path.split('/').filter(|part| !part.is_empty() && *part != ".").collect::<Vec<_>>().join("/");
+        let mode = mode.unwrap_or(self.default_mode).unsigned_abs() | self.group.map_or(0, |_| 0o440);
+        self.by_path.remove(&path);
+        self.by_path.entry(path.clone()).or_insert(File {
+            path,
+            content,
+            mode,
+            uid: 0,
+            gid: self.group.unwrap_or(0),
+            secret,
+        })
+    }
+}
+
+pub(super) fn holds_files(volume: &core::Volume) -> bool {
+    volume.config_map.is_some()
+        || volume.secret.is_some()
+        || volume.downward_api.is_some()
+        || volume.projected.is_some()
+}
+
+impl Inputs<'_> {
+    /// Each volume, or the kubelet's message for why it cannot be set up.
+    pub fn volumes(&self) -> impl Iterator<Item = Result<Volume, String>> {
+        self.kept_volumes().map(|volume| {
+            let source =
+                if holds_files(volume) { self.files(volume).map(VolumeSource::Files) } else { self.storage(volume) };
+            let failed = |why| format!("MountVolume.SetUp failed for volume {:?} : {why}", volume.name);
+            Ok(Volume { name: volume.name.clone(), source: source.map_err(failed)? })
+        })
+    }
+
+    /// The volumes without their contents, which needs nothing fetched.
+    pub fn volume_outlines(&self) -> Vec<Volume> {
+        let outline = |volume: &core::Volume| {
+            let source = if holds_files(volume) { VolumeSource::Files(Vec::new()) } else { storage_outline(volume) };
+            Volume { name: volume.name.clone(), source }
+        };
+        self.kept_volumes().map(outline).collect()
+    }
+
+    fn kept_volumes(&self) -> impl Iterator<Item = &core::Volume> {
+        self.pod.pod_spec().volumes.iter().flatten().filter(|volume| self.keeps_volume(&volume.name))
+    }
+
+    fn storage(&self, volume: &core::Volume) -> Result<VolumeSource, String> {
+        let mut source = storage_outline(volume);
+        if let VolumeSource::Other(other) = &mut source
+            && let Some(name) = storage_secret(&volume_kind(volume).1)
+        {
+            other.secret = self
+                .fetched
+                .object(Kind::Secret, name, None)?
+                .into_iter()
+                .flat_map(|secret| secret.data.clone())
+                .collect();
+        }
+        Ok(source)
+    }
+
+    fn files(&self, volume: &core::Volume) -> Result<Vec<File>, String> {
+        let default_mode = (volume.config_map.as_ref().and_then(|map| map.default_mode))
+            .or(volume.secret.as_ref().and_then(|secret| secret.default_mode))
+            .or(volume.downward_api.as_ref().and_then(|downward| downward.default_mode))
+            .or(volume.projected.as_ref().and_then(|projected| projected.default_mode));
+        let mut files =
+            Files { by_path: BTreeMap::new(), default_mode: default_mode.unwrap_or(0o644), group: self.fs_group() };
+        if let Some(map) = &volume.config_map {
+            self.add_keys(&mut files, Kind::ConfigMap, &map.name, &map.items, map.optional)?;
+        }
+        if let Some(secret) = &volume.secret {
+            let name = secret.secret_name.as_deref().unwrap_or_default();
+            self.add_keys(&mut files, Kind::Secret, name, &secret.items, secret.optional)?;
+        }
+        if let Some(downward) = &volume.downward_api {
+            self.add_fields(&mut files, &downward.items)?;
+        }
+        for source in volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten()) {
+            self.add_projection(&mut files, &volume.name, source)?;
+        }
+        Ok(files.by_path.into_values().collect())
+    }
+
+    fn add_projection(&self, files: &mut Files, volume: &str, source: &core::VolumeProjection) -> Result<(), String> {
+        if let Some(map) = &source.config_map {
+            self.add_keys(files, Kind::ConfigMap, &map.name, &map.items, map.optional)
+        } else if let Some(secret) = &source.secret {
+            self.add_keys(files, Kind::Secret, &secret.name, &secret.items, secret.optional)
+        } else if let Some(downward) = &source.downward_api {
+            self.add_fields(files, &downward.items)
+        } else if let Some(wanted) = &source.service_account_token {
+            let token = self.fetched.tokens.get(&(volume.to_owned(), wanted.path.clone()));
+            let token = token.cloned().unwrap_or_else(|| Err("no token was requested".into()))?;
+            let user = self.common_user();
+            let mode = (user.is_some() || files.group.is_some()).then_some(0o600);
+            files.add(&wanted.path, token.into_bytes(), mode, true).uid = user.unwrap_or(0);
+            Ok(())
+        } else if source.cluster_trust_bundle.is_some() || source.pod_certificate.is_some() {
+            Err("this node does not support clusterTrustBundle or podCertificate projections".into())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn add_keys(
+        &self,
+        files: &mut Files,
+        kind: Kind,
+        name: &str,
+        items: &Option<Vec<KeyToPath>>,
+        optional: Option<bool>,
+    ) -> Result<(), String> {
+        let Some(object) = self.fetched.object(kind, name, optional)? else { return Ok(()) };
+        let secret = kind == Kind::Secret;
+        let items = items.as_deref().unwrap_or_default();
+        if items.is_empty() {
+            for (key, content) in object.data.iter().chain(&object.binary) {
+                files.add(key, content.clone(), None, secret);
+            }
+        }
+        for item in items {
+            match object.data.get(&item.key).or_else(|| object.binary.get(&item.key)) {
+                Some(content) => {
+                    files.add(&item.path, content.clone(), item.mode, secret);
+                }
+                None if optional == Some(true) => {}
+                None if secret => return Err(format!("references non-existent secret key: {}", item.key)),
+                None => return Err(format!("configmap references non-existent config key: {}", item.key)),
+            }
+        }
+        Ok(())
+    }
+
+    fn add_fields(&self, files: &mut Files, items: &Option<Vec<DownwardAPIVolumeFile>>) -> Result<(), String> {
+        for item in items.iter().flatten() {
+            let text = match (&item.field_ref, &item.resource_field_ref) {
+                (Some(field), _) => self.field(&field.field_path)?,
+                (None, Some(resource)) => self.resource("", resource)?,
+                (None, None) => String::new(),
+            };
+            files.add(&item.path, text.into_bytes(), item.mode, false);
+        }
+        Ok(())
+    }
+
+    /// The user that every container runs as, who then owns the pod's tokens.
+    fn common_user(&self) -> Option<u32> {
+        let containers = self.pod.all_containers().filter(|(role, _)| *role != davit_model::Role::Ephemeral);
+        let mut users = containers.map(|(_, container)| self.security(&container).run_as_user);
+        let first = users.next()??;
+        users.all(|user| user == Some(first)).then_some(first)
+    }
+}
+
+fn storage_outline(volume: &core::Volume) -> VolumeSource {
+    if let Some(scratch) = &volume.empty_dir {
+        let size_limit =
+            scratch.size_limit.as_ref().and_then(|size| parse_amount("bytes", &size.0).ok()).filter(|size| *size > 0);
+        VolumeSource::EmptyDir(EmptyDir { in_memory: scratch.medium.as_deref() == Some("Memory"), size_limit })
+    } else if let Some(host) = &volume.host_path {
+        VolumeSource::HostPath(HostPath { path: host.path.clone(), kind: host.type_.clone().unwrap_or_default() })
+    } else {
+        let (kind, source) = volume_kind(volume);
+        VolumeSource::Other(OtherVolume { kind, json: source.to_string(), secret: Vec::new() })
+    }
+}

@@ -1,0 +1,9 @@
+//! What env and volumes are made from: ConfigMaps, Secrets, Services and tokens.
+
+mod objects;
+mod services;
+mod tokens;
+
+pub(crate) use objects::{Kind, Listener, Object, Objects, State, Subscription};
+pub(crate) use services::Services;
+pub(crate) use tokens::Tokens;

@@ -1,0 +1,167 @@
+//! ConfigMaps and Secrets, with one watch for each however many pods use it. A node's identity may read them only
+//! by name.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{Api, Client};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::watching::watch_one;
+
+const FIRST_ANSWER_WITHIN: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    ConfigMap,
+    Secret,
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub(crate) struct Object {
+    pub data: BTreeMap<String, Vec<u8>>,
+    /// A ConfigMap's `binaryData`, which volumes see and env does not.
+    pub binary: BTreeMap<String, Vec<u8>>,
+    pub secret_type: String,
+}
+
+pub(crate) trait Listener: Send + Sync {
+    fn source_changed(&self);
+}
+
+/// An error says that it is not known whether the object exists, which is never the same as its absence.
+pub(crate) type State = Result<Option<Arc<Object>>, String>;
+type Listeners = Arc<Mutex<HashMap<usize, Weak<dyn Listener>>>>;
+type Key = (Kind, String, String);
+type Registry = Arc<Mutex<HashMap<Key, Weak<Watched>>>>;
+
+pub(crate) struct Objects {
+    client: Client,
+    watched: Registry,
+}
+
+struct Watched {
+    key: Key,
+    registry: Registry,
+    state: watch::Receiver<State>,
+    listeners: Listeners,
+    _task: AbortOnDropHandle<()>,
+}
+
+/// The watch ends with its last subscription.
+pub(crate) struct Subscription {
+    watched: Arc<Watched>,
+    listener: usize,
+}
+
+impl Objects {
+    pub fn new(client: Client) -> Self {
+        Self { client, watched: Registry::default() }
+    }
+
+    pub fn subscribe(&self, kind: Kind, namespace: &str, name: &str, listener: Weak<dyn Listener>) -> Subscription {
+        let key = (kind, namespace.to_owned(), name.to_owned());
+        let mut registry = self.watched.lock();
+        let watched = registry.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let (sender, state) = watch::channel(Err("timed out waiting for the condition".into()));
+            let listeners = Listeners::default();
+            let task = tokio::spawn(follow(self.states(kind, namespace, name), sender, listeners.clone()));
+            let _task = AbortOnDropHandle::new(task);
+            let watched =
+                Arc::new(Watched { key: key.clone(), registry: self.watched.clone(), state, listeners, _task });
+            registry.insert(key, Arc::downgrade(&watched));
+            watched
+        });
+        let id = listener.as_ptr().addr();
+        watched.listeners.lock().insert(id, listener);
+        Subscription { watched, listener: id }
+    }
+
+    fn states(&self, kind: Kind, namespace: &str, name: &str) -> BoxStream<'static, Result<Option<Object>, String>> {
+        let client = self.client.clone();
+        match kind {
+            Kind::ConfigMap => {
+                watch_one(Api::namespaced(client, namespace), name).map_ok(|map| map.map(config_map)).boxed()
+            }
+            Kind::Secret => {
+                watch_one(Api::namespaced(client, namespace), name).map_ok(|found| found.map(secret)).boxed()
+            }
+        }
+    }
+}
+
+async fn follow(
+    mut states: BoxStream<'static, Result<Option<Object>, String>>,
+    sender: watch::Sender<State>,
+    listeners: Listeners,
+) {
+    let started = tokio::time::Instant::now();
+    while let Some(state) = states.next().await {
+        let state = state.map(|object| object.map(Arc::new));
+        let (answered, was_answered) = (state.is_ok(), sender.borrow().is_ok());
+        if !answered && was_answered || *sender.borrow() == state {
+            continue;
+        }
+        sender.send_modify(|known| *known = state);
+        // A prompt first answer reaches those who wait for it in `get`.
+        if answered && (was_answered || started.elapsed() >= FIRST_ANSWER_WITHIN) {
+            listeners
+                .lock()
+                .values()
+                .filter_map(Weak::upgrade)
+                .collect::<Vec<_>>()
+                .iter()
+                .for_each(|pod| pod.source_changed());
+        }
+    }
+}
+
+impl Subscription {
+    pub fn is_for(&self, kind: Kind, name: &str) -> bool {
+        self.watched.key.0 == kind && self.watched.key.2 == name
+    }
+
+    pub async fn get(&self) -> State {
+        let mut state = self.watched.state.clone();
+        // Whether it came in time or not, the state says what is known.
+        let _ = tokio::time::timeout(FIRST_ANSWER_WITHIN, state.wait_for(Result::is_ok)).await;
+        state.borrow().clone()
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.watched.listeners.lock().remove(&self.listener);
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        let mut registry = self.registry.lock();
+        if registry.get(&self.key).is_some_and(|entry| entry.strong_count() == 0) {
+            registry.remove(&self.key);
+        }
+    }
+}
+
+fn config_map(map: ConfigMap) -> Object {
+    Object {
+        data: map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes())).collect(),
+        binary: map.binary_data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)).collect(),
+        secret_type: String::new(),
+    }
+}
+
+fn secret(secret: Secret) -> Object {
+    Object {
+        data: secret.data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)).collect(),
+        binary: BTreeMap::new(),
+        secret_type: secret.type_.unwrap_or_default(),
+    }
+}

@@ -1,0 +1,100 @@
+//! The environment variables that Services give pods.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Service;
+use kube::runtime::watcher::Event;
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::watching;
+
+const FIRST_LIST_WITHIN: Duration = Duration::from_secs(5);
+
+type Variables = Vec<(String, String)>;
+/// By namespace and name.
+type Index = BTreeMap<(String, String), Variables>;
+
+pub(crate) struct Services {
+    client: Client,
+    watch: OnceLock<(watch::Receiver<Option<Index>>, AbortOnDropHandle<()>)>,
+}
+
+impl Services {
+    pub fn new(client: Client) -> Self {
+        Self { client, watch: OnceLock::new() }
+    }
+
+    pub fn start(&self) -> watch::Receiver<Option<Index>> {
+        let started = self.watch.get_or_init(|| {
+            let (sender, index) = watch::channel(None);
+            (index, AbortOnDropHandle::new(tokio::spawn(follow(self.client.clone(), sender))))
+        });
+        started.0.clone()
+    }
+
+    /// Those of `default/kubernetes` and, with `links`, of the namespace's own Services.
+    pub async fn variables(&self, namespace: &str, links: bool) -> Result<Variables, String> {
+        let mut index = self.start();
+        let listed = tokio::time::timeout(FIRST_LIST_WITHIN, index.wait_for(Option::is_some)).await;
+        let Ok(Ok(index)) = listed else {
+            return Err("services have not yet been read at least once, cannot construct envvars".into());
+        };
+        let index = index.iter();
+        let master = index.clone().filter_map(|index| index.get(&("default".into(), "kubernetes".into())));
+        let own = index.filter(|_| links).flat_map(|index| index.range((namespace.to_owned(), String::new())..));
+        let own = own.take_while(|(key, _)| key.0 == namespace).map(|(_, variables)| variables);
+        Ok(master.chain(own).flatten().cloned().collect())
+    }
+}
+
+async fn follow(client: Client, index: watch::Sender<Option<Index>>) {
+    let mut events = watching::watch(Api::<Service>::all(client), "");
+    let mut listed = Index::new();
+    let key = |service: &Service| (service.namespace().unwrap_or_default(), service.name_any());
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(service)) => drop(listed.insert(key(&service), variables(&service))),
+            Ok(Event::InitDone) => drop(index.send_replace(Some(std::mem::take(&mut listed)))),
+            Ok(Event::Apply(service)) => {
+                index.send_modify(|index| {
+                    drop(index.get_or_insert_default().insert(key(&service), variables(&service)))
+                });
+            }
+            Ok(Event::Delete(service)) => {
+                index.send_modify(|index| drop(index.get_or_insert_default().remove(&key(&service))))
+            }
+            Err(error) => tracing::debug!("watching Services: {error}"),
+        }
+    }
+}
+
+fn variables(service: &Service) -> Variables {
+    let Some(spec) = &service.spec else { return Vec::new() };
+    let Some(ip) = spec.cluster_ip.as_deref().filter(|ip| !ip.is_empty() && *ip != "None") else { return Vec::new() };
+    let shout = |name: &str| name.to_uppercase().replace('-', "_");
+    let (name, host) = (shout(&service.name_any()), if ip.contains(':') { format!("[{ip}]") } else { ip.to_owned() });
+    let mut variables = vec![(format!("{name}_SERVICE_HOST"), ip.to_owned())];
+    for (index, port) in spec.ports.iter().flatten().enumerate() {
+        let (number, protocol) = (port.port.to_string(), port.protocol.as_deref().unwrap_or("TCP"));
+        let url = format!("{}://{host}:{number}", protocol.to_lowercase());
+        if index == 0 {
+            variables.extend([(format!("{name}_SERVICE_PORT"), number.clone()), (format!("{name}_PORT"), url.clone())]);
+        }
+        variables
+            .extend(port.name.as_deref().map(|port| (format!("{name}_SERVICE_PORT_{}", shout(port)), number.clone())));
+        let link = format!("{name}_PORT_{number}_{protocol}");
+        variables.extend([
+            (format!("{link}_PROTO"), protocol.to_lowercase()),
+            (format!("{link}_PORT"), number),
+            (format!("{link}_ADDR"), ip.to_owned()),
+            (link, url),
+        ]);
+    }
+    variables
+}

@@ -1,0 +1,117 @@
+//! What active pods have claimed of a node.
+
+use std::collections::BTreeMap;
+
+use davit_model::Role;
+use k8s_openapi::api::core::v1::Pod;
+
+use super::Refusal;
+use crate::{PodExt, amounts};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct HostPort {
+    /// Empty for every address.
+    ip: String,
+    protocol: String,
+    port: i32,
+}
+
+/// Running totals, so that admitting a pod costs the same however many there are.
+#[derive(Debug, Default)]
+pub struct Usage {
+    totals: BTreeMap<String, u128>,
+    ports: Vec<HostPort>,
+}
+
+/// One pod's part of the totals, to be handed back when it ends.
+#[derive(Debug)]
+pub struct Share {
+    requests: Vec<(String, u64)>,
+    ports: Vec<HostPort>,
+}
+
+impl Usage {
+    pub fn claim(&mut self, pod: &Pod) -> Share {
+        let share = Share { requests: requests(pod).into_iter().collect(), ports: host_ports(pod) };
+        for (resource, amount) in &share.requests {
+            *self.totals.entry(resource.clone()).or_default() += u128::from(*amount);
+        }
+        self.ports.extend(share.ports.iter().cloned());
+        share
+    }
+
+    pub fn release(&mut self, share: Share) {
+        for (resource, amount) in share.requests {
+            self.totals.entry(resource).and_modify(|total| *total = total.saturating_sub(amount.into()));
+        }
+        for port in share.ports {
+            if let Some(index) = self.ports.iter().position(|claimed| *claimed == port) {
+                self.ports.swap_remove(index);
+            }
+        }
+    }
+
+    pub(super) fn check(&self, pod: &Pod, allocatable: &BTreeMap<String, u64>) -> Result<(), Refusal> {
+        let mut requests: Vec<_> = requests(pod).into_iter().filter(|(_, amount)| *amount > 0).collect();
+        let kubelet_order = ["pods", "cpu", "memory", "ephemeral-storage"];
+        requests
+            .sort_by_key(|(resource, _)| kubelet_order.iter().position(|name| name == resource).unwrap_or(usize::MAX));
+        for (resource, requested) in requests {
+            // Like the kubelet, leave resources that this node does not count to whoever does.
+            let Some(&capacity) = allocatable.get(&resource) else { continue };
+            let used = self.totals.get(&resource).copied().unwrap_or(0);
+            if used + u128::from(requested) > capacity.into() {
+                let message = format!(
+                    "Node didn't have enough resource: {resource}, requested: {requested}, used: {used}, capacity: {capacity}"
+                );
+                return Err(Refusal::kubelet(format!("OutOf{resource}"), message));
+            }
+        }
+        let clashes = |a: &HostPort, b: &HostPort| {
+            a.port == b.port && a.protocol == b.protocol && (a.ip == b.ip || a.ip.is_empty() || b.ip.is_empty())
+        };
+        if host_ports(pod).iter().any(|wanted| self.ports.iter().any(|taken| clashes(wanted, taken))) {
+            let message = "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports";
+            return Err(Refusal::kubelet("NodePorts", message.into()));
+        }
+        Ok(())
+    }
+}
+
+/// The most that the pod needs at any one time, counting itself as one of `pods`.
+fn requests(pod: &Pod) -> BTreeMap<String, u64> {
+    let mut lasting = BTreeMap::from([("pods".to_owned(), 1_u64)]);
+    let mut peak = lasting.clone();
+    for (role, container) in pod.all_containers() {
+        // Resizes are declined, so what the status holds is what the container has.
+        let granted = pod.container_status(&container.name).and_then(|status| status.resources.as_ref());
+        let resources = granted.or(container.resources.as_ref());
+        for (resource, amount) in amounts(resources.and_then(|resources| resources.requests.as_ref())) {
+            let together = lasting.get(&resource).copied().unwrap_or(0).saturating_add(amount);
+            if role != Role::Init {
+                lasting.insert(resource.clone(), together);
+            }
+            peak.entry(resource).and_modify(|peak| *peak = together.max(*peak)).or_insert(together);
+        }
+    }
+    let spec = pod.pod_spec();
+    peak.extend(amounts(spec.resources.as_ref().and_then(|resources| resources.requests.as_ref())));
+    for (resource, amount) in amounts(spec.overhead.as_ref()) {
+        peak.entry(resource).and_modify(|total| *total = total.saturating_add(amount)).or_insert(amount);
+    }
+    peak
+}
+
+fn host_ports(pod: &Pod) -> Vec<HostPort> {
+    let mut claimed = Vec::new();
+    for (_, container) in pod.all_containers().filter(|(role, _)| *role != Role::Init) {
+        claimed.extend(container.ports.iter().flatten().filter_map(|port| {
+            Some(HostPort {
+                port: port.host_port.filter(|port| *port > 0)?,
+                ip: port.host_ip.clone().filter(|ip| ip != "0.0.0.0").unwrap_or_default(),
+                protocol: port.protocol.clone().unwrap_or_else(|| "TCP".into()),
+            })
+        }));
+    }
+    claimed
+}

@@ -1,0 +1,48 @@
+//! What the host must remember about a workload. It rides in the pod's status, which the pod's author cannot write.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
+use serde::{Deserialize, Serialize};
+
+pub(crate) const CONDITION: &str = "davit.dev/Workload";
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Stage {
+    /// No create of this attempt can have taken effect unseen.
+    #[default]
+    Planned,
+    /// The owner with this term may have sent a create.
+    Intended(u32),
+    Created,
+}
+
+/// Stored as JSON in the condition's message.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Record {
+    pub stage: Stage,
+    pub attempt: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handle: Option<String>,
+    /// For a pod run whole: the restart count at which each container began this attempt.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub restarts: BTreeMap<String, u32>,
+}
+
+impl Record {
+    pub fn read(status: &PodStatus) -> Option<Self> {
+        let condition = status.conditions.iter().flatten().find(|condition| condition.type_ == CONDITION)?;
+        serde_json::from_str(condition.message.as_deref()?).ok()
+    }
+
+    pub fn condition(&self) -> PodCondition {
+        PodCondition {
+            type_: CONDITION.into(),
+            status: if self.stage == Stage::Created { "True" } else { "False" }.into(),
+            message: serde_json::to_string(self).ok(),
+            ..PodCondition::default()
+        }
+    }
+}

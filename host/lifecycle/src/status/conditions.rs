@@ -1,0 +1,135 @@
+//! Pod conditions.
+
+use davit_model::{Role, WorkloadState};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
+
+use crate::machine::{Known, Machine, Phase};
+use crate::record::{self, Stage};
+use crate::time::api_time;
+use crate::track::Track;
+use crate::{PodExt, amounts};
+
+const OURS: [&str; 7] = [
+    "PodReadyToStartContainers",
+    "Initialized",
+    "Ready",
+    "ContainersReady",
+    "PodScheduled",
+    "PodResizePending",
+    record::CONDITION,
+];
+
+pub(super) fn of_others(status: &PodStatus) -> impl Iterator<Item = &PodCondition> {
+    status.conditions.iter().flatten().filter(|condition| !OURS.contains(&condition.type_.as_str()))
+}
+
+fn condition(holds: bool, reason: Option<&str>, message: Option<String>) -> PodCondition {
+    let status = if holds { "True" } else { "False" }.into();
+    PodCondition { status, reason: reason.map(Into::into), message, ..PodCondition::default() }
+}
+
+fn names<'a>(tracks: impl Iterator<Item = &'a Track>) -> Option<String> {
+    let names: Vec<_> = tracks.map(|track| track.name.as_str()).collect();
+    (!names.is_empty()).then(|| format!("[{}]", names.join(" ")))
+}
+
+impl Machine {
+    pub(super) fn conditions(&self, status: &PodStatus, now: Timestamp) -> Vec<PodCondition> {
+        let stored = self.pod.pod_status();
+        let networked = self.known == Known::Present(WorkloadState::Active) && self.record.stage == Stage::Created;
+        let containers_ready = self.containers_ready();
+        let ours = [
+            Some(condition(networked && !self.spent && self.terminal.is_none(), None, None)),
+            Some(self.initialized()),
+            Some(self.ready(&containers_ready)),
+            Some(containers_ready),
+            Some(condition(true, None, None)),
+            self.resize_pending(status),
+            self.needs_record().then(|| self.record.condition()),
+        ];
+        let mut conditions: Vec<_> = of_others(stored).cloned().collect();
+        conditions.reserve_exact(ours.iter().flatten().count());
+        for (kind, condition) in OURS.into_iter().zip(ours) {
+            let Some(mut condition) = condition else { continue };
+            let before = stored.conditions.iter().flatten().find(|before| before.type_ == kind);
+            let unchanged = before.filter(|before| before.status == condition.status);
+            condition.last_transition_time =
+                unchanged.and_then(|before| before.last_transition_time.clone()).or(Some(api_time(now)));
+            condition.type_ = kind.into();
+            condition.observed_generation = self.pod.metadata.generation;
+            conditions.push(condition);
+        }
+        conditions
+    }
+
+    /// A supervised pod's ordinary status usually says all that the record would.
+    fn needs_record(&self) -> bool {
+        let record = &self.record;
+        let implied = self.supervised() && self.node.provider.profile.deduplicates;
+        let was_made =
+            record.stage != Stage::Planned && (!implied || self.spent && !self.tracks.iter().any(Track::has_run));
+        record.attempt > 0 || record.handle.is_some() || was_made && (!implied || self.terminal.is_none())
+    }
+
+    fn initialized(&self) -> PodCondition {
+        let app_began = self.tracks.iter().any(|track| track.role == Role::App && track.has_run());
+        match names(self.tracks.iter().filter(|track| !app_began && !track.has_initialised())) {
+            Some(names) => condition(
+                false,
+                Some("ContainersNotInitialized"),
+                Some(format!("containers with incomplete status: {names}")),
+            ),
+            None => condition(true, (self.terminal == Some(Phase::Succeeded)).then_some("PodCompleted"), None),
+        }
+    }
+
+    fn containers_ready(&self) -> PodCondition {
+        let unready =
+            self.tracks.iter().filter(|track| matches!(track.role, Role::App | Role::Sidecar) && !track.ready);
+        match (self.terminal, names(unready)) {
+            (Some(Phase::Succeeded), _) => condition(false, Some("PodCompleted"), None),
+            (Some(Phase::Failed), _) => condition(false, Some("PodFailed"), None),
+            (None, Some(names)) => {
+                condition(false, Some("ContainersNotReady"), Some(format!("containers with unready status: {names}")))
+            }
+            (None, None) => condition(true, None, None),
+        }
+    }
+
+    fn ready(&self, containers_ready: &PodCondition) -> PodCondition {
+        let mut closed = Vec::new();
+        for gate in self.pod.pod_spec().readiness_gates.iter().flatten().map(|gate| &gate.condition_type) {
+            match self.pod.pod_status().conditions.iter().flatten().find(|condition| condition.type_ == *gate) {
+                None => closed.push(format!("corresponding condition of pod readiness gate {gate:?} does not exist.")),
+                Some(found) if found.status == "True" => {}
+                Some(found) => {
+                    closed.push(format!(
+                        "the status of pod readiness gate {gate:?} is not \"True\", but {}",
+                        found.status
+                    ));
+                }
+            }
+        }
+        if containers_ready.status != "True" || closed.is_empty() {
+            return containers_ready.clone();
+        }
+        condition(false, Some("ReadinessGatesNotReady"), Some(closed.join(", ")))
+    }
+
+    fn resize_pending(&self, status: &PodStatus) -> Option<PodCondition> {
+        if self.pod.metadata.generation == Some(1) || self.terminal.is_some() {
+            return None;
+        }
+        let granted = || [&status.container_statuses, &status.init_container_statuses].into_iter().flatten().flatten();
+        let resized = self.pod.all_containers().any(|(_, spec)| {
+            let has = granted().find(|status| status.name == spec.name).and_then(|status| status.resources.as_ref());
+            has.zip(spec.resources.as_ref()).is_some_and(|(has, wants)| {
+                amounts(has.requests.as_ref()) != amounts(wants.requests.as_ref())
+                    || amounts(has.limits.as_ref()) != amounts(wants.limits.as_ref())
+            })
+        });
+        let message = "This node cannot resize a pod in place; re-create the pod";
+        resized.then(|| condition(true, Some("Infeasible"), Some(message.into())))
+    }
+}
