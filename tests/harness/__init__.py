@@ -6,7 +6,7 @@ from harness.davit import Davit, DavitNode
 from harness.images import BUSYBOX
 from harness.kubelet import Kubelet
 from harness.machine import DAVIT, NODE_IP, PROVIDERS, ROOT, accepts, free_port, scratch, tool, unique
-from harness.manifests import condition, config_map, container, container_status, deployment, job, pod, secret
+from harness.manifests import condition, config_map, container, container_status, deployment, job, pod, secret, uid
 from harness.namespace import Namespace
 from harness.pki import Authority, KeyPair
 from harness.podman import Podman
@@ -18,5 +18,5 @@ __all__ = [
     "BUSYBOX", "DAVIT", "NODE_IP", "PROVIDERS", "ROOT", "Api", "ApiError", "Authority", "Cluster", "Daemon", "Davit",
     "DavitNode", "KeyPair", "Kubelet", "Namespace", "Object", "Podman", "Registry", "accepts", "condition",
     "config_map", "container", "container_status", "deployment", "free_port", "holds", "job", "pod", "run", "scratch",
-    "secret", "tool", "unique", "wait_for",
+    "secret", "tool", "uid", "unique", "wait_for",
 ]  # fmt: skip

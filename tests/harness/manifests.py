@@ -69,6 +69,10 @@ def secret(name: str, values: dict[str, str], **fields: Any) -> Object:
     return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": values, **fields}
 
 
+def uid(subject: Object) -> str:
+    return str(subject["metadata"]["uid"])
+
+
 def condition(subject: Object, kind: str) -> Object:
     """One condition of a pod, node or other object. Empty if it has none of that type."""
     return next((entry for entry in subject.get("status", {}).get("conditions", []) if entry["type"] == kind), {})

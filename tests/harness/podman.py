@@ -122,6 +122,12 @@ class Podman(Daemon):
         """The instances of pods' own containers that Davit made, running or not."""
         return [entry for entry in self.get("containers/json?all=true") if "davit.dev/image" in (entry["Labels"] or {})]
 
+    def remains_of(self, uid: str) -> list[str]:
+        """The names of the pods, containers and volumes that Davit made for one Kubernetes pod."""
+        listed = self.pods() + self.get("containers/json?all=true") + self.get("volumes/json")
+        names = (entry.get("Name") or entry["Names"][0] for entry in listed)
+        return [name for name in names if uid in name]
+
     def cli(self, *arguments: Word, check: bool = True) -> subprocess.CompletedProcess[str]:
         """Runs `podman` on the same storage. Works while the service is down."""
         return run(self._program, *arguments, env=self.env, check=check)

@@ -1,0 +1,115 @@
+"""Kills a real Davit at random moments while Jobs run on Podman, and counts what went wrong."""
+
+import argparse
+import random
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from chaos.work import Work
+from harness import Cluster, DavitNode, Namespace, Podman, box, wait_for
+from harness.podman import VERSIONS
+
+_SWEEP_SECONDS = 10
+
+
+def _inject(davit: DavitNode, podman: Podman, work: Work, chance: random.Random, faults: Counter[str]) -> None:
+    """One life of Davit: it works for a while, perhaps through another fault, and is killed."""
+    cluster = davit.cluster
+    work.collect()
+    work.top_up()
+    if chance.random() < 0.9:
+        # The other tenth are killed while they are still starting.
+        lease = cluster.lease(davit.node)["spec"]
+        davit.start()
+        davit.wait_until(lambda: cluster.lease(davit.node)["spec"] != lease, "the Lease to be taken")
+    else:
+        davit.start()
+    time.sleep(chance.uniform(0, 3))
+
+    other = chance.random()
+    if other < 0.05:
+        faults["API server restarts"] += 1
+        cluster.restart_api_server()
+        time.sleep(chance.uniform(0, 3))
+    elif other < 0.13:
+        faults["backend outages"] += 1
+        podman.kill()
+        time.sleep(chance.uniform(0.5, 4))
+        podman.start()
+        time.sleep(chance.uniform(0, 3))
+    if davit.died:
+        faults["exits of Davit by itself"] += 1
+    davit.kill()
+    faults["kills"] += 1
+
+
+def _settle(namespace: Namespace, podman: Podman, work: Work) -> dict[str, list[str]]:
+    """Lets Davit finish in peace, removes every pod, and lists the violations by kind."""
+
+    def all_judged() -> bool:
+        work.collect()
+        return not work.under_way
+
+    with suppress(TimeoutError):
+        wait_for(all_judged, timeout=180, pause=1)
+    disturbed = work.disturbed()
+    namespace.api.delete("jobs")
+    namespace.api.delete("pods")
+    with suppress(TimeoutError):
+        wait_for(lambda: not namespace.pods(), timeout=180, pause=1)
+        wait_for(lambda: not podman.remains_of(""), timeout=3 * _SWEEP_SECONDS, pause=1)
+    return {
+        "lost": work.lost + [f"{name} never ended" for name in work.under_way],
+        "run twice": [name for name, count in work.starts().items() if count > 1],
+        "orphaned": podman.remains_of(""),
+        "healthy pods disturbed": disturbed,
+        "terminal phases changed": sorted(work.changed_phase),
+        "pods stuck terminating": [each["metadata"]["name"] for each in namespace.pods()],
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="./dev chaos", description=__doc__)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="fixes the delays and the faults")
+    parser.add_argument("--podman", choices=VERSIONS, default=VERSIONS[-1])
+    parser.add_argument("--log", type=Path, help="write Davit's log to this file")
+    box.enter()
+    options = parser.parse_args()
+    print(f"==> Killing Davit {options.kills} times on Podman {options.podman}, with --seed {options.seed}", flush=True)
+
+    chance = random.Random(options.seed)
+    faults: Counter[str] = Counter()
+    flags = ["--allow=host-path", f"--sweep-interval={_SWEEP_SECONDS}s"]
+    with (
+        Cluster(audit=False) as cluster,
+        Podman(options.podman) as podman,
+        DavitNode(cluster, "podman", {"socket": podman.socket}, args=flags) as davit,
+    ):
+        namespace = Namespace(cluster)
+        work = Work(namespace, davit.wait_ready().node, random.Random(options.seed))
+        work.start_steady_pods()
+        davit.kill()
+        while faults["kills"] < options.kills:
+            _inject(davit, podman, work, chance, faults)
+            if faults["kills"] % 10 == 0:
+                print(f"{faults['kills']} kills, {work.finished} Jobs ended, {len(work.lost)} lost", flush=True)
+        davit.start()
+        violations = _settle(namespace, podman, work)
+        if options.log:
+            options.log.write_text(davit.log())
+
+    for kind, cases in violations.items():
+        print(*(f"{kind}: {case}\n" for case in cases), sep="", end="")
+    print(", ".join(f"{count} {kind}" for kind, count in faults.items()))
+    print(
+        f"{work.finished} Jobs ended, {work.cancelled} were deleted midway, {work.starts().total()} containers started"
+    )
+    print(", ".join(f"{len(cases)} {kind}" for kind, cases in violations.items()))
+    return int(any(violations.values()))
+
+
+sys.exit(main())

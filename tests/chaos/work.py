@@ -1,0 +1,107 @@
+"""The work that must survive, and the evidence of what became of it.
+
+Every container writes a line to a file of the machine's when it starts, so the count of starts owes nothing to Davit.
+"""
+
+import http.client
+import random
+import threading
+from collections import Counter
+from contextlib import suppress
+
+from harness import ApiError, Namespace, Object, condition, container, container_status, job, pod, scratch, uid, unique
+
+_AT_ONCE = 4
+_STEADY = [f"steady-{number}" for number in range(3)]
+
+
+class Work:
+    def __init__(self, namespace: Namespace, node: str, chance: random.Random) -> None:
+        self._namespace = namespace
+        self._node = node
+        self._chance = chance
+        self._folder = scratch("starts")
+        self._volumes = [{"name": "out", "hostPath": {"path": str(self._folder)}}]
+        # By Job: the exit code that each of its containers should have.
+        self.under_way: dict[str, dict[str, int]] = {}
+        self._cancel: set[str] = set()
+        self._ends: dict[str, str] = {}
+        self.finished = 0
+        self.cancelled = 0
+        self.lost: list[str] = []
+        self.changed_phase: set[str] = set()
+        threading.Thread(target=self._watch_phases, daemon=True).start()
+
+    def _container(self, owner: str, name: str, then: str) -> Object:
+        script = f"echo {owner}/{name} >>/out/starts; {then}"
+        return container(script, name, volumeMounts=[{"name": "out", "mountPath": "/out"}])
+
+    def starts(self) -> Counter[str]:
+        return Counter((self._folder / "starts").read_text().split())
+
+    def _watch_phases(self) -> None:
+        while True:
+            # The API server is restarted on purpose.
+            with suppress(OSError, ApiError, ValueError, http.client.HTTPException):
+                for _, seen in self._namespace.api.watch("pods"):
+                    phase = seen["status"]["phase"]
+                    if self._ends.get(uid(seen), phase) != phase:
+                        self.changed_phase.add(seen["metadata"]["name"])
+                    elif phase in ("Succeeded", "Failed"):
+                        self._ends[uid(seen)] = phase
+            threading.Event().wait(0.2)
+
+    def start_steady_pods(self) -> None:
+        for name in _STEADY:
+            main = self._container(name, "main", "exec sleep 999999")
+            self._namespace.create(pod(name, self._node, main, volumes=self._volumes))
+        for name in _STEADY:
+            self._namespace.wait_ready(name)
+
+    def disturbed(self) -> list[str]:
+        """The long-running pods that were stopped or restarted."""
+        statuses = {name: container_status(self._namespace.pod(name)) for name in _STEADY}
+        return [name for name, status in statuses.items() if not status.get("ready") or status["restartCount"]]
+
+    def top_up(self) -> None:
+        while len(self.under_way) < _AT_ONCE:
+            name = unique("job")
+            shape = self._chance.choice([["main"], ["main"], ["init", "main"], ["main", "second"]])
+            codes = {part: 0 if part == "init" else self._chance.choice([0, 0, 0, 3]) for part in shape}
+            parts = {
+                part: self._container(name, part, f"sleep {self._chance.uniform(0, 2):.1f}; exit {code}")
+                for part, code in codes.items()
+            }
+            init = [parts.pop("init")] if "init" in parts else []
+            self._namespace.create(job(name, self._node, *parts.values(), initContainers=init, volumes=self._volumes))
+            self.under_way[name] = codes
+            if self._chance.random() < 0.15:
+                self._cancel.add(name)
+
+    def collect(self) -> None:
+        """Judges and deletes the Jobs that have ended, and deletes some at whatever point they have reached."""
+        for found in self._namespace.api.items("jobs"):
+            name = found["metadata"]["name"]
+            if name in self._cancel and found["status"].get("active"):
+                self.cancelled += 1
+            elif condition(found, "Complete") or condition(found, "Failed"):
+                self._judge(name)
+            else:
+                continue
+            self._namespace.api.delete("jobs", name)
+            if name in self._cancel and self._chance.random() < 0.5:
+                self._namespace.api.delete("pods", grace=0, labelSelector=f"app={name}")
+            del self.under_way[name]
+
+    def _judge(self, name: str) -> None:
+        self.finished += 1
+        pods, starts = self._namespace.pods(f"app={name}"), self.starts()
+        for part, code in self.under_way[name].items():
+            states = [container_status(each, part).get("state", {}) for each in pods]
+            if [state.get("terminated", {}).get("exitCode") for state in states] != [code] or not starts[
+                f"{name}/{part}"
+            ]:
+                self.lost.append(
+                    f"{name}/{part}: expected exit {code}, saw {states} and {starts[f'{name}/{part}']} starts"
+                )
+                return

@@ -1,0 +1,1 @@
+"""`./dev demo`, `./dev up` and `./dev down`."""

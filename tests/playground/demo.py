@@ -1,0 +1,64 @@
+"""Runs a Deployment, a real container and a provider swap on a throw-away cluster."""
+
+import hashlib
+import shlex
+import sys
+from pathlib import Path
+
+from harness import ROOT, Cluster, box, scratch
+from playground.stage import MANIFESTS, Stage, announce, set_stage
+
+_EXAMPLES = MANIFESTS.relative_to(ROOT)
+
+
+def _show(cluster: Cluster, command: str) -> None:
+    print(f"$ kubectl {command}", flush=True)
+    print(cluster.kubectl(*shlex.split(command)).stdout, flush=True)
+
+
+def _swap(stage: Stage, component: Path) -> None:
+    def containers() -> list[object]:
+        return [pod["status"]["containerStatuses"] for pod in stage.cluster.api.items("pods")]
+
+    before = containers()
+    # An extra custom section, named "demo", makes another build of the same provider.
+    rebuilt = component.read_bytes() + b"\x00\x05\x04demo"
+    component.write_bytes(rebuilt)
+    digest = hashlib.sha256(rebuilt).hexdigest()
+    print(f"Replaced sim.wasm with a build whose SHA-256 is {digest[:12]}…")
+    stage.davit.wait_until(
+        lambda: (
+            digest in stage.cluster.node("sim")["metadata"]["annotations"]["davit.dev/provider-sha256"]
+            and any(event["reason"] == "ProviderSwapped" for event in stage.cluster.node_events("sim"))
+        ),
+        "the swap",
+    )
+    _show(stage.cluster, "get events --field-selector reason=ProviderSwapped")
+    if containers() != before:
+        sys.exit("The swap disturbed a container.")
+    print("No container was restarted:")
+
+
+def main() -> None:
+    box.enter()
+    folder = scratch("demo")
+    with set_stage(folder) as stage:
+        cluster = stage.cluster
+        _show(cluster, "get nodes -o wide")
+
+        announce("Running a Deployment on sim")
+        _show(cluster, f"apply -f {_EXAMPLES}/deployment.yaml")
+        _show(cluster, "wait --for=jsonpath={.status.readyReplicas}=3 --timeout=60s deployment/web")
+
+        if "podman" in stage.nodes:
+            announce("Running a Job in a real Podman container")
+            _show(cluster, f"apply -f {_EXAMPLES}/job.yaml")
+            _show(cluster, "wait --for=condition=Complete --timeout=60s job/hello")
+            _show(cluster, "logs job/hello")
+
+        announce("Swapping the sim provider while its pods run")
+        _swap(stage, folder / "sim.wasm")
+        _show(cluster, "get pods -o wide")
+
+
+main()
