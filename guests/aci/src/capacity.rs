@@ -1,0 +1,42 @@
+//! The region's quota, as the node's capacity.
+
+use davit_azure::arm::{self, Collection, Place};
+use davit_sdk::{Amounts, Result, host};
+use serde_json::Value;
+
+use crate::{API_VERSION, PROVIDER};
+
+const REFRESH_MS: u32 = 10 * 60 * 1000;
+
+pub fn locations(place: &Place) -> Result<String> {
+    Ok(format!("/subscriptions/{}/providers/{PROVIDER}/locations", place.segment("subscription")?))
+}
+
+pub fn read(place: &Place) -> Result<Amounts> {
+    let locations = Collection { path: locations(place)?, api_version: API_VERSION };
+    let request = locations.request("GET", &place.region()?).path("/usages");
+    let freshness = format!("fresh {}", request.target);
+    if host::cache_get(&freshness).is_none() {
+        // A role that is limited to the resource group cannot read the quota, and can still run pods.
+        match arm::call(&request) {
+            Ok(response) => host::cache_set(&request.target, &response.body, u32::MAX),
+            Err(error) => host::warn(format!("cannot read the region's quota: {}", error.message)),
+        }
+        host::cache_set(&freshness, b"1", REFRESH_MS);
+    }
+    let usages = host::cache_get(&request.target).and_then(|body| serde_json::from_slice(&body).ok());
+    Ok(from_usages(&usages.unwrap_or_default()))
+}
+
+/// Falls back on Azure's default quota. Memory has no quota.
+pub fn from_usages(usages: &Value) -> Amounts {
+    let limit = |name: &str| {
+        let usage = usages["value"].as_array().into_iter().flatten().find(|usage| usage["name"]["value"] == name);
+        usage.and_then(|usage| usage["limit"].as_u64()).unwrap_or(100)
+    };
+    vec![
+        ("cpu".into(), limit("StandardCores").saturating_mul(1000)),
+        ("memory".into(), 4 << 40),
+        ("pods".into(), limit("ContainerGroups")),
+    ]
+}

@@ -1,0 +1,156 @@
+//! A group's ports, address and subnet.
+
+use davit_azure::arm::{Collection, Place};
+use davit_azure::non_empty;
+use davit_sdk::{Container, Error, Port, Result, Setting, Workload, host};
+use serde_json::{Value, json};
+
+const DNS_LABEL: &str = "virtualkubelet.io/dnsnamelabel";
+const MOST_PUBLIC_PORTS: usize = 5;
+const DELEGATE: &str = "Microsoft.ContainerInstance/containerGroups";
+
+/// Where the node's groups get their addresses.
+#[derive(Clone, Debug, Default)]
+pub enum Network {
+    #[default]
+    None,
+    Public,
+    /// With the subnet's resource ID.
+    Subnet(String),
+}
+
+pub fn settings() -> Vec<Setting> {
+    vec![
+        Setting::boolean("public-ip", "Give pods that have ports a public address; ignored with a subnet"),
+        Setting::text("subnet", "Subnet to put pods in").env(["ACI_SUBNET_NAME"]).aliases(["SubnetName"]),
+        Setting::text("subnet-cidr", "Create the subnet with this range if it is missing")
+            .env(["ACI_SUBNET_CIDR"])
+            .aliases(["SubnetCIDR"]),
+        Setting::text("vnet", "The subnet's virtual network").env(["ACI_VNET_NAME"]).aliases(["VNetName"]),
+        Setting::text("vnet-resource-group", "That network's resource group, if it differs")
+            .env(["ACI_VNET_RESOURCE_GROUP"]),
+        Setting::text("vnet-subscription", "That network's subscription, if it differs")
+            .env(["ACI_VNET_SUBSCRIPTION_ID"]),
+    ]
+}
+
+fn subnets(place: &Place) -> Result<Collection> {
+    let from_file = place.settings.get("cluster-file").is_some();
+    let given = |name, otherwise| if place.settings.get(name).is_some() { name } else { otherwise };
+    if !from_file {
+        place.settings.require("vnet")?;
+    }
+    let subscription = place.segment(given("vnet-subscription", "subscription"))?;
+    let group = place
+        .segment(given("vnet-resource-group", if from_file { "vnet-resource-group" } else { "resource-group" }))?;
+    let vnet = place.segment("vnet")?;
+    let path = format!(
+        "/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Network/virtualNetworks/{vnet}/subnets"
+    );
+    Ok(Collection { path, api_version: "2023-05-01" })
+}
+
+/// The path of the subnet, if the provider may have to create it.
+pub fn managed_subnet(place: &Place) -> Result<Option<String>> {
+    let wanted = place.settings.get("subnet-cidr").is_some();
+    if !wanted && place.settings.get("subnet").is_none() {
+        return Ok(None);
+    }
+    let name = davit_sdk::http::encode(place.settings.require("subnet")?);
+    Ok(Some(format!("{}/{name}", subnets(place)?.path)).filter(|_| wanted))
+}
+
+/// Creates the subnet if `subnet-cidr` asks for that, and never alters one that exists. True once it is usable.
+pub fn ensure_subnet(place: &Place) -> Result<bool> {
+    let (Some(name), Some(cidr)) = (place.settings.get("subnet"), place.settings.get("subnet-cidr")) else {
+        return Ok(true);
+    };
+    let subnets = subnets(place)?;
+    let known = format!("{}/{name} {cidr}", subnets.path);
+    if host::cache_get(&known).is_some() {
+        return Ok(true);
+    }
+    let Some(subnet) = subnets.get::<Value>(name)? else {
+        let delegation = json!({"name": "aciDelegation", "properties": {"serviceName": DELEGATE}});
+        subnets.put(name, &json!({"properties": {"addressPrefix": cidr, "delegations": [delegation]}}))?;
+        return Ok(false);
+    };
+    let properties = subnet.properties.unwrap_or_default();
+    if let Some(range) = properties["addressPrefix"].as_str().filter(|range| *range != cidr) {
+        return Err(Error::denied(format!("subnet {name} has the range {range}, but setting `subnet-cidr` is {cidr}")));
+    }
+    if properties["provisioningState"] == "Updating" {
+        return Ok(false);
+    }
+    host::cache_set(&known, b"1", 60 * 60 * 1000);
+    Ok(true)
+}
+
+impl Network {
+    pub fn of(place: &Place) -> Result<Self> {
+        Ok(match place.settings.get("subnet") {
+            Some(name) => Self::Subnet(format!("{}/{name}", subnets(place)?.path)),
+            None if place.settings.flag("public-ip") => Self::Public,
+            None => Self::None,
+        })
+    }
+
+    /// Sets `ipAddress`, `subnetIds` and `dnsConfig` among a group's properties.
+    pub fn apply(&self, workload: &Workload, properties: &mut Value) -> Result<()> {
+        let ports =
+            distinct(workload.containers.iter().filter(|c| c.role == davit_sdk::Role::App).flat_map(|c| &c.ports));
+        let label = workload.annotation(DNS_LABEL).filter(|label| !label.is_empty());
+        if label.is_some() && (ports.is_empty() || !matches!(self, Self::Public)) {
+            return Err(Error::invalid(format!(
+                "annotation {DNS_LABEL} names a public address, which needs a container port and a node with \
+                 public-ip=true and no subnet"
+            )));
+        }
+        match self {
+            Self::Subnet(id) => {
+                properties["subnetIds"] = json!([{"id": id}]);
+                properties["ipAddress"] =
+                    non_empty(ports).map(|ports| json!({"type": "Private", "ports": ports})).into();
+                let words = |words: &[String]| non_empty(words.to_vec()).map(|words| words.join(" "));
+                if let Some(dns) = workload.dns.as_ref().filter(|dns| !dns.servers.is_empty()) {
+                    properties["dnsConfig"] = json!({
+                        "nameServers": dns.servers,
+                        "searchDomains": words(&dns.searches),
+                        "options": words(&dns.options),
+                    });
+                }
+            }
+            _ if ports.is_empty() => {}
+            Self::Public if ports.len() > MOST_PUBLIC_PORTS => {
+                let count = ports.len();
+                return Err(Error::invalid(format!(
+                    "the pod has {count} ports; a public address takes {MOST_PUBLIC_PORTS}"
+                )));
+            }
+            Self::Public => properties["ipAddress"] = json!({"type": "Public", "ports": ports, "dnsNameLabel": label}),
+            Self::None => {
+                let message = "the pod's ports cannot be reached, because its node sets neither subnet nor public-ip";
+                host::pod_event(&workload.id.uid, true, "NoPodAddress", message);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn container_ports(container: &Container) -> Result<Vec<Value>> {
+    for port in &container.ports {
+        let number = port.container_port;
+        if !matches!(port.protocol.as_str(), "TCP" | "UDP") {
+            return Err(Error::unsupported(format!("port {number} is {}; ACI has TCP and UDP", port.protocol)));
+        }
+        if port.host_port.is_some_and(|host_port| host_port != number) {
+            return Err(Error::unsupported(format!("ACI cannot remap port {number}: remove its hostPort")));
+        }
+    }
+    Ok(distinct(container.ports.iter()))
+}
+
+fn distinct<'a>(ports: impl Iterator<Item = &'a Port>) -> Vec<Value> {
+    let ports: std::collections::BTreeSet<_> = ports.map(|port| (port.container_port, &port.protocol)).collect();
+    ports.into_iter().map(|(port, protocol)| json!({"port": port, "protocol": protocol})).collect()
+}

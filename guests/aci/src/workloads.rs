@@ -1,0 +1,89 @@
+//! The life of a container group.
+
+use davit_azure::arm::{self, Collection, Place, Resource};
+use davit_azure::marks;
+use davit_sdk::http::Request;
+use davit_sdk::*;
+
+use crate::group::{self, Site};
+use crate::network::{self, Network};
+use crate::status::Group;
+use crate::{Aci, analytics, groups, is_windows};
+
+const AGAIN_MS: u32 = 2_000;
+
+fn find(groups: &Collection, id: &WorkloadId) -> Result<Option<(String, Group)>> {
+    let found = groups.find(id, &format!("{}-{}", id.namespace, id.name))?;
+    Ok(found.map(|Resource { name, properties, .. }| (name, properties.unwrap_or_default())))
+}
+
+/// A request for one container's `logs`, `exec` or `attach`.
+pub fn container_request(method: &str, id: &WorkloadId, container: &str, action: &str) -> Result<Request> {
+    let groups = groups(&Place::load()?)?;
+    // Only Davit's own name for the group is sure not to have passed to another pod.
+    let name = match id.handle.clone().filter(|handle| *handle == marks::name(id)) {
+        Some(name) => name,
+        None => find(&groups, id)?.ok_or_else(|| Error::invalid("the pod has no container group"))?.0,
+    };
+    Ok(groups.request(method, &name).path("/containers").segment(container).segment(action))
+}
+
+/// Azure answers a DELETE before the group has gone, so only a later read can say that it has.
+fn remove(groups: &Collection, name: &str, group: &Group) -> Result<Outcome> {
+    if !group.is_deleting() {
+        groups.delete(name)?;
+    }
+    Ok(Outcome::again(AGAIN_MS))
+}
+
+impl Workloads for Aci {
+    fn create(workload: Workload) -> Result<Outcome> {
+        let place = Place::load()?;
+        if marks::is_adopted(&workload.id)
+            && let Some((name, group)) = find(&groups(&place)?, &workload.id)?
+        {
+            return Ok(Outcome::done().with_report(group.report(&name)));
+        }
+        if !network::ensure_subnet(&place)? {
+            return Ok(Outcome::again(AGAIN_MS));
+        }
+        let site = Site {
+            region: place.region()?,
+            windows: is_windows(&place.settings)?,
+            network: Network::of(&place)?,
+            diagnostics: analytics::diagnostics(&place.settings, &workload.id.uid)?,
+        };
+        let name = marks::name(&workload.id);
+        let existing = groups(&place)?.ensure::<Group>(&name, &workload.id, &group::translate(&workload, &site)?)?;
+        let group = existing.and_then(|resource| resource.properties).unwrap_or_default();
+        Ok(Outcome::done().with_report(group.report(&name)).with_handle(name))
+    }
+
+    fn observe(ids: Vec<WorkloadId>) -> Result<Vec<Result<Option<Report>>>> {
+        let groups = groups(&Place::load()?)?;
+        Ok(ids.iter().map(|id| Ok(find(&groups, id)?.map(|(name, group)| group.report(&name)))).collect())
+    }
+
+    fn list() -> Result<Vec<WorkloadId>> {
+        groups(&Place::load()?)?.workloads()
+    }
+
+    fn stop(id: WorkloadId, _grace_seconds: u32) -> Result<Outcome> {
+        let groups = groups(&Place::load()?)?;
+        match find(&groups, &id)? {
+            None => Ok(Outcome::done()),
+            // Such a group cannot be stopped, and even after a failure it may yet start and be billed.
+            Some((name, group)) if !group.is_provisioned() => remove(&groups, &name, &group),
+            Some((name, group)) if group.has_ended() => Ok(Outcome::done().with_report(group.report(&name))),
+            Some((name, _)) => {
+                arm::call_optional(&groups.request("POST", &name).path("/stop"))?;
+                Ok(Outcome::again(AGAIN_MS))
+            }
+        }
+    }
+
+    fn delete(id: WorkloadId) -> Result<Outcome> {
+        let groups = groups(&Place::load()?)?;
+        find(&groups, &id)?.map_or(Ok(Outcome::done()), |(name, group)| remove(&groups, &name, &group))
+    }
+}

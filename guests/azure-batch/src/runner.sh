@@ -1,0 +1,152 @@
+#!/bin/bash
+# Runs one pod with Docker, as root on a Batch VM. This text is the same for every pod. The pod arrives in the
+# environment as a plan: a list of calls to the functions below, with every word quoted.
+set -euo pipefail
+export LC_ALL=C
+supervisors=()
+
+# note CONTAINER EVENT [EXIT-CODE]: the provider reads these lines.
+note() {
+  echo "$1 $2 ${3:-0} $(date +%s)" >>containers.state
+}
+
+owned() {
+  docker "$@" --quiet --filter "label=davit.dev/task=$pod"
+}
+
+finish() {
+  local log
+  set +e
+  trap '' TERM INT HUP
+  kill "${supervisors[@]}" 2>/dev/null
+  owned ps --filter label=davit.dev/container | xargs -r docker stop
+  for log in ./*.log; do
+    [[ -L $log ]] && cp "$log" "$log.copy" && mv "$log.copy" "$log"
+  done
+  owned ps --all --filter label=davit.dev/container | xargs -r docker rm --force --volumes
+  owned ps --all | xargs -r docker rm --force --volumes
+  owned volume ls | xargs -r docker volume rm
+  owned network ls | xargs -r docker network rm
+  rm -rf "$logins"
+} >/dev/null
+
+# begin NAME RESTART-POLICY
+begin() {
+  pod=$1-$$ policy=$2 logins=$(mktemp -d)
+  label=--label=davit.dev/task=$pod
+  # Containers outlive a script that is killed, so a process outside its group stands by to remove them.
+  set -m
+  (while kill -0 $$; do sleep 1; done; finish) </dev/null &>/dev/null &
+  janitor=$!
+  set +m
+  disown "$janitor"
+  trap 'code=$?; finish; kill -- "-$janitor"; exit "$code"' EXIT
+  trap 'exit 143' TERM INT HUP
+}
+
+# make_volume NAME MODE [OPTION...]
+make_volume() {
+  docker volume create "$label" "${@:3}" "${pod}_$1" >/dev/null
+  folder=$(docker volume inspect --format '{{.Mountpoint}}' "${pod}_$1")
+  chmod "$2" "$folder"
+}
+
+# write_file PATH MODE OWNER BASE64, into the volume made last
+write_file() {
+  local file=$folder/$1
+  (umask 022 && mkdir -p "${file%/*}")
+  (umask 077 && base64 -d <<<"$4" >"$file")
+  chown "$3" "$file"
+  chmod "$2" "$file"
+}
+
+# host_path TYPE PATH
+host_path() {
+  case $1 in
+    '' | DirectoryOrCreate) [[ -z $1 && -e $2 ]] || mkdir -p "$2" ;;
+    FileOrCreate) [[ -f $2 ]] || { [[ ! -e $2 ]] && touch "$2"; } ;;
+    Directory) [[ -d $2 ]] ;;
+    File) [[ -f $2 ]] ;;
+    Socket) [[ -S $2 ]] ;;
+    CharDevice) [[ -c $2 ]] ;;
+    BlockDevice) [[ -b $2 ]] ;;
+  esac || { printf 'hostPath %s is not of type %s\n' "$2" "$1" >&2; exit 1; }
+}
+
+# pull_as IMAGE [SERVER USER PASSWORD]...: tries each login, in a configuration that no other pod sees.
+pull_as() {
+  local image=$1
+  shift
+  (($#)) || { docker pull --quiet -- "$image"; return; }
+  while (($#)); do
+    printf %s "$3" | DOCKER_CONFIG=$logins docker login "--username=$2" --password-stdin -- "$1" &&
+      DOCKER_CONFIG=$logins docker pull --quiet -- "$image" && return
+    shift 3
+  done
+  return 1
+}
+
+# pull CONTAINER PULL-POLICY IMAGE [SERVER USER PASSWORD]...
+pull() {
+  local pause
+  [[ $2 != Always ]] && docker image inspect -- "$3" &>/dev/null && return
+  [[ $2 == Never ]] || for pause in 0 1 4; do
+    sleep "$pause"
+    pull_as "${@:3}" && return
+  done
+  printf 'image %s could not be had with pull policy %s\n' "$3" "$2" >&2
+  note "$1" ErrImagePull
+  exit 1
+}
+
+# sandbox ARGUMENT...: the pause container, whose network and IPC namespaces the others join.
+sandbox() {
+  docker network create "$label" "$pod" >/dev/null
+  docker run --detach "$label" "--name=$pod" "--network=$pod" --ipc=shareable --stop-timeout=0 "$@" >/dev/null
+}
+
+# create CONTAINER ARGUMENT...
+create() {
+  docker create "$label" "--label=davit.dev/container=$1" "--name=${pod}_$1" "--network=container:$pod" \
+    "--ipc=container:$pod" --log-driver=json-file "${@:2}" >/dev/null
+}
+
+# supervise CONTAINER RESTART-POLICY: runs it until the policy lets it rest, with the kubelet's back-off.
+supervise() {
+  local name=${pod}_$1 delay=0 code event began
+  while kill -0 $$; do
+    began=$SECONDS code=128 event=StartError
+    if docker start "$name" >/dev/null; then
+      ln -sfn "$(docker container inspect --format '{{.LogPath}}' "$name")" "./$1.log"
+      note "$1" Started
+      code=$(docker wait "$name") event=Exited
+      [[ $code == 137 && $(docker container inspect --format '{{.State.OOMKilled}}' "$name") == true ]] && event=OOMKilled
+    fi
+    note "$1" "$event" "$code"
+    [[ $2 == Never || ($2 == OnFailure && $code == 0) ]] && return "$code"
+    ((SECONDS - began < 600)) || delay=0
+    note "$1" BackOff
+    sleep "$delay"
+    delay=$((delay == 0 ? 10 : delay > 150 ? 300 : delay * 2))
+  done
+}
+
+# run init|app CONTAINER...: runs them side by side, and ends the task with the first failure once all have ended.
+run() {
+  local container supervisor failure=0 code restart=$policy
+  [[ $1 == init && $policy == Always ]] && restart=OnFailure
+  for container in "${@:2}"; do
+    supervise "$container" "$restart" &
+    supervisors+=($!)
+  done
+  for supervisor in "${supervisors[@]}"; do
+    wait "$supervisor" || { code=$?; ((failure)) || failure=$code; }
+  done
+  supervisors=()
+  ((failure == 0)) || exit "$failure"
+}
+
+# The pieces' names have numbers of equal width, so that they sort.
+plan=$(for piece in "${!DAVIT_PLAN_@}"; do printf %s "${!piece}"; done | base64 -d)
+unset "${!DAVIT_PLAN_@}"
+eval "$plan"

@@ -1,0 +1,142 @@
+//! A task's state, and what its runner noted of each container, as a report.
+
+use davit_sdk::{ContainerReport, ContainerState, Report, Termination, Timestamp, WorkloadState, time};
+use serde::Deserialize;
+
+use crate::task::Handle;
+
+/// What to select when listing tasks. Their command lines and environments would be most of the bytes.
+pub const FIELDS: &str = "id,displayName,state,executionInfo";
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Task {
+    pub id: String,
+    pub display_name: Option<String>,
+    state: Option<String>,
+    execution_info: Option<Execution>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Execution {
+    start_time: Option<String>,
+    end_time: Option<String>,
+    exit_code: Option<i32>,
+    failure_info: Option<Failure>,
+    requeue_count: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Failure {
+    code: Option<String>,
+    message: Option<String>,
+}
+
+impl Task {
+    pub fn is_running(&self) -> bool {
+        self.state.as_deref() == Some("running")
+    }
+
+    pub fn is_completed(&self) -> bool {
+        self.state.as_deref() == Some("completed")
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.is_completed() && self.execution_info.as_ref().is_some_and(|execution| execution.exit_code == Some(0))
+    }
+
+    /// Without `notes`, which are the lines of the runner's `containers.state`, every container shares the task's state.
+    pub fn report(&self, handle: &Handle, notes: Option<&str>) -> Report {
+        let execution = self.execution_info.clone().unwrap_or_default();
+        let failure = execution.failure_info.unwrap_or_default();
+        let started = execution.start_time.as_deref().and_then(time::parse);
+        let end = Termination {
+            exit_code: execution.exit_code.unwrap_or(1),
+            message: failure.message.unwrap_or_default(),
+            started,
+            finished: execution.end_time.as_deref().and_then(time::parse),
+            ..Termination::default()
+        };
+        let (state, shared) = match self.state.as_deref() {
+            Some("running") => (WorkloadState::Active, ContainerState::Running(started)),
+            Some("completed") => (WorkloadState::Stopped, ContainerState::Terminated(end.clone())),
+            Some("preparing") => {
+                (WorkloadState::Pending, ContainerState::waiting("Preparing", "The VM is being prepared."))
+            }
+            _ => (WorkloadState::Pending, ContainerState::waiting("Queued", "The task is waiting for a VM.")),
+        };
+        let passed = match state {
+            WorkloadState::Pending => shared.clone(),
+            _ => ContainerState::Terminated(Termination { started, finished: started, ..Termination::default() }),
+        };
+        let inits = handle.inits.iter().map(|name| (name, &passed));
+        let container = |(name, shared): (&String, &ContainerState)| {
+            let mut report =
+                notes.map_or_else(|| ContainerReport::new(name, shared.clone()), |notes| replay(name, notes));
+            if let (ContainerState::Running(since), true) = (&report.state, self.is_completed()) {
+                report.state =
+                    ContainerState::Terminated(Termination { exit_code: 137, started: *since, ..end.clone() });
+            }
+            // Batch runs a task afresh when it loses its VM.
+            report.instance = report.instance.saturating_add(execution.requeue_count.unwrap_or(0));
+            report.started = matches!(report.state, ContainerState::Running(_));
+            report.ready = report.started;
+            if !matches!(report.state, ContainerState::Waiting(_)) {
+                report.id = format!("batch://{}/{name}/{}", handle.task, report.instance);
+            }
+            report
+        };
+        let containers: Vec<_> = inits.chain(handle.apps.iter().map(|name| (name, &shared))).map(container).collect();
+        let (reason, message) = match failure.code.filter(|code| code != "FailureExitCode") {
+            _ if !self.is_completed() || self.has_succeeded() => Default::default(),
+            Some(code) => (code, end.message),
+            None => unexplained_failure(&containers),
+        };
+        Report { state, reason, message, containers, handle: Some(handle.text()), ..Report::default() }
+    }
+}
+
+/// The reason and message for a failed task, unless a container's exit code says it all.
+fn unexplained_failure(containers: &[ContainerReport]) -> (String, String) {
+    let cause = containers.iter().find_map(|container| match &container.state {
+        ContainerState::Terminated(end) if end.exit_code != 0 => Some(Default::default()),
+        ContainerState::Waiting(waiting) if waiting.reason == "ErrImagePull" => {
+            Some((waiting.reason.clone(), format!("The image of container {} could not be pulled.", container.name)))
+        }
+        _ => None,
+    });
+    cause.unwrap_or_else(|| {
+        ("ProviderFailed".into(), "The task failed outside its containers: see its stderr.txt.".into())
+    })
+}
+
+fn replay(name: &str, notes: &str) -> ContainerReport {
+    let mut report = ContainerReport::new(name, ContainerState::waiting("", ""));
+    let mut runs: u32 = 0;
+    for (event, exit_code, time) in notes.split_inclusive('\n').filter_map(|line| parse_note(name, line)) {
+        let started = if let ContainerState::Running(since) = report.state { since } else { None };
+        let ended = |reason: &str| {
+            let (reason, finished) = (reason.into(), Some(time));
+            ContainerState::Terminated(Termination { exit_code, reason, started, finished, ..Termination::default() })
+        };
+        runs += u32::from(matches!(event, "Started" | "StartError"));
+        let next = match event {
+            "Started" => ContainerState::Running(Some(time)),
+            "Exited" => ended(""),
+            "OOMKilled" | "StartError" => ended(event),
+            "BackOff" => ContainerState::waiting("CrashLoopBackOff", "The container will be restarted."),
+            other => ContainerState::waiting(other, ""),
+        };
+        if let ContainerState::Terminated(end) = std::mem::replace(&mut report.state, next) {
+            report.previous = Some(end);
+        }
+    }
+    ContainerReport { instance: runs.saturating_sub(1), ..report }
+}
+
+fn parse_note<'a>(name: &str, line: &'a str) -> Option<(&'a str, i32, Timestamp)> {
+    let words: Vec<_> = line.strip_suffix('\n')?.strip_prefix(name)?.strip_prefix(' ')?.split(' ').collect();
+    let [event, code, seconds] = words[..] else { return None };
+    Some((event, code.parse().ok()?, seconds.parse::<u64>().ok()?.checked_mul(time::SECOND)?))
+}
