@@ -1,1 +1,63 @@
-//! cluster-autoscaler's externalgrpc service.
+//! cluster-autoscaler's `externalgrpc` CloudProvider service, for any component that exports `node-groups`.
+
+mod groups;
+mod ledger;
+mod service;
+mod template;
+mod wire;
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use davit_model::NodeGroups;
+use davit_tls::Reloaded;
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::sign::CertifiedKey;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use service::Service;
+
+/// PEM files, which are reloaded when they change. There is no way to serve without them: a caller can destroy servers.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tls {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: PathBuf,
+}
+
+pub struct Server {
+    certificate: Reloaded<Arc<CertifiedKey>>,
+    clients: Reloaded<Arc<dyn ClientCertVerifier>>,
+}
+
+impl Server {
+    pub fn new(tls: &Tls) -> Result<Self> {
+        Ok(Self {
+            certificate: Reloaded::certified_key(&tls.cert, &tls.key).context("the serving certificate")?,
+            clients: Reloaded::client_verifier(&tls.client_ca).context("the client CA")?,
+        })
+    }
+
+    /// Returns when cancelled, which also abandons the changes that are under way.
+    pub async fn serve(self, listener: TcpListener, provider: Arc<dyn NodeGroups>, cancel: CancellationToken) {
+        let service = Service::new(provider, cancel.clone());
+        let shared = service.clone();
+        let answer = move |request| {
+            let response = Box::pin(shared.clone().route(request));
+            async { Ok::<_, Infallible>(response.await) }
+        };
+        let connection = |stream| async move {
+            let http = http2::Builder::new(TokioExecutor::new());
+            if let Err(error) = http.serve_connection(TokioIo::new(stream), hyper::service::service_fn(answer)).await {
+                tracing::debug!(%error, "connection ended");
+            }
+        };
+        let config = || davit_tls::server_config(self.certificate.current(), self.clients.current(), "h2");
+        tokio::join!(service.warm_up(), davit_tls::accept(listener, &cancel, config, connection));
+    }
+}

@@ -9,6 +9,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::CertifiedKey;
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the one provider that the host links")]
 pub fn provider() -> &'static Arc<CryptoProvider> {
     static RING: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
     &RING

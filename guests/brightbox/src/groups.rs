@@ -1,0 +1,52 @@
+use davit_sdk::*;
+
+use crate::api::{Api, Server};
+use crate::recipe::{self, Recipe};
+use crate::{Brightbox, discovery, template};
+
+/// As Brightbox's cloud controller writes it in a Node's `spec.providerID`.
+const SCHEME: &str = "brightbox://";
+
+pub fn instance(server: &Server) -> Instance {
+    let (state, failure) = match server.status.as_str() {
+        "active" => (InstanceState::Running, None),
+        "creating" => (InstanceState::Creating, None),
+        "deleting" => (InstanceState::Deleting, None),
+        // The autoscaler heeds an error only on a server that is being created.
+        status @ ("inactive" | "deleted" | "failed" | "unavailable") => {
+            let message = format!("server {} is {status}", server.id);
+            (InstanceState::Creating, Some(InstanceFailure { code: status.into(), message, out_of_resources: false }))
+        }
+        // An error would have the server destroyed, which a status that is merely new does not justify.
+        _ => (InstanceState::Creating, None),
+    };
+    Instance { id: format!("{SCHEME}{}", server.id), state, failure }
+}
+
+impl NodeGroups for Brightbox {
+    fn list() -> Result<GroupListing> {
+        discovery::list()
+    }
+
+    /// Brightbox has no idempotency key, so the first failure ends it.
+    fn grow(group: NodeGroup, count: u32) -> Result<Growth> {
+        let (api, recipe) = (Api::new(&Settings::load()), Recipe::of(&group)?);
+        let mut made = Vec::new();
+        let stopped_by = (0..count)
+            .try_for_each(|_| api.create(&recipe.new_server(&group)).map(|server| made.push(instance(&server))))
+            .err();
+        Ok(Growth { made, stopped_by })
+    }
+
+    fn remove(_: NodeGroup, instance: String) -> Result<()> {
+        let id = instance.strip_prefix(SCHEME).unwrap_or(&instance);
+        if !recipe::is_id(id, "srv-") {
+            return Err(Error::invalid(format!("`{instance}` is not a Brightbox server")));
+        }
+        Api::new(&Settings::load()).destroy(id)
+    }
+
+    fn template(group: NodeGroup) -> Result<NodeTemplate> {
+        Recipe::of(&group).map(template::of)
+    }
+}
