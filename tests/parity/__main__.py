@@ -35,7 +35,7 @@ def main() -> int:
     expected = score.recorded()
     if not options.recorded:
         print("==> Asking the real kubelet", file=sys.stderr)
-        fresh = ask_kubelet(cases, options.workers)
+        fresh = ask_kubelet(cases, expected, options.workers)
         drift = score.Score(expected, fresh, {})
         print(
             *drift.differences, f"{len(drift.differences)} of the kubelet's answers differ from the recording", sep="\n"

@@ -27,6 +27,9 @@ def _container(entry: Object, without: tuple[str, ...]) -> Object:
 def status(pod: Object, without: tuple[str, ...] = ()) -> Object:
     """`without` names fields, of the pod or its containers, or conditions, that are not settled in this case."""
     source = pod["status"]
+    if source["phase"] in ("Succeeded", "Failed"):
+        # A kubelet may publish the end before it has taken the sandbox down.
+        without += ("PodReadyToStartContainers",)
     view = {key: source[key] for key in ("phase", "reason", "message") if key in source}
     view["conditions"] = {
         entry["type"]: ", ".join(entry[key] for key in ("status", "reason", "message") if entry.get(key))

@@ -32,6 +32,7 @@ def succeeded(t: Trial) -> None:
     t.note_status(pod)
     ended = container_status(pod)["state"]["terminated"]
     t.note("fields", sorted(ended))
+    t.wait_pod(POD, lambda pod: condition(pod, "PodReadyToStartContainers")["status"] == "False", "teardown")
     t.note("ends after it starts", views.seconds_between(ended["startedAt"], ended["finishedAt"]) >= 0)
     t.note("table", t.kubectl("get", "pod", POD, "--no-headers").stdout.split()[:4])
 
@@ -83,7 +84,7 @@ def deadline_set_on_a_running_pod(t: Trial) -> None:
     t.api.patch("pods", POD, {"spec": {"activeDeadlineSeconds": 1}})
     t.wait_end()
     ended = t.wait_container(lambda status: "terminated" in status["state"], "ended")
-    t.note_status(ended, without=("PodReadyToStartContainers",))
+    t.note_status(ended)
     t.note_events("DeadlineExceeded", "Killing")
 
 
