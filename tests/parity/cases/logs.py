@@ -85,7 +85,8 @@ def previous(t: Trial) -> None:
 
 @case
 def long_lines_and_many(t: Trial) -> None:
-    t.run(container("seq 20000; head -c 100000 /dev/zero | tr '\\0' x; echo; echo end"))
+    t.start_ready(container("seq 20000; head -c 100000 /dev/zero | tr '\\0' x; echo; echo end; exec sleep 9999"))
+    t.wait_output("end\n")
     log = t.logs(POD)
     t.note("whole", [len(log), hashlib.sha256(log.encode()).hexdigest()])
     t.note("timestamped lines", [len(line.partition(" ")[2]) for line in t.lines(timestamps="true")[-3:]])
