@@ -37,6 +37,11 @@ pub trait Framing {
         vec![Frame::CloseWrite]
     }
 
+    /// For a backend that cannot be told that the input has ended: how long a silence then ends the session.
+    fn linger_ms(&self) -> Option<u32> {
+        None
+    }
+
     fn resize(&mut self, _width: u16, _height: u16) -> Result<Vec<Frame>> {
         Ok(Vec::new())
     }
@@ -102,8 +107,11 @@ impl<'a> Relay<'a> {
         while !(self.ended && self.to_user.is_empty()) {
             let steps = self.possible_steps();
             let interests: Vec<_> = steps.iter().map(|(_, pipe, interest)| (*pipe, *interest)).collect();
-            if let Some((step, pipe, _)) = wait(&interests, None).and_then(|index| steps.get(index as usize)) {
-                self.take(*step, pipe)?;
+            let only_listening = self.user.stdin.is_none() && self.to_backend.is_empty() && self.to_user.is_empty();
+            let timeout = self.framing.linger_ms().filter(|_| only_listening);
+            match wait(&interests, timeout).and_then(|index| steps.get(index as usize)) {
+                Some((step, pipe, _)) => self.take(*step, pipe)?,
+                None => self.ended = true,
             }
         }
         Ok(())

@@ -1,0 +1,215 @@
+//! The operator's settings.
+
+use std::net::IpAddr;
+
+use davit_sdk::*;
+
+use crate::cargo::{self, Item};
+use crate::quantity;
+
+/// The kubelet's limit.
+pub const MOST_DNS_SERVERS: usize = 3;
+
+pub fn settings() -> Vec<Setting> {
+    vec![
+        Setting::path(
+            "kubeconfig",
+            "The remote cluster; by default $KUBECONFIG, the pod's own account, or ~/.kube/config",
+        )
+        .host_only(),
+        Setting::text("context", "The kubeconfig's context, if not its current one").host_only(),
+        Setting::text("namespace", "The remote namespace, made if absent; by default the context's"),
+        Setting::boolean("read-nodes", "Read the remote nodes, for the fit check, disk detection and statistics")
+            .default_to("true"),
+        Setting::boolean("fit-check", "Refuse a pod that no remote node could ever hold; turn off with an autoscaler")
+            .default_to("true"),
+        Setting::text("node-selector", "Labels that a remote node must have, as KEY=VALUE,..."),
+        Setting::text("tolerations", "Keys of remote taints to tolerate, separated by commas"),
+        Setting::boolean("limit-headroom", "Give a container with a request and no limit a limit a little above it")
+            .default_to("false"),
+        Setting::text("cpu-headroom", "What limit-headroom adds to a CPU request").default_to("1"),
+        Setting::integer("memory-headroom", "The percentage that limit-headroom adds to a memory request")
+            .default_to("20"),
+        Setting::text("default-memory", "The memory request of a first container that has none, such as 1Gi"),
+        Setting::text("default-disk", "The ephemeral-storage request of a first container that has none"),
+        Setting::text("image", "The image of a pod that asks for the default").default_to("ubuntu:latest"),
+        Setting::text("script", "Shell text to run before the first container's command"),
+        Setting::text("script-config-map", "A remote ConfigMap that holds the script instead, as NAME or NAME/KEY"),
+        Setting::text("shell", "The shell that runs the script; by default bash if the image has it, or else sh"),
+        Setting::text(
+            "files",
+            "Files on this host to give every pod, as PATH or SOURCE:DESTINATION, separated by commas",
+        ),
+        Setting::text("extra-files", "More files, added to those of `files`"),
+        Setting::text("program", "An executable on this host to give every pod, as PATH or SOURCE:DESTINATION"),
+        Setting::text("shared-dir", "The pod's HOME and the meaning of ~/ in a destination; by default /shared"),
+        Setting::text(
+            "ship-image",
+            "The image, with sh and head, that receives large files; by default the pod's first",
+        ),
+        Setting::text("user", "Who runs a pod that names no user, as UID, UID:GID, NAME:UID[:GID] or root"),
+        Setting::text("dns-servers", "Name servers to add to every pod, separated by commas"),
+        Setting::integer("state-interval", "Seconds between full reads of the pods and nodes, besides the watch")
+            .default_to("60"),
+        Setting::boolean("debug", "Scale CPU and disk requests down, and keep failed remote pods").default_to("false"),
+    ]
+}
+
+#[derive(Default)]
+pub struct Config {
+    pub namespace: Option<String>,
+    pub read_nodes: bool,
+    pub fit_check: bool,
+    pub node_selector: Pairs,
+    pub tolerations: Vec<String>,
+    pub headroom: Option<Headroom>,
+    pub default_requests: Amounts,
+    pub image: String,
+    pub script: Option<String>,
+    pub script_config_map: Option<String>,
+    pub shell: Option<String>,
+    pub cargo: Vec<Item>,
+    pub shared_dir: String,
+    /// Even a pod that gets no file or script has the shared folder.
+    pub always_shares: bool,
+    pub ship_image: Option<String>,
+    pub user: Option<User>,
+    pub dns_servers: Vec<String>,
+    pub state_interval_ms: u32,
+    pub debug: bool,
+}
+
+pub struct Headroom {
+    pub millicores: u64,
+    pub memory_percent: u32,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct User {
+    pub name: Option<String>,
+    pub uid: u32,
+    pub gid: Option<u32>,
+}
+
+impl Config {
+    pub fn load() -> Result<Self> {
+        Self::read(&Settings::load())
+    }
+
+    pub fn read(settings: &Settings) -> Result<Self> {
+        let word = |name| settings.get(name).map(|value| value.trim().to_owned());
+        let shared_dir = checked(settings, "shared-dir", "an absolute folder other than /", |path| {
+            Some(path.trim_end_matches('/').to_owned()).filter(|path| path.starts_with('/'))
+        })?;
+        let always_shares = shared_dir.is_some();
+        let shared_dir = shared_dir.unwrap_or("/shared".into());
+
+        let mut default_requests = Vec::new();
+        for (setting, resource) in [("default-memory", "memory"), ("default-disk", "ephemeral-storage")] {
+            // A bare number would be bytes, which nobody means.
+            let size = |text: &str| quantity::amount(resource, text).filter(|bytes| *bytes >= 1_000_000);
+            let size = checked(settings, setting, "a size with a unit, such as 512Mi or 2Gi", size)?;
+            default_requests.extend(size.map(|bytes| (resource.to_owned(), bytes)));
+        }
+        let millicores =
+            checked(settings, "cpu-headroom", "CPUs, such as 1 or 500m", |text| quantity::amount("cpu", text))?;
+        let headroom = Headroom {
+            millicores: millicores.unwrap_or_default(),
+            memory_percent: settings.parse("memory-headroom")?.unwrap_or_default(),
+        };
+        let label =
+            |pair: &str| pair.split_once('=').map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()));
+        let addresses = |_: &str| {
+            let servers = settings.list("dns-servers");
+            let valid =
+                servers.len() <= MOST_DNS_SERVERS && servers.iter().all(|server| server.parse::<IpAddr>().is_ok());
+            valid.then(|| strings(servers))
+        };
+        Ok(Self {
+            namespace: checked(settings, "namespace", "a name of lower-case letters, digits and hyphens", namespace)?,
+            read_nodes: settings.flag("read-nodes"),
+            fit_check: settings.flag("fit-check"),
+            node_selector: checked(settings, "node-selector", "KEY=VALUE,...", |_| {
+                settings.list("node-selector").into_iter().map(label).collect()
+            })?
+            .unwrap_or_default(),
+            tolerations: strings(settings.list("tolerations")),
+            headroom: settings.flag("limit-headroom").then_some(headroom),
+            default_requests,
+            image: word("image").unwrap_or_default(),
+            script: settings.get("script").map(str::to_owned),
+            script_config_map: word("script-config-map"),
+            shell: word("shell"),
+            cargo: cargo::configured(settings, &shared_dir)?,
+            shared_dir,
+            always_shares,
+            ship_image: word("ship-image"),
+            user: checked(
+                settings,
+                "user",
+                "UID, UID:GID, NAME:UID[:GID] or root (Kubernetes needs the number)",
+                user,
+            )?,
+            dns_servers: checked(settings, "dns-servers", "up to three IP addresses", addresses)?.unwrap_or_default(),
+            state_interval_ms: settings.parse::<u32>("state-interval")?.unwrap_or_default().saturating_mul(1000),
+            debug: settings.flag("debug"),
+        })
+    }
+}
+
+fn checked<T>(settings: &Settings, name: &str, form: &str, read: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+    let refuse = |value| Error::invalid(format!("setting `{name}` cannot be `{value}`: give {form}"));
+    settings.get(name).map(|value| read(value.trim()).ok_or_else(|| refuse(value))).transpose()
+}
+
+fn namespace(name: &str) -> Option<String> {
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    ((1..=63).contains(&name.len()) && name.bytes().all(allowed) && name.trim_matches('-') == name).then(|| name.into())
+}
+
+fn user(text: &str) -> Option<User> {
+    let text = if text.eq_ignore_ascii_case("root") { "root:0" } else { text };
+    let mut parts = text.split(':').map(str::trim).peekable();
+    let name = parts.next_if(|first| first.starts_with(|c: char| c.is_alphabetic() || c == '_')).map(str::to_owned);
+    match *parts.map(|number| number.parse().ok()).collect::<Option<Vec<u32>>>()? {
+        [uid] => Some(User { name, uid, gid: None }),
+        [uid, gid] => Some(User { name, uid, gid: Some(gid) }),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    /// These settings, over the defaults.
+    pub fn config(values: &[(&str, &str)]) -> Result<Config> {
+        let defaults = settings().into_iter().filter_map(|setting| Some((setting.name, setting.default?)));
+        Config::read(&Settings::from_pairs(pairs(values.iter().copied()).into_iter().chain(defaults)))
+    }
+
+    #[test]
+    fn users_are_read_in_each_form() {
+        let read = |text| user(text).map(|user| (user.name, user.uid, user.gid));
+        assert_eq!(read("1000"), Some((None, 1000, None)));
+        assert_eq!(read("ann : 7:8"), Some((Some("ann".into()), 7, Some(8))));
+        assert_eq!(read("Root"), Some((Some("root".into()), 0, None)));
+    }
+
+    #[test]
+    fn a_bad_setting_is_named() {
+        for (name, value) in [
+            ("namespace", "a/../b"),
+            ("user", "ubuntu"),
+            ("dns-servers", "dns.example"),
+            ("default-memory", "512"),
+            ("cpu-headroom", "lots"),
+            ("shared-dir", "tmp"),
+            ("node-selector", "gpu"),
+            ("state-interval", "-1"),
+        ] {
+            let message = config(&[(name, value)]).err().unwrap().message;
+            assert!(message.starts_with(&format!("setting `{name}` cannot be `{value}`")), "{message}");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Making a remote pod. What it needs comes first and the pod last, so a pod that exists lacks only large files.
+
+use davit_sdk::*;
+use serde_json::Value;
+
+use crate::api::{self, Exchange, Remote};
+use crate::cargo::Cargo;
+use crate::fit::Nodes;
+use crate::marks::Marks;
+use crate::remote_pod::RemotePod;
+use crate::script::Script;
+use crate::translate::{self, Inputs, Plan};
+use crate::{ending, messages, shipping};
+
+pub fn create(workload: &Workload) -> Result<Outcome> {
+    let (remote, marks) = (Remote::connect()?, Marks::of(&workload.id));
+    let pod = match remote.pod(&marks)? {
+        Some(pod) => pod,
+        None => make(&remote, &marks, workload)?,
+    };
+    let report = messages::report(&remote, &marks, &pod);
+    let again_ms = shipping::deliver(&remote, &pod).map_err(|error| {
+        host::pod_event(&workload.id.uid, true, "FailedCopy", &error.message);
+        // The pod exists, so this must neither refuse it nor promise that nothing was started.
+        Error { kind: ErrorKind::UnknownOutcome, ..error }.with_reason("FailedCopy")
+    })?;
+    Ok(Outcome { again_ms, ..Outcome::done().with_report(report) })
+}
+
+fn make(remote: &Remote, marks: &Marks, workload: &Workload) -> Result<RemotePod> {
+    let config = &remote.config;
+    let script = Script::choose(remote, workload)?;
+    let cargo = Cargo::gather(&config.cargo, &workload.id.uid)?;
+    let local = translate::local_pod(&workload.id)?;
+    let plan_for = |nodes: Option<Nodes>| -> Result<Plan> {
+        let has_disk = nodes.as_ref().is_none_or(|nodes| nodes.has_disk);
+        let inputs =
+            Inputs { config, marks, workload, local: &local, script: script.as_ref(), cargo: &cargo, has_disk };
+        let plan = translate::plan(&inputs)?;
+        nodes.filter(|_| config.fit_check).map_or(Ok(()), |nodes| nodes.check(&plan.pod["spec"]))?;
+        Ok(plan)
+    };
+    // A refusal is final, so it never rests on remembered nodes.
+    let plan = match Nodes::recent().map(|nodes| plan_for(Some(nodes))) {
+        Some(Ok(plan)) => plan,
+        _ => plan_for(Nodes::read(config)?)?,
+    };
+    for (reason, message) in &plan.warnings {
+        host::pod_event(&workload.id.uid, true, reason, message);
+    }
+    send(remote, marks, &plan, script.as_ref().filter(|_| plan.runs_script)).inspect_err(|error| {
+        // The host never calls again for a refused pod. Should this fail too, the sweep finds what is left.
+        if error.kind == ErrorKind::Invalid {
+            let _ = ending::remove_belongings(remote, marks);
+        }
+    })
+}
+
+fn send(remote: &Remote, marks: &Marks, plan: &Plan, script: Option<&Script>) -> Result<RemotePod> {
+    for secret in &plan.secrets {
+        put_secret(remote, secret)?;
+    }
+    if let Some(script) = script {
+        script.hold(remote, marks)?;
+    }
+    match post(remote, "pods", &plan.pod)? {
+        Some(created) => created.json(),
+        None => remote.pod(marks)?.ok_or_else(|| Error::unknown_outcome("the remote pod was made and at once deleted")),
+    }
+}
+
+/// Makes a Secret, or replaces the one that an earlier try left.
+pub fn put_secret(remote: &Remote, secret: &Value) -> Result<()> {
+    if post(remote, "secrets", secret)?.is_none() {
+        remote.put("secrets", secret).checked()?;
+    }
+    Ok(())
+}
+
+/// None if it exists already. Makes the namespace if that is what is missing.
+fn post(remote: &Remote, resource: &str, object: &Value) -> Result<Option<http::Response>> {
+    let request = remote.post(resource, object);
+    let response = request.send()?;
+    if response.status != 404 {
+        return api::unless(response, &["AlreadyExists"]);
+    }
+    remote.create_namespace()?;
+    request.unless(&["AlreadyExists"])
+}

@@ -1,0 +1,106 @@
+//! Makes one namespace of a remote cluster a node of this one. Each pod becomes one remote pod.
+
+mod api;
+mod cargo;
+mod channels;
+mod config;
+mod create;
+mod ending;
+mod fit;
+mod marks;
+mod messages;
+mod quantity;
+mod remote_pod;
+mod script;
+mod shipping;
+mod stats;
+mod status;
+mod streams;
+mod translate;
+mod update;
+mod watch;
+mod workloads;
+
+use davit_sdk::http::Request;
+use davit_sdk::*;
+use serde_json::Value;
+
+use crate::api::{API, Exchange, NODES, Remote};
+use crate::config::Config;
+
+pub struct Kubernetes;
+
+export!(Kubernetes: provider, workloads, watch, update, logs, exec, attach, port_forward, stats);
+
+/// Claims and volumes that name other objects are left out: those objects are not in the remote cluster.
+const FEATURES: &str = "init-containers sidecars ephemeral-containers image-edits probe.* hooks args-without-command \
+    working-dir stdin tty env.pod-ip host-ports limits pod-limits resource.* volume.files volume.modes volume.empty-dir \
+    volume.empty-dir.memory volume.host-path volume.sub-path volume.propagation tokens security.* sysctls host-network \
+    host-pid host-ipc share-processes user-namespaces runtime-class hostname host-aliases dns termination-message logs.*";
+
+/// High enough never to bind: the remote API server does its own rationing, and says when to come back.
+const REQUESTS_PER_MINUTE: u32 = 60_000;
+
+impl Provider for Kubernetes {
+    fn describe() -> Description {
+        Description {
+            name: "kubernetes".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            summary: env!("CARGO_PKG_DESCRIPTION").into(),
+            settings: config::settings(),
+        }
+    }
+
+    fn configure() -> Result<Profile> {
+        let config = Config::load()?;
+        let namespace = config.namespace.as_deref().unwrap_or("{namespace}");
+        let endpoint = |name| {
+            let credential =
+                WantedCredential::new("kubeconfig").setting("path", "kubeconfig").setting("context", "context");
+            WantedEndpoint::new(name, "{server}").credential(credential).requests_per_minute(REQUESTS_PER_MINUTE)
+        };
+        let mut endpoints = vec![endpoint(API).paths([
+            format!("/api/v1/namespaces/{namespace}"),
+            format!("/apis/metrics.k8s.io/v1beta1/namespaces/{namespace}"),
+            "/version".into(),
+        ])];
+        if config.read_nodes {
+            endpoints.push(endpoint(NODES).methods(["GET"]).paths(["/api/v1/nodes"]));
+        }
+        Ok(Profile {
+            features: strings(FEATURES.split_whitespace()),
+            endpoints,
+            files: config.cargo.iter().map(|item| item.source.clone()).collect(),
+            deduplicates: true,
+            backend_restarts: true,
+            backend_probes: true,
+            // The watch brings changes; this only bounds the harm if it stalls.
+            polling: Polling {
+                changing_ms: config.state_interval_ms,
+                resting_ms: config.state_interval_ms,
+                batch: 50,
+                per_minute: 0,
+            },
+            ..Profile::default()
+        })
+    }
+
+    fn check() -> Result<Health> {
+        Remote::connect()?.get("pods").query("limit", 1).metadata_only().checked()?;
+        let version = Request::get(API, "/version").fetch::<Value>().unwrap_or_default();
+        Ok(Health {
+            // Only the number of pods binds. The remote scheduler queues what it cannot place yet.
+            capacity: vec![
+                ("cpu".into(), 100_000_000),
+                ("memory".into(), 1 << 50),
+                ("ephemeral-storage".into(), 1 << 50),
+                ("pods".into(), 100),
+            ],
+            runtime: format!(
+                "kubernetes://{}",
+                version["gitVersion"].as_str().unwrap_or("unknown").trim_start_matches('v')
+            ),
+            ..Health::default()
+        })
+    }
+}

@@ -1,0 +1,138 @@
+//! The parts of a remote pod that this provider reads.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+/// Marks a pod that this provider is ending, so that its end is not taken for a failure.
+pub const STOPPING: &str = "davit.dev/stopping";
+/// The init container that receives large files.
+pub const RECEIVER: &str = "davit-receive";
+
+macro_rules! objects {
+    ($(pub struct $name:ident $fields:tt)+) => {
+        $(#[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        pub struct $name $fields)+
+    };
+}
+
+objects! {
+    pub struct RemotePod { pub metadata: Metadata, pub spec: Spec, pub status: PodStatus }
+    pub struct Object { pub metadata: Metadata }
+    pub struct Metadata {
+        pub name: String,
+        pub uid: String,
+        pub resource_version: String,
+        pub labels: BTreeMap<String, String>,
+        pub annotations: BTreeMap<String, String>,
+        pub finalizers: Vec<String>,
+        /// Present once the pod is being deleted.
+        pub deletion_grace_period_seconds: Option<u32>,
+    }
+    pub struct Spec {
+        pub node_name: String,
+        pub restart_policy: String,
+        pub init_containers: Vec<ContainerSpec>,
+        pub containers: Vec<ContainerSpec>,
+        pub ephemeral_containers: Vec<ContainerSpec>,
+    }
+    pub struct ContainerSpec { pub name: String, pub image: String, pub restart_policy: String }
+    pub struct PodStatus {
+        pub phase: String,
+        pub reason: String,
+        pub message: String,
+        pub conditions: Vec<Condition>,
+        #[serde(rename = "podIPs")]
+        pub pod_ips: Vec<Address>,
+        pub init_container_statuses: Vec<ContainerStatus>,
+        pub container_statuses: Vec<ContainerStatus>,
+        pub ephemeral_container_statuses: Vec<ContainerStatus>,
+    }
+    pub struct Condition { pub r#type: String, pub status: String, pub reason: String, pub message: String }
+    pub struct Address { pub ip: String }
+    pub struct ContainerStatus {
+        pub name: String,
+        pub restart_count: u32,
+        #[serde(rename = "containerID")]
+        pub container_id: String,
+        #[serde(rename = "imageID")]
+        pub image_id: String,
+        pub started: bool,
+        pub ready: bool,
+        pub state: State,
+        pub last_state: State,
+    }
+    pub struct State { pub waiting: Option<Detail>, pub running: Option<Detail>, pub terminated: Option<Detail> }
+    pub struct Detail {
+        pub reason: String,
+        pub message: String,
+        pub exit_code: i32,
+        pub started_at: Option<String>,
+        pub finished_at: Option<String>,
+    }
+}
+
+impl ContainerStatus {
+    pub fn exit_code(&self) -> Option<i32> {
+        self.state.terminated.as_ref().map(|end| end.exit_code)
+    }
+}
+
+impl RemotePod {
+    pub fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        let status = &self.status;
+        status
+            .init_container_statuses
+            .iter()
+            .chain(&status.container_statuses)
+            .chain(&status.ephemeral_container_statuses)
+    }
+
+    pub fn container(&self, name: &str) -> Option<&ContainerStatus> {
+        self.statuses().find(|status| status.name == name)
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_grace_period_seconds.is_some()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.metadata.annotations.contains_key(STOPPING)
+    }
+
+    /// The first container, other than a sidecar, whose last run failed.
+    pub fn failed_container(&self) -> Option<&ContainerStatus> {
+        let specs = self.spec.init_containers.iter().chain(&self.spec.containers);
+        specs
+            .filter(|spec| spec.restart_policy != "Always")
+            .filter_map(|spec| self.container(&spec.name))
+            .find(|status| status.exit_code().is_some_and(|code| code != 0))
+    }
+
+    /// Whether its containers have settled its end. The phase follows a moment later, or after the sidecars stop.
+    pub fn is_finishing(&self) -> bool {
+        let apps = &self.status.container_statuses;
+        let is_init = |failed: &ContainerStatus| apps.iter().all(|app| app.name != failed.name);
+        let all_apps = |test: fn(Option<i32>) -> bool| !apps.is_empty() && apps.iter().all(|app| test(app.exit_code()));
+        match self.spec.restart_policy.as_str() {
+            "Never" => all_apps(|code| code.is_some()) || self.failed_container().is_some_and(is_init),
+            "OnFailure" => all_apps(|code| code == Some(0)),
+            _ => false,
+        }
+    }
+
+    /// Whether it failed of itself, rather than by being stopped from here.
+    pub fn has_failed(&self) -> bool {
+        !self.is_stopping()
+            && (self.status.phase == "Failed" || self.is_finishing() && self.failed_container().is_some())
+    }
+
+    pub fn condition(&self, kind: &str, status: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.r#type == kind && condition.status == status)
+    }
+}
