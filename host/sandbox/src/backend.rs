@@ -1,0 +1,188 @@
+//! The host's traits, each method bound to its export and to the check of its answer.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use davit_model::{
+    Backend, Container, ContainerUsage, GroupListing, Growth, Health, Image, LogChunk, LogRequest, NodeGroup,
+    NodeGroups, NodeTemplate, Outcome, Pipe, ProviderInfo, RegistryCredential, Report, Result, Signal, Terminal,
+    Volume, Workload, WorkloadId,
+};
+use tokio::sync::{mpsc, watch};
+use wasmtime::Store;
+use wasmtime::component::Instance;
+
+use crate::call::{Call, Fault, export};
+use crate::component::Code;
+use crate::imports::Guest;
+use crate::{Provider, validate};
+
+impl Provider {
+    async fn call<T, F>(
+        &self,
+        call: Call,
+        function: impl FnOnce(Store<Guest>, Instance, Arc<Code>) -> F,
+        check: impl FnOnce(&mut T) -> Result<(), Fault>,
+    ) -> Result<T>
+    where
+        F: Future<Output = wasmtime::Result<Result<T>>>,
+    {
+        self.serve(call, |generation| async move {
+            let mut answer = generation.scope.run(&generation.component.code, call, function).await?;
+            answer.as_mut().map_or(Ok(()), check)?;
+            Ok(answer)
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Backend for Provider {
+    fn info(&self) -> watch::Receiver<Arc<ProviderInfo>> {
+        self.info.subscribe()
+    }
+
+    async fn check(&self) -> Result<Health> {
+        self.serve(Call::Check, |generation| async move { generation.check().await }).await
+    }
+
+    async fn create(&self, workload: &Workload) -> Result<Outcome> {
+        self.call(Call::Create, export!(workloads.call_create(workload)), validate::outcome).await
+    }
+
+    async fn observe(&self, ids: &[WorkloadId]) -> Result<Vec<Result<Option<Report>>>> {
+        self.serve(Call::Observe, |generation| async move { generation.observe(ids).await }).await
+    }
+
+    async fn list(&self) -> Result<Vec<WorkloadId>> {
+        self.call(Call::List, export!(workloads.call_list()), |ids: &mut Vec<_>| validate::listing(ids)).await
+    }
+
+    async fn stop(&self, id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
+        self.call(Call::Stop, export!(workloads.call_stop(id, grace_seconds)), validate::outcome).await
+    }
+
+    async fn delete(&self, id: &WorkloadId) -> Result<Outcome> {
+        self.call(Call::Delete, export!(workloads.call_delete(id)), validate::outcome).await
+    }
+
+    async fn find_image(&self, id: &WorkloadId, image: &str) -> Result<Option<Image>> {
+        let check = |found: &mut Option<Image>| found.as_mut().map_or(Ok(()), validate::image);
+        self.call(Call::FindImage, export!(containers.call_find_image(id, image)), check).await
+    }
+
+    async fn pull_image(&self, id: &WorkloadId, image: &str, credential: Option<&RegistryCredential>) -> Result<Image> {
+        self.call(Call::PullImage, export!(containers.call_pull_image(id, image, credential)), validate::image).await
+    }
+
+    async fn start(&self, workload: &Workload, container: &Container, instance: u32) -> Result<Outcome> {
+        self.call(Call::Start, export!(containers.call_start(workload, container, instance)), validate::outcome).await
+    }
+
+    async fn signal(&self, id: &WorkloadId, container: &str, instance: u32, signal: Signal) -> Result<Outcome> {
+        let function = export!(containers.call_signal(id, container, instance, signal));
+        self.call(Call::Signal, function, validate::outcome).await
+    }
+
+    async fn watch(&self, changed: mpsc::Sender<Vec<String>>) -> Result<()> {
+        let function = export!(
+            |guest| {
+                guest.change_reader = Some(changed);
+            },
+            watch.call_run()
+        );
+        self.serve(Call::Watch, |generation| async move {
+            let watching = generation.scope.run(&generation.component.code, Call::Watch, function);
+            generation.retired.run_until_cancelled(watching).await.unwrap_or(Ok(Ok(())))
+        })
+        .await
+    }
+
+    async fn update_files(&self, id: &WorkloadId, volumes: &[Volume]) -> Result<()> {
+        self.call(Call::UpdateFiles, export!(update.call_files(id, volumes)), validate::nothing).await
+    }
+
+    async fn update_spec(&self, workload: &Workload) -> Result<()> {
+        self.call(Call::UpdateSpec, export!(update.call_spec(workload)), validate::nothing).await
+    }
+
+    async fn logs(
+        &self,
+        id: &WorkloadId,
+        request: &LogRequest,
+        chunks: mpsc::Sender<Vec<LogChunk>>,
+    ) -> Result<Option<String>> {
+        let function = export!(
+            |guest| {
+                guest.log_reader = Some(chunks);
+            },
+            logs.call_read(id, request)
+        );
+        self.call(Call::Logs, function, validate::cursor).await
+    }
+
+    async fn exec(
+        &self,
+        id: &WorkloadId,
+        container: &str,
+        instance: u32,
+        command: &[String],
+        terminal: Terminal,
+    ) -> Result<Option<i32>> {
+        let function = export!(
+            |guest| {
+                let pipes = guest.adopt_terminal(terminal)?;
+            },
+            exec.call_run(id, container, instance, command, pipes)
+        );
+        self.call(Call::Exec, function, validate::nothing).await
+    }
+
+    async fn attach(&self, id: &WorkloadId, container: &str, instance: u32, terminal: Terminal) -> Result<()> {
+        let function = export!(
+            |guest| {
+                let pipes = guest.adopt_terminal(terminal)?;
+            },
+            attach.call_run(id, container, instance, pipes)
+        );
+        self.call(Call::Attach, function, validate::nothing).await
+    }
+
+    async fn port_forward(&self, id: &WorkloadId, port: u16, connection: Pipe) -> Result<()> {
+        let function = export!(
+            |guest| {
+                let pipe = guest.adopt(connection.into())?;
+            },
+            port_forward.call_run(id, port, pipe)
+        );
+        self.call(Call::PortForward, function, validate::nothing).await
+    }
+
+    async fn stats(&self, ids: &[WorkloadId]) -> Result<Vec<Vec<ContainerUsage>>> {
+        let check = |answers: &mut Vec<Vec<ContainerUsage>>| {
+            validate::one_each(answers.len(), ids.len())?;
+            answers.iter().try_for_each(|containers| validate::usage(containers))
+        };
+        self.call(Call::Stats, export!(stats.call_read(ids)), check).await
+    }
+}
+
+#[async_trait]
+impl NodeGroups for Provider {
+    async fn groups(&self) -> Result<GroupListing> {
+        self.call(Call::Groups, export!(node_groups.call_list()), validate::groups).await
+    }
+
+    async fn grow(&self, group: &NodeGroup, count: u32) -> Result<Growth> {
+        let check = |growth: &mut Growth| validate::growth(growth, count);
+        self.call(Call::Grow, export!(node_groups.call_grow(group, count)), check).await
+    }
+
+    async fn remove(&self, group: &NodeGroup, instance: &str) -> Result<()> {
+        self.call(Call::Remove, export!(node_groups.call_remove(group, instance)), validate::nothing).await
+    }
+
+    async fn template(&self, group: &NodeGroup) -> Result<NodeTemplate> {
+        self.call(Call::Template, export!(node_groups.call_template(group)), validate::template).await
+    }
+}

@@ -1,0 +1,76 @@
+//! Compiled components on disk. An entry is native code, so only a folder that nobody else can write is used.
+
+use std::fs::{self, DirBuilder};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+use wasmtime::Engine;
+use wasmtime::component::Component;
+
+const MAX_ENTRIES: usize = 64;
+const EXTENSION: &str = "cwasm";
+
+pub(crate) struct CodeCache {
+    folder: PathBuf,
+    /// Differs between engines that cannot run each other's code.
+    compatibility: u64,
+}
+
+impl CodeCache {
+    pub fn open(folder: PathBuf, engine: &Engine) -> Option<Self> {
+        if let Err(error) = make_private(&folder) {
+            tracing::info!(folder = %folder.display(), %error, "compiled providers will not be cached");
+            return None;
+        }
+        let mut hasher = DefaultHasher::new();
+        engine.precompile_compatibility_hash().hash(&mut hasher);
+        Some(Self { folder, compatibility: hasher.finish() })
+    }
+
+    fn entry(&self, digest: &str) -> PathBuf {
+        self.folder.join(format!("{digest}-{:016x}.{EXTENSION}", self.compatibility))
+    }
+
+    /// A damaged entry counts as missing.
+    pub fn load(&self, engine: &Engine, digest: &str) -> Option<Component> {
+        let entry = fs::read(self.entry(digest)).ok()?;
+        let (checksum, code) = entry.split_first_chunk::<32>()?;
+        if Sha256::digest(code)[..] != checksum[..] {
+            return None;
+        }
+        // SAFETY: only this user can write the folder, and the checksum shows that `code` is what `store` wrote.
+        #[expect(unsafe_code)]
+        unsafe { Component::deserialize(engine, code) }.ok()
+    }
+
+    pub fn store(&self, digest: &str, component: &Component) -> anyhow::Result<()> {
+        let code = component.serialize()?;
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        file.write_all(&Sha256::digest(&code))?;
+        file.write_all(&code)?;
+        file.persist(self.entry(digest))?;
+        Ok(self.forget_oldest()?)
+    }
+
+    fn forget_oldest(&self) -> io::Result<()> {
+        let mut entries: Vec<_> = fs::read_dir(&self.folder)?
+            .flatten()
+            .filter(|entry| entry.path().extension().is_some_and(|extension| extension == EXTENSION))
+            .filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path())))
+            .collect();
+        entries.sort();
+        entries.iter().rev().skip(MAX_ENTRIES).try_for_each(|(_, path)| fs::remove_file(path))
+    }
+}
+
+fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let metadata = fs::metadata(folder)?;
+    if metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
+        return Err(io::Error::other("other users can write to the folder"));
+    }
+    Ok(())
+}

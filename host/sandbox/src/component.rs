@@ -1,0 +1,200 @@
+//! Turning bytes into a compiled, linked and type-checked component.
+
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use anyhow::{Context as _, anyhow, bail, ensure};
+use bytes::Bytes;
+use davit_model::{Capabilities, Description};
+use sha2::{Digest, Sha256};
+use tokio::io::AsyncReadExt;
+use wasmtime::Store;
+use wasmtime::component::{Instance, InstancePre};
+
+use crate::call::{Call, export};
+use crate::config::MIB;
+use crate::engine::Process;
+use crate::imports::{Guest, exports as wit};
+use crate::scope::Scope;
+use crate::{Sandbox, validate};
+
+const PACKAGE: &str = "davit:provider/";
+const WIT_VERSION: &str = "0.1.0";
+const MAX_BYTES: usize = 256 * MIB;
+
+/// Whoever holds the lock compiles, so that nodes which start together share the work.
+pub(crate) type Slot = tokio::sync::Mutex<Weak<Component>>;
+
+/// Its code is freed when the last provider and call have let go of it.
+pub struct Component {
+    digest: String,
+    description: Description,
+    pub(crate) code: Arc<Code>,
+    _slot: Arc<Slot>,
+}
+
+impl Component {
+    /// The SHA-256, in hex.
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        self.code.capabilities()
+    }
+}
+
+/// The SHA-256, in hex.
+pub fn digest(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+macro_rules! code {
+    ($($interface:ident),*) => {
+        /// A linked component, and where the interfaces that it exports are.
+        pub(crate) struct Code {
+            pub linked: InstancePre<Guest>,
+            pub provider: Option<wit::provider::GuestIndices>,
+            $(pub $interface: Option<wit::$interface::GuestIndices>,)*
+        }
+
+        impl Code {
+            fn index(linked: InstancePre<Guest>) -> wasmtime::Result<Self> {
+                let exports = |interface: &str| {
+                    let name = format!("{PACKAGE}{}@{WIT_VERSION}", interface.replace('_', "-"));
+                    linked.component().get_export_index(None, &name).is_some()
+                };
+                Ok(Self {
+                    provider: Some(wit::provider::GuestIndices::new(&linked)?),
+                    $($interface: exports(stringify!($interface))
+                        .then(|| wit::$interface::GuestIndices::new(&linked))
+                        .transpose()?,)*
+                    linked,
+                })
+            }
+
+            fn check_types(&self, store: &mut Store<Guest>, instance: &Instance) -> wasmtime::Result<()> {
+                $(if let Some(indices) = &self.$interface {
+                    indices.load(&mut *store, instance)?;
+                })*
+                Ok(())
+            }
+
+            fn capabilities(&self) -> Capabilities {
+                Capabilities { $($interface: self.$interface.is_some()),* }
+            }
+        }
+    };
+}
+
+code!(workloads, containers, watch, update, logs, exec, attach, port_forward, stats, node_groups);
+
+impl Sandbox {
+    pub async fn load_file(&self, path: &Path) -> anyhow::Result<Arc<Component>> {
+        let bytes = read(path).await.with_context(|| format!("cannot read the component {}", path.display()))?;
+        self.load(&path.display().to_string(), bytes).await
+    }
+
+    /// `source` names the component in errors. Equal bytes give the same component.
+    pub async fn load(&self, source: &str, bytes: Bytes) -> anyhow::Result<Arc<Component>> {
+        self.load_shared(bytes).await.with_context(|| format!("cannot load the component {source}"))
+    }
+
+    async fn load_shared(&self, bytes: Bytes) -> anyhow::Result<Arc<Component>> {
+        check_header(&bytes)?;
+        let hashed = bytes.clone();
+        let digest = tokio::task::spawn_blocking(move || digest(&hashed)).await?;
+        let slot = self.0.components.get(&digest);
+        let mut loaded = slot.lock().await;
+        if let Some(component) = loaded.upgrade() {
+            return Ok(component);
+        }
+        let (process, key) = (self.0.clone(), digest.clone());
+        let code = Arc::new(tokio::task::spawn_blocking(move || link(&process, &key, &bytes)).await??);
+        let description = self.describe(&code).await?;
+        let component = Arc::new(Component { digest, description, code, _slot: slot.clone() });
+        *loaded = Arc::downgrade(&component);
+        Ok(component)
+    }
+
+    async fn describe(&self, code: &Arc<Code>) -> anyhow::Result<Description> {
+        let scope = Arc::new(Scope::bare(self));
+        let described = scope.run(code, Call::Describe, |mut store, instance, code: Arc<Code>| async move {
+            if let Err(mismatch) = code.check_types(&mut store, &instance) {
+                return Ok(Err(other_wit(&mismatch)));
+            }
+            export!(provider.call_describe())(store, instance, code).await.map(Ok)
+        });
+        let description = described.await.context("it cannot describe itself")??;
+        validate::description(&description).context("its description is not valid")?;
+        Ok(description)
+    }
+}
+
+async fn read(path: &Path) -> anyhow::Result<Bytes> {
+    ensure!(tokio::fs::metadata(path).await?.is_file(), "it is not a file");
+    let mut bytes = Vec::new();
+    tokio::fs::File::open(path).await?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).await?;
+    Ok(bytes.into())
+}
+
+fn check_header(bytes: &[u8]) -> anyhow::Result<()> {
+    ensure!(bytes.len() <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES / MIB);
+    match bytes {
+        [] => bail!("the file is empty; copy it again"),
+        [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
+            bail!("it is a core WebAssembly module, not a component; make it one with `davit build`")
+        }
+        [0, b'a', b's', b'm', ..] => Ok(()),
+        _ => bail!("it is not WebAssembly; name a provider's .wasm file"),
+    }
+}
+
+fn link(process: &Process, digest: &str, bytes: &[u8]) -> anyhow::Result<Code> {
+    let component = compile(process, digest, bytes)?;
+    check_version(&component)?;
+    let linked = process.linker.instantiate_pre(&component).map_err(|error| other_wit(&error))?;
+    Code::index(linked).map_err(|error| other_wit(&error))
+}
+
+fn compile(process: &Process, digest: &str, bytes: &[u8]) -> anyhow::Result<wasmtime::component::Component> {
+    let cache = process.code_cache.as_ref();
+    if let Some(component) = cache.and_then(|cache| cache.load(&process.engine, digest)) {
+        return Ok(component);
+    }
+    let component = wasmtime::component::Component::from_binary(&process.engine, bytes)
+        .map_err(|error| anyhow!("it is truncated or damaged ({}); copy or build it again", error.root_cause()))?;
+    if let Some(Err(error)) = cache.map(|cache| cache.store(digest, &component)) {
+        tracing::info!(%error, "the compiled provider was not cached");
+    }
+    Ok(component)
+}
+
+fn check_version(component: &wasmtime::component::Component) -> anyhow::Result<()> {
+    let (engine, shape) = (component.engine(), component.component_type());
+    let exports: Vec<_> = shape.exports(engine).map(|(name, _)| name).collect();
+    for name in exports.iter().copied().chain(shape.imports(engine).map(|(name, _)| name)) {
+        let Some(interface) = name.strip_prefix(PACKAGE) else { continue };
+        let version = interface.split_once('@').map_or("none", |(_, version)| version);
+        // Releases that differ only in the last number are compatible.
+        ensure!(
+            version.rsplit_once('.').map(|(series, _)| series)
+                == WIT_VERSION.rsplit_once('.').map(|(series, _)| series),
+            "it was built for WIT version {version} of davit:provider, and this Davit speaks {WIT_VERSION}; \
+             rebuild it with this Davit's SDK"
+        );
+    }
+    ensure!(
+        exports.iter().any(|name| name.starts_with(&format!("{PACKAGE}provider@"))),
+        "it does not export {PACKAGE}provider@{WIT_VERSION}, so it is truncated or is not a Davit provider"
+    );
+    Ok(())
+}
+
+fn other_wit(error: &wasmtime::Error) -> anyhow::Error {
+    anyhow!("it does not fit WIT version {WIT_VERSION} of davit:provider ({error:#}); rebuild it with this Davit's SDK")
+}

@@ -1,0 +1,72 @@
+//! The kinds `bearer-file` and `basic`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail};
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use davit_model::Result;
+use http::HeaderValue;
+
+use super::files::read_text;
+use super::{Credential, Parameters, denied, header};
+
+pub(super) enum Secret {
+    Given(String),
+    /// Read at each use.
+    InFile(PathBuf),
+}
+
+impl Secret {
+    pub fn take(parameters: &mut Parameters, name: &'static str, file: &'static str) -> anyhow::Result<Option<Self>> {
+        match (parameters.take(name), parameters.take(file)) {
+            (Some(_), Some(_)) => bail!("it has both `{name}` and `{file}`; keep one"),
+            (given, path) => Ok(given.map(Self::Given).or(path.map(|path| Self::InFile(path.into())))),
+        }
+    }
+
+    pub async fn read(&self) -> Result<String> {
+        match self {
+            Self::Given(secret) => Ok(secret.clone()),
+            Self::InFile(path) => match read_text(path).await?.trim() {
+                "" => Err(denied(format!("the credential file {} is empty", path.display()))),
+                secret => Ok(secret.to_owned()),
+            },
+        }
+    }
+}
+
+struct Bearer(Secret);
+
+pub(super) fn bearer_file(mut parameters: Parameters) -> anyhow::Result<Arc<dyn Credential>> {
+    let path = parameters.require("path")?;
+    parameters.finish()?;
+    Ok(Arc::new(Bearer(Secret::InFile(path.into()))))
+}
+
+#[async_trait]
+impl Credential for Bearer {
+    async fn authorization(&self) -> Result<Option<HeaderValue>> {
+        header("Bearer", &self.0.read().await?).map(Some)
+    }
+}
+
+struct Basic {
+    username: String,
+    password: Secret,
+}
+
+pub(super) fn basic(mut parameters: Parameters) -> anyhow::Result<Arc<dyn Credential>> {
+    let username = parameters.require("username")?;
+    let password = Secret::take(&mut parameters, "password", "password-file")?;
+    parameters.finish()?;
+    Ok(Arc::new(Basic { username, password: password.context("it needs `password` or `password-file`")? }))
+}
+
+#[async_trait]
+impl Credential for Basic {
+    async fn authorization(&self) -> Result<Option<HeaderValue>> {
+        header("Basic", &BASE64_STANDARD.encode(format!("{}:{}", self.username, self.password.read().await?))).map(Some)
+    }
+}

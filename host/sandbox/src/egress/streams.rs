@@ -1,0 +1,126 @@
+//! Tasks that connect pipes to bodies, files and upgraded connections. Pipes are bounded, so a slow side slows the other.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use davit_model::{Message, Pipe, PipeWriter};
+use futures::{SinkExt, Stream, StreamExt};
+use reqwest::Upgraded;
+use tokio::io::{AsyncRead, AsyncWriteExt};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{Error as SocketError, Message as Frame};
+use tokio_util::io::ReaderStream;
+use tokio_util::sync::CancellationToken;
+
+use super::root_cause;
+use crate::imports::MAX_MESSAGE_BYTES;
+
+const READ_BYTES: usize = 64 << 10;
+/// How long a dropped pipe has to deliver what was written to it.
+const LINGER: Duration = Duration::from_secs(30);
+/// Keeps load balancers from closing a quiet session.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+
+/// Ends when the source ends or fails, or nobody reads.
+async fn deliver(source: impl Stream<Item = Message>, writer: PipeWriter) {
+    let mut source = pin!(source.take_until(writer.closed()));
+    while let Some(message) = source.next().await {
+        let failed = matches!(message, Message::Failed(_));
+        if writer.send(message).await.is_err() || failed {
+            break;
+        }
+    }
+}
+
+fn read_only(source: impl Stream<Item = Message> + Send + 'static) -> Pipe {
+    let (near, far) = Pipe::pair();
+    tokio::spawn(deliver(source, far.writer));
+    near
+}
+
+fn messages(reader: impl AsyncRead) -> impl Stream<Item = Message> {
+    ReaderStream::with_capacity(reader, READ_BYTES).map(|read| read.map_or_else(|error| broke(&error), Message::Data))
+}
+
+fn broke(cause: &impl std::fmt::Display) -> Message {
+    Message::Failed(format!("the stream broke off: {cause}"))
+}
+
+fn relay(sending: impl Future + Send + 'static, receiving: impl Future + Send + 'static, released: CancellationToken) {
+    tokio::spawn(async move {
+        let both = futures::future::join(async { drop(sending.await) }, async { drop(receiving.await) });
+        let lingered = async {
+            released.cancelled().await;
+            tokio::time::sleep(LINGER).await;
+        };
+        tokio::select! { _ = both => {}, () = lingered => {} }
+    });
+}
+
+pub(crate) fn reading(file: tokio::fs::File) -> Pipe {
+    read_only(messages(file))
+}
+
+pub(super) fn body(response: reqwest::Response) -> Pipe {
+    read_only(response.bytes_stream().map(|chunk| chunk.map_or_else(|error| broke(&root_cause(&error)), Message::Data)))
+}
+
+pub(super) fn raw(connection: Upgraded, released: CancellationToken) -> Pipe {
+    let (near, Pipe { mut reader, writer }) = Pipe::pair();
+    let (incoming, mut outgoing) = tokio::io::split(connection);
+    let sending = async move {
+        while let Some(Ok(data)) = reader.recv().await.map(Message::into_bytes) {
+            outgoing.write_all(&data).await?;
+            outgoing.flush().await?;
+        }
+        outgoing.shutdown().await
+    };
+    relay(sending, deliver(messages(incoming), writer), released);
+    near
+}
+
+pub(super) async fn websocket(connection: Upgraded, released: CancellationToken) -> Pipe {
+    let config = WebSocketConfig::default()
+        .read_buffer_size(READ_BYTES)
+        .max_message_size(Some(MAX_MESSAGE_BYTES))
+        .max_frame_size(Some(MAX_MESSAGE_BYTES));
+    let (mut outgoing, incoming) =
+        WebSocketStream::from_raw_socket(connection, Role::Client, Some(config)).await.split();
+    let (near, Pipe { mut reader, writer }) = Pipe::pair();
+
+    // A WebSocket has no half-close, and a server answers Close by ending its output. So that waits for the drop.
+    let dropped = released.clone();
+    let sending = async move {
+        let mut writing = true;
+        loop {
+            let frame = tokio::select! {
+                message = reader.recv(), if writing => match message {
+                    Some(Message::Data(data)) => Frame::Binary(data),
+                    Some(Message::Text(text)) => Frame::text(text),
+                    Some(Message::Failed(_)) | None => {
+                        writing = false;
+                        continue;
+                    }
+                },
+                () = dropped.cancelled(), if !writing => return outgoing.close().await,
+                () = tokio::time::sleep(PING_INTERVAL) => Frame::Ping(Default::default()),
+            };
+            outgoing.send(frame).await?;
+        }
+    };
+    // The library answers pings as it reads.
+    let open = incoming.take_while(|frame| {
+        std::future::ready(!matches!(frame, Ok(Frame::Close(_)) | Err(SocketError::ConnectionClosed)))
+    });
+    let received = open.filter_map(|frame| {
+        std::future::ready(match frame {
+            Ok(Frame::Binary(data)) => Some(Message::Data(data)),
+            Ok(Frame::Text(text)) => Some(Message::Text(text.as_str().to_owned())),
+            Ok(_) => None,
+            Err(error) => Some(broke(&error)),
+        })
+    });
+    relay(sending, deliver(received, writer), released);
+    near
+}

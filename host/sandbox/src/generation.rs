@@ -1,0 +1,202 @@
+//! One component with one configuration. A swap replaces a node's generation.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, ensure};
+use davit_model::{Error, ErrorKind, Health, Profile, ProviderInfo, Report, Result, WorkloadId};
+use futures::FutureExt;
+use tokio_util::sync::CancellationToken;
+
+use crate::access::{self, Granter};
+use crate::call::{Call, Fault, export};
+use crate::limits::{Lane, NodeLanes, Place};
+use crate::scope::Scope;
+use crate::settings::{Settings, fold};
+use crate::{Component, Context, Grants, ProviderConfig, Sandbox, credentials, validate};
+
+/// A user who waits for logs or a shell is better told that the node is busy.
+const STREAM_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What a component would be with some settings.
+#[derive(Debug, Clone)]
+pub struct Inspection {
+    pub profile: Profile,
+    /// The TOML that grants what it wants; empty if it wants nothing.
+    pub grants: String,
+}
+
+pub(crate) struct Generation {
+    pub component: Arc<Component>,
+    pub config: ProviderConfig,
+    pub info: Arc<ProviderInfo>,
+    pub scope: Arc<Scope>,
+    /// Cancelled once another generation serves.
+    pub retired: CancellationToken,
+    /// Its own, so that calls stuck in a broken component do not hold up its successor.
+    lanes: NodeLanes,
+    /// What the operator granted by naming a trusted component. Replacing the file leaves it as it is.
+    implied: Option<Grants>,
+    /// The keys of settings that have ever been host-only.
+    secrets: BTreeSet<String>,
+}
+
+struct Configured {
+    profile: Profile,
+    settings: Settings,
+    wanted: Grants,
+    secrets: BTreeSet<String>,
+}
+
+impl Sandbox {
+    /// Needs no grants, and reaches nothing.
+    pub async fn inspect(&self, component: &Arc<Component>, config: &ProviderConfig) -> anyhow::Result<Inspection> {
+        let configured = self.configure(component, config, &Context::default(), BTreeSet::new()).await?;
+        Ok(Inspection { grants: configured.wanted.to_toml()?, profile: configured.profile })
+    }
+
+    async fn configure(
+        &self,
+        component: &Component,
+        config: &ProviderConfig,
+        context: &Context,
+        mut secrets: BTreeSet<String>,
+    ) -> anyhow::Result<Configured> {
+        let (description, name) = (component.description(), &component.description().name);
+        let listed = config.grants.credential_settings().filter(|(parameter, _)| credentials::is_secret(parameter));
+        secrets.extend(listed.map(|(_, setting)| fold(setting)));
+        let settings = Settings::resolve(description, config, &secrets)?;
+
+        let scope = Arc::new(Scope {
+            context: Context { pods: None, ..context.clone() },
+            provider: name.clone(),
+            settings: settings.visible(),
+            limits: config.limits.clone(),
+            ..Scope::bare(self)
+        });
+        let answer = scope.run(&component.code, Call::Configure, export!(provider.call_configure())).await;
+        let mut profile =
+            answer.with_context(|| format!("provider {name} failed to read its settings"))?.map_err(|mut error| {
+                validate::error(&mut error);
+                anyhow!("provider {name} refuses its settings: {}", error.message)
+            })?;
+        validate::profile(&mut profile).with_context(|| format!("the profile of provider {name} is not valid"))?;
+
+        let wanted = access::wanted(&profile, &settings);
+        secrets.extend(settings.secret_keys().chain(wanted.credential_settings().map(|(_, setting)| fold(setting))));
+        Ok(Configured { profile, settings: Settings::resolve(description, config, &secrets)?, wanted, secrets })
+    }
+}
+
+impl Generation {
+    pub async fn new(
+        sandbox: &Sandbox,
+        component: Arc<Component>,
+        config: ProviderConfig,
+        context: Context,
+        previous: Option<&Self>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let (description, capabilities) = (component.description().clone(), component.capabilities());
+        let name = &description.name;
+        ensure!(
+            capabilities.workloads || context.pods.is_none(),
+            "provider {name} cannot run pods: it does not export `workloads`"
+        );
+
+        let secrets = previous.map(|previous| previous.secrets.clone()).unwrap_or_default();
+        let Configured { profile, settings, wanted, secrets } =
+            sandbox.configure(&component, &config, &context, secrets).await?;
+        let same_choice =
+            previous.filter(|old| old.config.source == config.source && old.config.settings == config.settings);
+        let implied = same_choice.map_or_else(|| config.trusted.then(|| wanted.clone()), |old| old.implied.clone());
+        let nothing = Grants::default();
+        let granter = Granter {
+            sandbox,
+            context: &context,
+            config: &config,
+            settings: &settings,
+            implied: implied.as_ref().filter(|_| config.trusted).unwrap_or(&nothing),
+        };
+        let scope = Arc::new(Scope {
+            access: granter.grant(name, &wanted).await?,
+            sandbox: sandbox.clone(),
+            provider: name.clone(),
+            settings: settings.visible(),
+            limits: config.limits.clone(),
+            usage: previous.map(|previous| previous.scope.usage.clone()).unwrap_or_default(),
+            meters: sandbox.0.metrics.of(&context.node, name),
+            cache: Default::default(),
+            context,
+        });
+        Ok(Arc::new(Self {
+            info: Arc::new(ProviderInfo { description, profile, capabilities, digest: component.digest().into() }),
+            lanes: NodeLanes::new(&config.limits),
+            retired: CancellationToken::new(),
+            component,
+            config,
+            scope,
+            implied,
+            secrets,
+        }))
+    }
+
+    /// Waits for the call's turn. None says that a swap came first.
+    pub async fn admit(&self, lane: Lane) -> Option<Result<Place<'_>>> {
+        let mut entering = std::pin::pin!(self.lanes.enter(&self.scope.sandbox.0.lanes, lane));
+        if let Some(place) = entering.as_mut().now_or_never() {
+            return Some(Ok(place));
+        }
+        let _queued = self.scope.meters.queued();
+        tokio::select! {
+            place = entering => Some(Ok(place)),
+            () = self.retired.cancelled() => None,
+            () = tokio::time::sleep(STREAM_PATIENCE), if lane == Lane::Stream => Some(Err(Error::new(
+                ErrorKind::NoCapacity,
+                "this node has as many logs and sessions open as limits.streams or budget.streams allows",
+            ))),
+        }
+    }
+
+    pub async fn check(&self) -> Result<Result<Health>, Fault> {
+        let mut answer = self.scope.run(&self.component.code, Call::Check, export!(provider.call_check())).await?;
+        if let Ok(health) = &mut answer {
+            validate::health(health)?;
+            let trusted = self.config.trusted && self.implied.is_some();
+            health.pod_networks.retain(|network| trusted && network.parse::<ipnet::IpNet>().is_ok());
+            health.pod_networks.extend(self.config.grants.pod_networks.iter().map(ToString::to_string));
+        }
+        Ok(answer)
+    }
+
+    /// A senseless report fails only the workload that it is about.
+    pub async fn observe(&self, ids: &[WorkloadId]) -> Result<Result<Vec<Result<Option<Report>>>>, Fault> {
+        let mut answer =
+            self.scope.run(&self.component.code, Call::Observe, export!(workloads.call_observe(ids))).await?;
+        if let Ok(answers) = &mut answer {
+            validate::one_each(answers.len(), ids.len())?;
+            for answer in answers {
+                match answer {
+                    Ok(Some(report)) => {
+                        if let Err(fault) = validate::report(report) {
+                            *answer = Err(self.scope.blame(Call::Observe, &fault));
+                        }
+                    }
+                    Ok(None) => {}
+                    Err(error) => validate::error(error),
+                }
+            }
+        }
+        Ok(answer)
+    }
+
+    /// Makes a call's result fit for the rest of the host, and counts it.
+    pub fn conclude<T>(&self, call: Call, result: Result<Result<T>, Fault>) -> Result<T> {
+        let mut answer = result.unwrap_or_else(|fault| Err(self.scope.blame(call, &fault)));
+        if let Err(error) = &mut answer {
+            validate::error(error);
+        }
+        self.scope.meters.answered(call, answer.as_ref().err());
+        answer
+    }
+}

@@ -1,0 +1,118 @@
+//! The host's side of `wit/imports.wit`, and the state of one call.
+
+mod cache;
+mod host;
+mod http;
+mod io;
+mod sink;
+
+use std::sync::Arc;
+
+use davit_model::{LogChunk, Terminal};
+use tokio::sync::mpsc;
+use wasmtime::Engine;
+use wasmtime::component::{HasSelf, Linker, ResourceTable};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use crate::call::Call;
+use crate::limits::{CallMemory, CpuMeter};
+use crate::scope::Scope;
+
+pub(crate) use cache::GuestCache;
+pub use generated::davit::provider as wit;
+pub(crate) use generated::exports::davit::provider as exports;
+pub use io::GuestPipe;
+pub(crate) use io::MAX_MESSAGE_BYTES;
+
+const MAX_RESOURCES: usize = 4096;
+const MAX_RANDOM_BYTES: u64 = 1 << 20;
+
+mod generated {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        world: "davit:provider/everything",
+        imports: {
+            "davit:provider/io.[method]pipe.read": async | trappable,
+            "davit:provider/io.[method]pipe.write": async | trappable,
+            "davit:provider/io.[method]pipe.write-text": async | trappable,
+            "davit:provider/io.wait": async | trappable,
+            "davit:provider/http": async | trappable,
+            "davit:provider/host.open-file": async | trappable,
+            "davit:provider/sink": async | trappable,
+            default: trappable,
+        },
+        exports: { default: async },
+        with: {
+            "davit:provider/types": davit_model::wit_types,
+            "davit:provider/io.pipe": super::GuestPipe,
+        },
+    });
+}
+
+pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
+    let mut linker = Linker::new(engine);
+    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    generated::Everything::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
+    Ok(linker)
+}
+
+pub(crate) struct Guest {
+    scope: Arc<Scope>,
+    call: Call,
+    cpu: Arc<CpuMeter>,
+    pub memory: CallMemory,
+    table: ResourceTable,
+    /// Made on first use: the SDK's guests never need it.
+    wasi: Option<Box<WasiCtx>>,
+    open_pipes: u32,
+    /// Where `wait` starts to look, so that ready pipes take turns.
+    next_turn: usize,
+    pub log_reader: Option<mpsc::Sender<Vec<LogChunk>>>,
+    pub change_reader: Option<mpsc::Sender<Vec<String>>>,
+    /// Whether the watch has said that its stream is open.
+    watching: bool,
+}
+
+impl Guest {
+    pub fn new(scope: Arc<Scope>, call: Call, cpu: Arc<CpuMeter>) -> Self {
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(MAX_RESOURCES);
+        Self {
+            memory: CallMemory::new(scope.clone()),
+            scope,
+            call,
+            cpu,
+            table,
+            wasi: None,
+            open_pipes: 0,
+            next_turn: 0,
+            log_reader: None,
+            change_reader: None,
+            watching: false,
+        }
+    }
+
+    pub fn adopt_terminal(&mut self, terminal: Terminal) -> wasmtime::Result<wit::session::Terminal> {
+        Ok(wit::session::Terminal {
+            stdin: terminal.stdin.map(|reader| self.adopt(GuestPipe::new(Some(reader), None))).transpose()?,
+            stdout: terminal.stdout.map(|writer| self.adopt(GuestPipe::new(None, Some(writer)))).transpose()?,
+            stderr: terminal.stderr.map(|writer| self.adopt(GuestPipe::new(None, Some(writer)))).transpose()?,
+            resize: terminal.resize.map(|reader| self.adopt(GuestPipe::new(Some(reader), None))).transpose()?,
+            tty: terminal.tty,
+        })
+    }
+}
+
+impl WasiView for Guest {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        let ctx = self.wasi.get_or_insert_with(|| {
+            let mut nothing = WasiCtx::builder();
+            nothing.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).max_random_size(MAX_RANDOM_BYTES);
+            Box::new(nothing.build())
+        });
+        WasiCtxView { ctx, table: &mut self.table }
+    }
+}
+
+impl davit_model::wit_types::Host for Guest {}
+impl wit::session::Host for Guest {}

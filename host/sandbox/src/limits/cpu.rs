@@ -1,0 +1,153 @@
+//! CPU time. A guest is made to yield every tick; between two turns it is charged, paced and, if need be, ended.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::task::{Poll, ready};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::time::{Instant, Sleep};
+use wasmtime::Engine;
+
+use crate::call::Fault;
+use crate::scope::Scope;
+
+const TICK: Duration = Duration::from_millis(2);
+/// A call that has computed for less than this is never made to wait.
+const UNPACED: Duration = Duration::from_millis(10);
+/// What a guest earns by moving data, so that a stream is not ended for being long.
+const CREDIT_PER_MESSAGE: Duration = Duration::from_micros(500);
+const CREDIT_PER_BYTE: Duration = Duration::from_nanos(200);
+const MAX_SAVINGS: Duration = Duration::from_millis(200);
+/// A guest also earns one part in this many of the time that it spends blocked.
+const IDLE_SHARE: u32 = 20;
+
+#[derive(Default)]
+struct Activity {
+    running: AtomicUsize,
+    ran: AtomicBool,
+    ended: AtomicBool,
+}
+
+/// Advances the engine's epoch, but only while guests run.
+pub(crate) struct Ticker {
+    activity: Arc<Activity>,
+    thread: Thread,
+}
+
+impl Ticker {
+    pub fn start(engine: &Engine) -> std::io::Result<Self> {
+        let activity = Arc::new(Activity::default());
+        let (engine, seen) = (engine.clone(), activity.clone());
+        let ticking = thread::Builder::new().name("epochs".into()).spawn(move || {
+            while !seen.ended.load(SeqCst) {
+                if seen.ran.swap(false, SeqCst) || seen.running.load(SeqCst) > 0 {
+                    thread::sleep(TICK);
+                    engine.increment_epoch();
+                } else {
+                    thread::park();
+                }
+            }
+        })?;
+        Ok(Self { activity, thread: ticking.thread().clone() })
+    }
+
+    fn during<T>(&self, turn: impl FnOnce() -> T) -> T {
+        self.activity.running.fetch_add(1, SeqCst);
+        if !self.activity.ran.swap(true, SeqCst) {
+            self.thread.unpark();
+        }
+        let result = turn();
+        self.activity.running.fetch_sub(1, SeqCst);
+        result
+    }
+}
+
+impl Drop for Ticker {
+    fn drop(&mut self) {
+        self.activity.ended.store(true, SeqCst);
+        self.thread.unpark();
+    }
+}
+
+/// Spaces out the turns of a node's long computations, however many there are.
+#[derive(Default)]
+pub(crate) struct Pacer(Mutex<Option<Instant>>);
+
+impl Pacer {
+    /// When a call that has just used `turn` may go on.
+    fn book(&self, turn: Duration, percent: u32) -> Instant {
+        let began = Instant::now() - turn;
+        let mut free_at = self.0.lock();
+        let paid_at = free_at.map_or(began, |at| at.max(began)) + turn * 100 / percent;
+        *free_at.insert(paid_at)
+    }
+}
+
+#[derive(Default)]
+struct Account {
+    total: Duration,
+    debt: Duration,
+    credit: Duration,
+}
+
+/// One call's CPU time, that of the imports it calls included.
+#[derive(Default)]
+pub(crate) struct CpuMeter(Mutex<Account>);
+
+impl CpuMeter {
+    pub fn total(&self) -> Duration {
+        self.0.lock().total
+    }
+
+    pub fn moved(&self, bytes: usize) {
+        self.0.lock().credit += CREDIT_PER_MESSAGE + CREDIT_PER_BYTE * u32::try_from(bytes).unwrap_or(u32::MAX);
+    }
+
+    pub fn idled(&self, time: Duration) {
+        self.0.lock().credit += time / IDLE_SHARE;
+    }
+
+    /// Returns the debt.
+    fn charge(&self, turn: Duration) -> Duration {
+        let mut account = self.0.lock();
+        account.total += turn;
+        let owed = account.debt + turn;
+        account.debt = owed.saturating_sub(account.credit);
+        account.credit = account.credit.saturating_sub(owed).min(MAX_SAVINGS);
+        account.debt
+    }
+
+    pub async fn run<F: Future + Unpin>(&self, scope: &Scope, mut work: F) -> Result<F::Output, Fault> {
+        let (allowed_ms, percent) = (scope.limits.cpu_ms.get(), scope.limits.cpu_percent.get());
+        let mut pause: Option<Pin<Box<Sleep>>> = None;
+        std::future::poll_fn(|context| {
+            if let Some(sleep) = &mut pause {
+                ready!(sleep.as_mut().poll(context));
+                pause = None;
+            }
+            let before = thread_time();
+            let progress = scope.sandbox.0.ticker.during(|| Pin::new(&mut work).poll(context));
+            let turn = thread_time().saturating_sub(before);
+            let debt = self.charge(turn);
+            if progress.is_pending() && debt > Duration::from_millis(allowed_ms.into()) {
+                return Poll::Ready(Err(Fault::Cpu(allowed_ms)));
+            }
+            // `work` has arranged its own waking, and the pause is looked at then.
+            if progress.is_pending() && debt > UNPACED {
+                let until = scope.usage.cpu.book(turn, percent);
+                pause = (until > Instant::now()).then(|| Box::pin(tokio::time::sleep_until(until)));
+            }
+            progress.map(Ok)
+        })
+        .await
+    }
+}
+
+/// Unlike the wall clock, this charges a guest nothing for a busy machine or a stopped process.
+fn thread_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}

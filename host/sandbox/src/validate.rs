@@ -1,0 +1,209 @@
+//! Bounds on what a guest returns. Prose is cut to size; anything that the host acts on is refused if it is wrong.
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+
+use anyhow::ensure;
+use davit_model::{
+    ContainerState, ContainerUsage, Description, Error, GroupListing, Growth, Health, Image, Instance, NodeTemplate,
+    Outcome, Profile, Report, Termination, WorkloadId,
+};
+
+use crate::call::Fault;
+
+pub(crate) const MAX_NAME_BYTES: usize = 253;
+pub(crate) const MAX_WORKLOADS: usize = 100_000;
+const MAX_ID_BYTES: usize = 1024;
+const MAX_HANDLE_BYTES: usize = 16 << 10;
+const MAX_GROUP_HANDLE_BYTES: usize = 1 << 20;
+const MAX_MESSAGE_BYTES: usize = 4096;
+const MAX_ITEMS: usize = 256;
+const MAX_IPS: usize = 8;
+/// Keeps a guest from making the host call it in a tight loop.
+const MIN_DELAY_MS: u32 = 20;
+const MAX_RETRY_MS: u32 = 3_600_000;
+
+/// At most `limit` bytes, with no control characters but newlines and tabs.
+pub(crate) fn text(text: &str, limit: usize) -> String {
+    text[..text.floor_char_boundary(limit)].replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), " ")
+}
+
+/// Like `text`, but unable to forge a second line of the log.
+pub(crate) fn line(text: &str, limit: usize) -> String {
+    text[..text.floor_char_boundary(limit)].replace(char::is_control, " ")
+}
+
+pub(crate) fn is_reason(reason: &str) -> bool {
+    (1..=128).contains(&reason.len())
+        && reason.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_:.-".contains(&byte))
+}
+
+fn is_word(word: &str) -> bool {
+    (1..=63).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte))
+}
+
+fn explanation(reason: &mut String, message: &mut String) {
+    if !is_reason(reason) {
+        reason.clear();
+    }
+    *message = text(message, MAX_MESSAGE_BYTES);
+}
+
+fn at_most(what: &str, amount: usize, limit: usize) -> Result<(), Fault> {
+    if amount > limit {
+        return Err(Fault::Nonsense(format!("{what} is {amount}, and may be at most {limit}")));
+    }
+    Ok(())
+}
+
+fn handle(handle: Option<&String>) -> Result<(), Fault> {
+    at_most("a handle's size", handle.map_or(0, String::len), MAX_HANDLE_BYTES)
+}
+
+fn names<'a>(names: impl IntoIterator<Item = &'a String>, limit: usize) -> Result<(), Fault> {
+    names.into_iter().try_for_each(|name| at_most("a name's length", name.len(), limit))
+}
+
+pub(crate) fn nothing<T>(_: &mut T) -> Result<(), Fault> {
+    Ok(())
+}
+
+pub(crate) fn error(error: &mut Error) {
+    explanation(&mut error.reason, &mut error.message);
+    error.retry_after_ms = error.retry_after_ms.map(|ms| ms.clamp(MIN_DELAY_MS, MAX_RETRY_MS));
+}
+
+pub(crate) fn one_each(answers: usize, ids: usize) -> Result<(), Fault> {
+    if answers != ids {
+        return Err(Fault::Nonsense(format!("it gave {answers} answers for {ids} workloads")));
+    }
+    Ok(())
+}
+
+pub(crate) fn report(report: &mut Report) -> Result<(), Fault> {
+    explanation(&mut report.reason, &mut report.message);
+    handle(report.handle.as_ref())?;
+    report.recheck_ms = report.recheck_ms.map(|ms| ms.max(MIN_DELAY_MS));
+    at_most("the number of IPs", report.ips.len(), MAX_IPS)?;
+    for ip in &mut report.ips {
+        let parsed = ip.parse::<IpAddr>().map_err(|_| Fault::Nonsense(format!("{:?} is no IP", line(ip, 64))))?;
+        *ip = parsed.to_canonical().to_string();
+    }
+    at_most("the number of containers", report.containers.len(), MAX_ITEMS)?;
+    let mut seen = HashSet::new();
+    for container in &mut report.containers {
+        names([&container.name, &container.id, &container.image, &container.image_id], MAX_ID_BYTES)?;
+        at_most("an instance number", container.instance as usize, i32::MAX as usize / 2)?;
+        if !seen.insert(container.name.clone()) {
+            return Err(Fault::Nonsense(format!("container {:?} is reported twice", line(&container.name, 64))));
+        }
+        let tidy = |ended: &mut Termination| explanation(&mut ended.reason, &mut ended.message);
+        container.previous.iter_mut().for_each(tidy);
+        match &mut container.state {
+            ContainerState::Waiting(waiting) => explanation(&mut waiting.reason, &mut waiting.message),
+            ContainerState::Running(_) => {}
+            ContainerState::Terminated(ended) => tidy(ended),
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn outcome(outcome: &mut Outcome) -> Result<(), Fault> {
+    handle(outcome.handle.as_ref())?;
+    outcome.again_ms = outcome.again_ms.map(|ms| ms.clamp(MIN_DELAY_MS, MAX_RETRY_MS));
+    outcome.report.as_mut().map_or(Ok(()), report)
+}
+
+pub(crate) fn listing(ids: &[WorkloadId]) -> Result<(), Fault> {
+    at_most("the number of workloads", ids.len(), MAX_WORKLOADS)?;
+    ids.iter()
+        .try_for_each(|id| names([&id.uid, &id.namespace, &id.name], MAX_NAME_BYTES).and(handle(id.handle.as_ref())))
+}
+
+pub(crate) fn image(image: &mut Image) -> Result<(), Fault> {
+    names([&image.id, &image.user], MAX_ID_BYTES)
+}
+
+pub(crate) fn cursor(cursor: &mut Option<String>) -> Result<(), Fault> {
+    handle(cursor.as_ref())
+}
+
+pub(crate) fn usage(containers: &[ContainerUsage]) -> Result<(), Fault> {
+    at_most("the number of containers", containers.len(), MAX_ITEMS)?;
+    names(containers.iter().map(|container| &container.name), MAX_NAME_BYTES)
+}
+
+pub(crate) fn health(health: &mut Health) -> Result<(), Fault> {
+    at_most("the number of resources", health.capacity.len(), MAX_ITEMS)?;
+    at_most("the number of pod networks", health.pod_networks.len(), MAX_ITEMS)?;
+    // The API server would refuse the whole Node over one such name.
+    let is_resource = |name: &str| name.len() <= MAX_NAME_BYTES && name.splitn(2, '/').all(is_word);
+    if let Some((name, _)) = health.capacity.iter().find(|(name, _)| !is_resource(name)) {
+        return Err(Fault::Nonsense(format!("{:?} is no resource name", line(name, 64))));
+    }
+    if !health.architecture.is_empty() && !is_word(&health.architecture) {
+        return Err(Fault::Nonsense(format!("{:?} is no architecture", line(&health.architecture, 64))));
+    }
+    health.runtime = line(&health.runtime, MAX_NAME_BYTES);
+    Ok(())
+}
+
+fn instances(instances: &mut [Instance]) -> Result<(), Fault> {
+    at_most("the number of instances", instances.len(), MAX_WORKLOADS)?;
+    for failure in instances.iter_mut().filter_map(|instance| instance.failure.as_mut()) {
+        failure.code = line(&failure.code, MAX_NAME_BYTES);
+        failure.message = text(&failure.message, MAX_MESSAGE_BYTES);
+    }
+    names(instances.iter().map(|instance| &instance.id), MAX_ID_BYTES)
+}
+
+pub(crate) fn groups(listing: &mut GroupListing) -> Result<(), Fault> {
+    at_most("the number of groups", listing.groups.len() + listing.unreadable.len(), 10_000)?;
+    names(listing.unreadable.iter().chain([&listing.gpu_label]), MAX_ID_BYTES)?;
+    listing.groups.iter_mut().try_for_each(|group| {
+        names([&group.id, &group.name], MAX_ID_BYTES)?;
+        at_most("a group's handle's size", group.handle.len(), MAX_GROUP_HANDLE_BYTES)?;
+        instances(&mut group.instances)
+    })
+}
+
+pub(crate) fn growth(growth: &mut Growth, asked: u32) -> Result<(), Fault> {
+    at_most("the number of servers made", growth.made.len(), asked as usize)?;
+    growth.stopped_by.iter_mut().for_each(error);
+    instances(&mut growth.made)
+}
+
+pub(crate) fn template(template: &mut NodeTemplate) -> Result<(), Fault> {
+    let NodeTemplate { labels, taints, capacity, allocatable } = &*template;
+    at_most("a template's size", labels.len() + taints.len() + capacity.len() + allocatable.len(), 4 * MAX_ITEMS)?;
+    names(labels.iter().flat_map(|(key, value)| [key, value]), MAX_ID_BYTES)?;
+    names(taints.iter().flat_map(|taint| [&taint.key, &taint.value, &taint.effect]), MAX_ID_BYTES)?;
+    names(capacity.iter().chain(allocatable).map(|(name, _)| name), MAX_ID_BYTES)
+}
+
+pub(crate) fn description(description: &Description) -> anyhow::Result<()> {
+    let mut words =
+        [&description.name, &description.version].into_iter().chain(description.settings.iter().map(|s| &s.name));
+    if let Some(word) = words.find(|word| !is_word(word)) {
+        anyhow::bail!("{:?} must be 1 to 63 letters, digits and the marks - _ . +", line(word, 64));
+    }
+    ensure!(description.settings.len() <= MAX_ITEMS, "it has more than {MAX_ITEMS} settings");
+    ensure!(serde_json::to_vec(description)?.len() <= 256 << 10, "it is larger than 256 KiB");
+    Ok(())
+}
+
+pub(crate) fn profile(profile: &mut Profile) -> anyhow::Result<()> {
+    ensure!(serde_json::to_vec(profile)?.len() <= 256 << 10, "it is larger than 256 KiB");
+    ensure!(matches!(&*profile.os, "linux" | "windows"), "its os is neither linux nor windows");
+    ensure!(profile.endpoints.len() <= 32, "it wants more than 32 endpoints");
+    let mut seen = HashSet::new();
+    for endpoint in &profile.endpoints {
+        ensure!(is_word(&endpoint.name) && seen.insert(&endpoint.name), "each endpoint needs a plain name of its own");
+    }
+    let polling = &mut profile.polling;
+    polling.batch = polling.batch.max(1);
+    for interval in [&mut polling.changing_ms, &mut polling.resting_ms].into_iter().filter(|ms| **ms > 0) {
+        *interval = (*interval).max(MIN_DELAY_MS);
+    }
+    Ok(())
+}
