@@ -122,7 +122,9 @@ impl Machine {
         if self.is_cleaned_up() || !self.gone && !self.pod.is_terminal() {
             return None;
         }
-        let exists = matches!(self.known, Known::Present(state) if state != WorkloadState::Stopped);
+        // A workload that its backend gave up on, as when provisioning failed, may still start and be billed.
+        let cut_short = !self.supervised() && self.pod.pod_status().reason.is_some();
+        let exists = matches!(self.known, Known::Present(state) if state != WorkloadState::Stopped || cut_short);
         // Someone else, such as the pod garbage collector, may have ended the pod while it still ran.
         let runs = self.tracks.iter().any(Track::is_running);
         if exists && !self.calls.stopped && (runs || !self.is_deleting()) {

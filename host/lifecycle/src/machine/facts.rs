@@ -15,6 +15,9 @@ use crate::{PodExt, supports};
 const MESSAGE_BYTES: usize = 4096;
 const POD_MESSAGE_BYTES: usize = 12 * 1024;
 
+/// How long a create that cannot be repeated is given to turn up before its pod counts as lost.
+const LATE_CREATE_SECONDS: u32 = 10;
+
 /// Whether `version` is known to be no later than `other`.
 pub(super) fn is_no_later(version: Option<&String>, other: Option<&String>) -> bool {
     let number = |version: Option<&String>| version?.parse::<u128>().ok();
@@ -91,6 +94,14 @@ impl Machine {
         if !lost || self.spent || self.terminal.is_some() {
             return;
         }
+        if self.record.stage != Stage::Created {
+            let settled = after_seconds(*self.calls.missing_since.get_or_insert(self.clock.now), LATE_CREATE_SECONDS);
+            if self.clock.now < settled {
+                self.calls.unsure = true;
+                self.calls.observe_retry.again(self.clock.now, 2000);
+                return;
+            }
+        }
         if self.ending_by.is_none() && self.tracks.iter().any(|track| track.ended().is_none()) {
             self.pod_event(true, "WorkloadLost", "The backend no longer has this pod's workload".into());
         }
@@ -122,7 +133,7 @@ impl Machine {
         let has_begun =
             report.containers.iter().any(|container| !matches!(container.state, ContainerState::Waiting(_)));
         let deduplicates = self.node.provider.profile.deduplicates;
-        if !self.calls.create_sent && has_begun || !deduplicates && self.calls.unsure {
+        if !self.calls.create_sent && has_begun || !deduplicates && (self.calls.in_doubt || !self.calls.create_sent) {
             self.record.stage = Stage::Created;
         }
         for index in 0..self.tracks.len() {

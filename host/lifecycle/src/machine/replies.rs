@@ -16,11 +16,11 @@ impl Machine {
         let Some(call) = self.calls.in_flight.take() else { return };
         match reply {
             Ok(Reply::Observed(report)) => {
+                (self.calls.unsure, self.calls.observe_retry) = (false, Retry::default());
                 match report {
                     Some(report) => self.observed(&report),
                     None => self.observed_absent(),
                 }
-                (self.calls.unsure, self.calls.observe_retry) = (false, Retry::default());
             }
             Ok(Reply::Changed(outcome)) => self.changed(&call, outcome),
             Ok(Reply::Text(tail)) => self.log_tail_came(&call, tail),
@@ -110,6 +110,7 @@ impl Machine {
         let now = self.clock.now;
         let unknown = matches!(&failure, Failure::Backend(error) if error.kind == ErrorKind::UnknownOutcome);
         self.calls.unsure |= unknown;
+        self.calls.in_doubt |= unknown;
         self.calls.prepared = false;
         if !unknown && !self.node.provider.profile.deduplicates && self.record.handle.is_none() {
             // Nothing was started, so a later owner need not count the pod as lost.
