@@ -1,36 +1,117 @@
 //! The `davit` command.
 
+mod autoscaler;
+mod bundled;
+mod check;
+mod cluster;
+mod config;
+mod files;
+mod inspect;
+mod listen;
+mod logging;
+mod monitor;
+mod output;
+mod provider;
+mod retry;
+mod run;
+mod scenario;
+mod signals;
+mod status;
+mod watch;
+
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 /// Makes a backend appear as a Kubernetes node, through sandboxed WebAssembly providers.
 #[derive(Parser)]
-#[command(name = "davit", version)]
+#[command(name = "davit", version, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    logging: logging::Flags,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run one node from flags, or many from a configuration file
+    Run(Box<config::Args>),
+    /// Try the configuration, components, grants, cluster and backends, and change nothing
+    Check(Box<config::Args>),
+    /// Show the running nodes' providers, health, pods and recent errors
+    Status(status::Args),
+    /// Show a component's version, capabilities, settings, pod features and wanted grants
+    Inspect(inspect::Args),
+    /// Serve a provider's node groups to cluster-autoscaler
+    Autoscaler(autoscaler::Args),
+    /// Run a provider against scripted exchanges and a fake clock, with no cluster
+    Test(scenario::Args),
+    /// List the bundled providers
+    Providers,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Version,
 }
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    let print = |text: &str| Ok(output::print(text).map(|()| ExitCode::SUCCESS)?);
     match command {
+        Command::Run(args) => run::run(*args).await,
+        Command::Check(args) => check::run(*args).await,
+        Command::Status(args) => status::run(args).await,
+        Command::Inspect(args) => inspect::run(args).await,
+        Command::Autoscaler(args) => autoscaler::run(args).await,
+        Command::Test(args) => scenario::run(args).await,
+        Command::Providers => inspect::list(),
         Command::Completions { shell } => {
-            clap_complete::generate(shell, &mut Cli::command(), "davit", &mut std::io::stdout());
-            Ok(ExitCode::SUCCESS)
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "davit", &mut script);
+            print(&String::from_utf8(script)?)
         }
+        Command::Version => print(&Cli::command().render_version()),
     }
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    dispatch(Cli::parse().command).await.unwrap_or_else(|error| {
-        eprintln!("davit: {error:#}");
+/// virtual-kubelet is started with flags and no subcommand, which here means `run`.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    let is_provider = |argument: &OsString| argument.to_string_lossy().split('=').next() == Some("--provider");
+    let lacks_subcommand = || {
+        let top_level = Cli::command().ignore_errors(true).try_get_matches_from(&arguments);
+        top_level.is_ok_and(|matches| matches.subcommand().is_none())
+    };
+    if arguments.iter().any(is_provider) && lacks_subcommand() {
+        arguments.splice(1..1, ["run".into(), "--as-virtual-kubelet".into()]);
+    }
+    arguments
+}
+
+fn main() -> ExitCode {
+    let Cli { command, logging } = Cli::parse_from(arguments());
+    logging.start();
+    // It fails only if one is installed already.
+    let _ = davit_tls::provider().as_ref().clone().install_default();
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(command));
+        // Dropping it would wait for a compilation that nobody wants any more.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        logging.report(&error);
         ExitCode::FAILURE
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_do_not_clash() {
+        Cli::command().debug_assert();
+    }
 }

@@ -1,0 +1,69 @@
+//! Reads and compiles each source once, however many nodes name it.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use anyhow::{Context as _, Result, anyhow};
+use davit_sandbox::{Budget, Component, Context, Provider, ProviderConfig, Sandbox};
+use parking_lot::Mutex;
+
+use super::{PastedGrants, Source, Spec};
+use crate::files;
+use crate::watch::Stamp;
+
+pub struct Loader {
+    pub sandbox: Sandbox,
+    known: Mutex<HashMap<Source, Arc<tokio::sync::Mutex<Option<Known>>>>>,
+}
+
+/// What a source's file gave when it last looked like `stamp`.
+struct Known {
+    stamp: Stamp,
+    trusted: bool,
+    component: Result<Weak<Component>, String>,
+}
+
+impl Loader {
+    pub fn new(cache_dir: Option<PathBuf>, budget: Budget) -> Result<Arc<Self>> {
+        let sandbox = Sandbox::new(cache_dir.or_else(files::cache_folder), budget)?;
+        Ok(Arc::new(Self { sandbox, known: Mutex::default() }))
+    }
+
+    /// The component as its file is now, and the configuration to run it with.
+    pub async fn load(&self, spec: &Spec) -> Result<(Arc<Component>, ProviderConfig)> {
+        let (component, trusted) = self.component(&spec.source).await?;
+        let config = spec.config(component.description(), trusted);
+        Ok((component, config))
+    }
+
+    /// Checks settings and grants, and uses no network. `--grant requested` is settled here, once, so that a
+    /// component that is swapped in later gets no more than this one.
+    pub async fn open(&self, spec: &mut Spec, context: Context) -> Result<Arc<Provider>> {
+        let (component, mut config) = self.load(spec).await?;
+        if std::mem::take(&mut spec.grant_requested) {
+            let wanted = self.sandbox.inspect(&component, &config).await?.grants;
+            spec.grants = toml::from_str::<PastedGrants>(&wanted).context("reading the wanted grants")?.node.grants;
+            config.grants = spec.grants.clone();
+        }
+        Provider::new(&self.sandbox, component, config, context).await
+    }
+
+    async fn component(&self, source: &Source) -> Result<(Arc<Component>, bool)> {
+        let slot = self.known.lock().entry(source.clone()).or_default().clone();
+        let mut known = slot.lock().await;
+        let stamp = source.path().map(Stamp::of).unwrap_or_default();
+        if let Some(known) = known.as_ref().filter(|known| known.stamp == stamp) {
+            let held = known.component.as_ref().map_err(|reason| anyhow!("{reason}"))?.upgrade();
+            if let Some(component) = held {
+                return Ok((component, known.trusted));
+            }
+        }
+        let file = source.clone();
+        let artifact = tokio::task::spawn_blocking(move || file.read()).await??;
+        let loaded = self.sandbox.load(&source.to_string(), artifact.bytes).await;
+        let component = loaded.as_ref().map(Arc::downgrade).map_err(|error| format!("{error:#}"));
+        *known = Some(Known { stamp, trusted: artifact.trusted, component });
+        Ok((loaded?, artifact.trusted))
+    }
+}

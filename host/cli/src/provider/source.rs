@@ -1,0 +1,121 @@
+//! From what the operator wrote to a component's bytes.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+
+use crate::{bundled, files};
+
+const MAX_COMPONENT_MIB: u64 = 256;
+
+/// virtual-kubelet's names, and ours.
+const ALIASES: [(&str, &str); 3] = [("azure", "aci"), ("azurebatch", "azure-batch"), ("mock", "sim")];
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Source {
+    /// The name as it was written, if it was a name and not a path.
+    name: Option<String>,
+    place: Place,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum Place {
+    Bundled(String),
+    File(PathBuf),
+}
+
+pub struct Artifact {
+    pub bytes: Bytes,
+    /// It is granted what it asks for.
+    pub trusted: bool,
+}
+
+impl Source {
+    pub fn resolve(text: &str) -> Result<Self> {
+        Self::resolve_within(text, Path::new(""))
+    }
+
+    pub fn resolve_within(text: &str, folder: &Path) -> Result<Self> {
+        let text = text.trim();
+        if text.contains("://") {
+            bail!("{text} is a URL; download the component, and give the path of its file");
+        }
+        if text.contains(['/', '.']) {
+            return Ok(Self { name: None, place: Place::File(files::locate(folder, Path::new(text))) });
+        }
+        let written = text.to_lowercase();
+        let name = ALIASES.iter().find(|(alias, _)| *alias == written).map_or(&*written, |(_, name)| name);
+        match Place::named(name) {
+            Some(place) => Ok(Self { name: Some(written), place }),
+            None if bundled::NAMES.contains(&name) => bail!("provider {name} is missing: {}", bundled::NOT_BUILT),
+            None => {
+                let near = bundled::NAMES.iter().find(|known| strsim::damerau_levenshtein(known, name) <= 2);
+                bail!(
+                    "there is no provider named `{text}`{}; give one of {}, or the path of a .wasm file",
+                    near.map(|near| format!(" (did you mean `{near}`?)")).unwrap_or_default(),
+                    bundled::NAMES.join(", ")
+                )
+            }
+        }
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        match &self.place {
+            Place::Bundled(_) => None,
+            Place::File(path) => Some(path),
+        }
+    }
+
+    /// Our name for the provider, or its file's name less the extension.
+    pub fn stem(&self) -> String {
+        match &self.place {
+            Place::Bundled(name) => name.clone(),
+            Place::File(path) => path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+        }
+    }
+
+    pub fn read(&self) -> Result<Artifact> {
+        let bytes = self.place.read()?;
+        let is_copy_of = |name: &&str| Place::named(name).is_some_and(|place| place.holds(&bytes));
+        Ok(Artifact { trusted: self.name.is_some() || bundled::NAMES.iter().any(is_copy_of), bytes })
+    }
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.place {
+            Place::Bundled(name) => name.fmt(out),
+            Place::File(path) => path.display().fmt(out),
+        }
+    }
+}
+
+impl Place {
+    fn named(name: &str) -> Option<Self> {
+        let installed = files::folder_from_env("DAVIT_PROVIDERS").map(|folder| folder.join(format!("{name}.wasm")));
+        let installed = installed.filter(|path| path.exists()).map(Self::File);
+        installed.or_else(|| bundled::get(name).map(|_| Self::Bundled(name.to_owned())))
+    }
+
+    fn read(&self) -> Result<Bytes> {
+        match self {
+            Self::Bundled(name) => bundled::get(name).map(Bytes::from_static).context(bundled::NOT_BUILT),
+            Self::File(path) if !path.exists() => bail!(
+                "there is no component at {}; give the path of a .wasm file, or one of {}",
+                path.display(),
+                bundled::NAMES.join(", ")
+            ),
+            Self::File(path) => files::read(path, MAX_COMPONENT_MIB).map(Bytes::from),
+        }
+    }
+
+    fn holds(&self, bytes: &[u8]) -> bool {
+        let other_size = |path: &Path| path.metadata().is_ok_and(|file| file.len() != bytes.len() as u64);
+        !matches!(self, Self::File(path) if other_size(path)) && self.read().is_ok_and(|held| held == bytes)
+    }
+}
