@@ -62,11 +62,18 @@ impl Reader {
             return;
         }
         let text = if *tag == b'P' { text.strip_suffix(b"\n").unwrap_or(text) } else { text };
-        match chunks.last_mut().filter(|_| !self.timestamps) {
-            Some(chunk) => chunk.data.extend_from_slice(text),
-            None => chunks.push(LogChunk { time: self.time.filter(|_| self.timestamps), data: text.to_vec() }),
-        }
+        append(chunks, self.time.filter(|_| self.timestamps), text);
     }
+}
+
+/// Adds one record's text, to the last chunk unless it has a time. Like containerd, it ends a line with LF for CRLF.
+pub fn append(chunks: &mut Vec<LogChunk>, time: Option<Timestamp>, text: &[u8]) {
+    let mut chunk = chunks.pop_if(|_| time.is_none()).unwrap_or(LogChunk { time, data: Vec::new() });
+    match text.strip_suffix(b"\r\n") {
+        Some(line) => chunk.data.extend(line.iter().chain(b"\n")),
+        None => chunk.data.extend_from_slice(text),
+    }
+    chunks.push(chunk);
 }
 
 impl Position {
@@ -82,7 +89,7 @@ mod tests {
     const FILE: &[u8] = b"1970-01-01T00:00:01.000000000+00:00 stdout F one \xff
 1970-01-01T00:00:02.000000000+00:00 stderr F 
 1970-01-01T00:00:03.000000000+00:00 stdout P tw
-1970-01-01T00:00:03.000000000+00:00 stdout F o
+1970-01-01T00:00:03.000000000+00:00 stdout F o\r
 1970-01-01T00:00:04.000000000+00:00 stdout F still being writ";
 
     fn text(mut reader: Reader, size: usize) -> (Vec<u8>, Position) {

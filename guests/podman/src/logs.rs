@@ -6,7 +6,7 @@ use std::io::Read;
 use davit_sdk::*;
 
 use crate::frames::Frames;
-use crate::log_file::{Position, Reader};
+use crate::log_file::{self, Position, Reader};
 use crate::names::Names;
 use crate::translate::layout;
 use crate::{Podman, api, archive};
@@ -142,10 +142,10 @@ impl Log {
     }
 
     fn add(&self, record: &[u8], chunks: &mut Vec<LogChunk>) {
-        match chunks.last_mut() {
-            _ if self.request.timestamps => chunks.extend(logs::timestamped(record)),
-            Some(chunk) => chunk.data.extend_from_slice(record),
-            None => chunks.extend(logs::untimed(record)),
+        if self.request.timestamps {
+            logs::timestamped(record).iter().for_each(|line| log_file::append(chunks, line.time, &line.data));
+        } else {
+            log_file::append(chunks, None, record);
         }
     }
 }

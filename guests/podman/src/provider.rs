@@ -37,6 +37,7 @@ struct HostSecurity {
 
 #[derive(Deserialize)]
 struct Network {
+    name: String,
     subnets: Option<Vec<Subnet>>,
 }
 
@@ -54,7 +55,7 @@ impl Provider for Podman {
             settings: vec![
                 Setting::path("socket", "The Unix socket of `podman system service`")
                     .default_to("/run/podman/podman.sock"),
-                Setting::text("network", "The Podman network that pods join").default_to("podman"),
+                Setting::text("network", "The Podman network that pods join, in place of Podman's default"),
                 Setting::text("seccomp-dir", "The folder, on Podman's machine, of Localhost seccomp profiles")
                     .default_to("/var/lib/kubelet/seccomp"),
             ],
@@ -83,25 +84,31 @@ impl Provider for Podman {
     }
 
     fn check() -> Result<Health> {
-        let settings = Settings::load();
-        let name = settings.require("network")?;
-        let response = api::get("/networks").segment(name).path("/json").call_optional().map_err(|error| Error {
+        let response = api::get("/networks/json").call().map_err(|error| Error {
             message: format!("{}; is `podman system service` listening on setting `socket`?", error.message),
             ..error
         })?;
-        let response = response.ok_or_else(|| {
-            Error::invalid(format!("Podman has no network `{name}`; create it, or change setting `network`"))
-        })?;
+        let networks = pod_networks(response.json()?, Settings::load().get("network"))?;
         let host = info()?.host;
-        // A rootless network lives in a namespace of its own, which cannot be dialled from outside.
-        let subnets = response.json::<Network>()?.subnets.filter(|_| !host.security.rootless);
         Ok(Health {
             capacity: vec![("cpu".into(), host.cpus * 1000), ("memory".into(), host.mem_total)],
-            pod_networks: subnets.into_iter().flatten().map(|subnet| subnet.subnet).collect(),
+            // A rootless network lives in a namespace of its own, which cannot be dialled from outside.
+            pod_networks: if host.security.rootless { Vec::new() } else { networks },
             runtime: format!("podman://{}", api::version(&response)),
             architecture: host.arch,
         })
     }
+}
+
+/// The API does not say which network is the default. It is `podman` if there is one, and could be any otherwise.
+fn pod_networks(mut networks: Vec<Network>, chosen: Option<&str>) -> Result<Vec<String>> {
+    let name = chosen.unwrap_or("podman");
+    if networks.iter().any(|network| network.name == name) {
+        networks.retain(|network| network.name == name);
+    } else if chosen.is_some() {
+        return Err(Error::invalid(format!("Podman has no network `{name}`; create it, or change setting `network`")));
+    }
+    Ok(networks.into_iter().flat_map(|network| network.subnets).flatten().map(|subnet| subnet.subnet).collect())
 }
 
 fn info() -> Result<Info> {

@@ -38,7 +38,7 @@ impl Workloads for Podman {
         }
         volumes.push(disk_volume);
 
-        let infra = run(&translate::infra(&workload, &volumes, &disk, Settings::load().require("network")?))?;
+        let infra = run(&translate::infra(&workload, &volumes, &disk, Settings::load().get("network")))?;
         let ips = api::inspect(&infra)?.map(|infra| infra.ips()).unwrap_or_default();
         archive::put(&infra, "/", &translate::contents(&workload, &ips, host::now()))?;
         if workload.share_processes {

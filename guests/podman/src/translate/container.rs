@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::image::{LocalImage, Reference};
 use super::pod::merge;
-use super::{layout, security};
+use super::{layout, network, security};
 use crate::api::Inspected;
 use crate::names::{self, Names};
 
@@ -63,6 +63,7 @@ impl Instance<'_> {
             "oom_score_adj": oom_score(workload),
         });
         merge(&mut spec, self.namespaces(&names));
+        merge(&mut spec, network::resolver_fields(workload));
         merge(&mut spec, security::fields(container, &image.config.user, self.seccomp_dir, self.pod_json));
         spec
     }
@@ -103,7 +104,6 @@ impl Instance<'_> {
             "userns": { "nsmode": "host" },
             "use_image_hosts": !workload.host_network,
             "hostadd": aliases.collect::<Vec<_>>(),
-            "use_image_resolve_conf": workload.dns.is_some(),
         })
     }
 
@@ -114,7 +114,7 @@ impl Instance<'_> {
         let provided = [
             (!workload.host_network, layout::HOSTS, "/etc/hosts", false),
             (!workload.host_network, layout::HOSTNAME, "/etc/hostname", read_only_root),
-            (workload.dns.is_some(), layout::RESOLV_CONF, "/etc/resolv.conf", read_only_root),
+            (network::own_resolver(workload).is_some(), layout::RESOLV_CONF, "/etc/resolv.conf", read_only_root),
             (!container.termination_message_path.is_empty(), &message, &container.termination_message_path, false),
         ];
         let provided = provided.into_iter().filter(|(wanted, ..)| *wanted).filter_map(|(_, path, at, read_only)| {

@@ -1,6 +1,7 @@
 //! The files that tell a pod its name and its resolver, as the kubelet and containerd write them.
 
 use davit_sdk::{Dns, Workload};
+use serde_json::{Value, json};
 
 const LOCAL_HOSTS: &str = "# Kubernetes-managed hosts file.
 127.0.0.1\tlocalhost
@@ -22,6 +23,20 @@ pub fn hosts(workload: &Workload, ips: &[String]) -> String {
         text.extend(host_aliases.iter().map(|(ip, names)| format!("{ip}\t{}\n", names.join("\t"))));
     }
     text
+}
+
+/// The pod's settings, if they make a whole `resolv.conf`. Otherwise Podman writes one from its machine's.
+pub fn own_resolver(workload: &Workload) -> Option<&Dns> {
+    workload.dns.as_ref().filter(|dns| !dns.servers.is_empty())
+}
+
+/// The fields for a container whose `resolv.conf` Podman may have to write.
+pub fn resolver_fields(workload: &Workload) -> Value {
+    match &workload.dns {
+        Some(_) if own_resolver(workload).is_some() => json!({ "use_image_resolve_conf": true }),
+        Some(dns) => json!({ "dns_search": dns.searches, "dns_option": dns.options }),
+        None => json!({}),
+    }
 }
 
 pub fn resolv_conf(dns: &Dns) -> String {

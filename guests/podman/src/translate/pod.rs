@@ -97,7 +97,7 @@ pub(super) fn merge(spec: &mut Value, more: Value) {
 }
 
 /// `disk` is where the volume on disk lies on Podman's machine.
-pub fn infra(workload: &Workload, volumes: &[PodVolume], disk: &str, network: &str) -> Value {
+pub fn infra(workload: &Workload, volumes: &[PodVolume], disk: &str, network: Option<&str>) -> Value {
     let volumes =
         volumes.iter().map(|volume| json!({ "Name": volume.name, "Dest": volume.path, "Options": ["nocopy"] }));
     let sysctls: BTreeMap<_, _> = workload.sysctls.iter().map(|(name, value)| (dotted(name), value)).collect();
@@ -106,6 +106,7 @@ pub fn infra(workload: &Workload, volumes: &[PodVolume], disk: &str, network: &s
         "sysctl": sysctls,
         "ipcns": { "nsmode": if workload.host_ipc { "host" } else { "shareable" } },
     });
+    merge(&mut more, network::resolver_fields(workload));
     if !workload.host_network {
         let ports = workload.containers.iter().flat_map(|container| &container.ports).filter_map(|port| {
             Some(json!({
@@ -117,7 +118,7 @@ pub fn infra(workload: &Workload, volumes: &[PodVolume], disk: &str, network: &s
         });
         let own_network = json!({
             "netns": { "nsmode": "bridge" },
-            "Networks": { network: {} },
+            "Networks": network.map(|name| json!({ name: {} })),
             "portmappings": ports.collect::<Vec<_>>(),
             "utsns": { "nsmode": "private" },
             "hostname": workload.hostname,
@@ -164,7 +165,9 @@ pub fn contents(workload: &Workload, ips: &[String], now: Timestamp) -> Vec<Entr
         Entry::file(layout::HOSTS, 0o644, network::hosts(workload, ips)),
         Entry::file(layout::HOSTNAME, 0o644, format!("{}\n", workload.hostname)),
     ];
-    entries.extend(workload.dns.iter().map(|dns| Entry::file(layout::RESOLV_CONF, 0o644, network::resolv_conf(dns))));
+    entries.extend(
+        network::own_resolver(workload).map(|dns| Entry::file(layout::RESOLV_CONF, 0o644, network::resolv_conf(dns))),
+    );
     for volume in &workload.volumes {
         let Some(root) = layout::volume(volume) else { continue };
         entries.push(Entry::folder(&root, folder_mode(workload, volume), workload.fs_group.unwrap_or(0)));
@@ -199,9 +202,9 @@ mod tests {
         let port = Port { container_port: 53, protocol: "UDP".into(), ..Port::default() };
         workload.containers[0].ports = vec![port.clone(), Port { host_port: Some(5353), ..port }];
         let expected = json!([{ "container_port": 53, "host_port": 5353, "host_ip": "", "protocol": "udp" }]);
-        assert_eq!(infra(&workload, &[], "/d", "podman")["portmappings"], expected);
+        assert_eq!(infra(&workload, &[], "/d", None)["portmappings"], expected);
         workload.host_network = true;
-        assert_eq!(infra(&workload, &[], "/d", "podman")["portmappings"], Value::Null);
+        assert_eq!(infra(&workload, &[], "/d", None)["portmappings"], Value::Null);
     }
 
     #[test]

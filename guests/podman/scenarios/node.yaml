@@ -1,0 +1,66 @@
+name: the socket may be given as Podman prints it
+settings: {socket: "unix:///run/user/1000/podman.sock"}
+steps:
+  - call: provider.configure
+    result: {endpoints: [{origin: "unix:/run/user/1000/podman.sock"}], deduplicates: true}
+---
+name: health names the pod network, and asks for the costly info only now and then
+define:
+  - &networks
+    request: GET /v4.0.0/libpod/networks/json
+    reply:
+      headers: {libpod-api-version: 5.8.2}
+      json: [{name: other, subnets: [{subnet: 10.89.0.0/24}]}, {name: podman, subnets: [{subnet: 10.88.0.0/16}]}]
+steps:
+  - call: provider.check
+    http:
+      - *networks
+      - request: GET /v4.0.0/libpod/info
+        reply: {json: {host: {arch: arm64, cpus: 4, memTotal: 1024, security: {rootless: false}}}}
+    result:
+      {capacity: {cpu: 4000, memory: 1024}, pod-networks: [10.88.0.0/16], runtime: "podman://5.8.2", architecture: arm64}
+  - call: provider.check
+    http: [*networks]
+  - advance: 11m
+    call: provider.check
+    http:
+      - *networks
+      - request: GET /v4.0.0/libpod/info
+        reply: {json: {host: {arch: arm64, cpus: 4, memTotal: 1024, security: {rootless: true}}}}
+    result: {pod-networks: []}
+---
+name: a missing network or service is explained
+settings: {network: pods}
+steps:
+  - call: provider.check
+    http: [{request: GET /v4.0.0/libpod/networks/json, reply: {json: [{name: podman}]}}]
+    error: {kind: invalid, message: {$contains: "no network `pods`"}}
+  - call: provider.check
+    http: [{request: GET /v4.0.0/libpod/networks/json, fail: {kind: unavailable, message: connection refused}}]
+    error: {kind: unavailable, message: {$contains: podman system service}}
+---
+name: events name the pods that changed, and other containers are ignored
+steps:
+  - call: watch.run
+    http:
+      - request: GET /v4.0.0/libpod/events?since=2023-12-31T23:59:59Z
+        reply:
+          stream:
+            - send: '{"Action":"died","Actor":{"Attributes":{"name":"davit_'
+            - send: "u1_0_main_3\"}}}\n"
+            - send: [{json: {Action: died, Actor: {Attributes: {name: someone_elses}}}}, "\n"]
+    output: {changed: [[], [u1]]}
+---
+name: usage is given for running instances only
+steps:
+  - call: stats.read
+    with: {ids: [{uid: u1}, {uid: u2}]}
+    http:
+      - request: GET /v4.0.0/libpod/containers/stats?stream=false
+        reply:
+          json:
+            Stats:
+              - {Name: davit_u1_0_infra, CPUNano: 1, MemUsage: 1, SystemNano: 1704067200000000000}
+              - {Name: davit_u1_0_main_0, CPUNano: 0, MemUsage: 0, SystemNano: 0}
+              - {Name: davit_u1_0_main_1, CPUNano: 700, MemUsage: 4096, SystemNano: 1704067200000000000}
+    result: [[{name: main, cpu-nanoseconds: 700, working-set-bytes: 4096, time: "2024-01-01T00:00:00Z"}], []]
