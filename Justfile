@@ -76,6 +76,11 @@ chaos *arguments: build
     DAVIT_SCHEDULES=1000000 cargo test --locked --release -p davit-lifecycle --test simulation
     @python -m chaos "$@"
 
+# Measure a release build beside an ideal kubelet and any others (try --help)
+bench *arguments:
+    cargo build --locked --release --package davit
+    @DAVIT="$PWD/target/release/davit" python -m bench "$@"
+
 # Write dist/davit-VERSION-TARGET.tar.gz
 dist:
     #!/usr/bin/env bash

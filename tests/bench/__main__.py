@@ -1,0 +1,79 @@
+"""Measures Davit beside an ideal kubelet and any others, in turn, and prints Markdown tables."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from bench import containers, nodes, pods, report
+from bench.subjects import DAVIT, FLOOR, PLACEHOLDERS, Subject
+from harness import ROOT, box
+
+SUITES = ("burst", "serial", "typical", "nodes", "containers", "churn")
+
+
+def peer(text: str) -> Subject:
+    name, _, command = text.partition("=")
+    if not command or name in (DAVIT, FLOOR):
+        raise argparse.ArgumentTypeError(f"write it as NAME=COMMAND, with a name other than {DAVIT} and {FLOOR}")
+    return Subject(name, command)
+
+
+def measure(
+    title: str, subjects: Sequence[Subject], run: Callable[[Subject], report.Figures]
+) -> dict[str, report.Figures]:
+    results = {}
+    for subject in subjects:
+        print(f"==> {title}: {subject.name}", file=sys.stderr)
+        results[subject.name] = run(subject)
+    print(report.table(title, results), flush=True)
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; by default the first two")
+    parser.add_argument(
+        "--peer",
+        type=peer,
+        action="append",
+        default=[],
+        metavar="NAME=COMMAND",
+        help=f"another kubelet; the command may use {PLACEHOLDERS}",
+    )
+    parser.add_argument("--pods", type=int, default=1000)
+    parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--megabytes", type=int, default=1000, help="to move through logs, exec and port-forward")
+    parser.add_argument("--minutes", type=float, default=60, help="of churn")
+    parser.add_argument("--chart", type=Path, default=ROOT / "target/bench.svg", help="where to draw the burst")
+    options = parser.parse_args()
+    suites = options.suites or SUITES[:2]
+    if unknown := set(suites) - set(SUITES):
+        parser.error(f"there is no suite {unknown.pop()}; choose from {', '.join(SUITES)}")
+
+    box.enter()
+    davit = Subject(DAVIT)
+    everyone = [Subject(FLOOR), davit, *options.peer]
+    if "burst" in suites:
+        title = f"{options.pods:,} pods at once"
+        results = measure(title, everyone, partial(pods.burst, count=options.pods, manifest=pods.plain))
+        report.chart(options.chart, title, results, [pods.READY, pods.GONE, pods.CPU], DAVIT)
+        print(f"==> The chart is {options.chart}", file=sys.stderr)
+    if "serial" in suites:
+        measure("One pod at a time", everyone, pods.serial)
+    if "typical" in suites:
+        measure(
+            f"{options.pods:,} typical pods",
+            everyone[:2],
+            partial(pods.burst, count=options.pods, manifest=pods.typical),
+        )
+    if "nodes" in suites:
+        measure(f"{options.nodes:,} nodes", [davit], lambda _: nodes.many(options.nodes))
+    if "containers" in suites:
+        print(report.table("Real containers", containers.compare(options.megabytes)), flush=True)
+    if "churn" in suites:
+        measure(f"{options.minutes:g} minutes of churn", [davit], partial(pods.churn, minutes=options.minutes))
+
+
+main()

@@ -1,0 +1,103 @@
+"""Puts pods on a node through the API server, and times what a user would see."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Self
+
+from harness import ApiError, Cluster, Namespace, Object, condition
+
+CONNECTIONS = 16
+# Since anything last happened.
+_PATIENCE_SECONDS = 180
+
+
+class Load:
+    """With `floor`, it also plays an ideal kubelet: one patch to start a pod, and one delete to end it."""
+
+    def __init__(self, cluster: Cluster, manifest: Callable[[str], Object], *, floor: bool = False) -> None:
+        self.namespace = Namespace(cluster)
+        self.sent: dict[str, float] = {}
+        self.ready: dict[str, float] = {}
+        self.gone: dict[str, float] = {}
+        self._manifest = manifest
+        self._users = ThreadPoolExecutor(CONNECTIONS)
+        self._floor = ThreadPoolExecutor(CONNECTIONS) if floor else None
+        self._progress = threading.Condition()
+        self._failure = ""
+        self._closed = False
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def _follow(self) -> None:
+        # A watch that is cut off starts again with the pods that exist, so a deletion would have to be missed too.
+        while not self._closed:
+            with suppress(OSError, ApiError):
+                for change, pod in self.namespace.api.watch("pods"):
+                    self._saw(change, pod, time.monotonic())
+
+    def _saw(self, change: str, pod: Object, now: float) -> None:
+        name, deleting = pod["metadata"]["name"], "deletionTimestamp" in pod["metadata"]
+        if self._floor and change == "ADDED":
+            self._floor.submit(self._start_ideally, pod)
+        elif self._floor and change == "MODIFIED" and pod["metadata"].get("deletionGracePeriodSeconds"):
+            self._floor.submit(self.namespace.api.delete, "pods", name, 0)
+        with self._progress:
+            if change == "DELETED":
+                self.gone[name] = now
+            elif condition(pod, "Ready").get("status") == "True":
+                self.ready.setdefault(name, now)
+            elif pod["status"]["phase"] == "Failed" and not deleting:
+                self._failure = f"pod {name} failed: {pod['status'].get('message')}"
+            if self._failure or len(self.sent) in (len(self.ready), len(self.gone)):
+                self._progress.notify()
+
+    def _start_ideally(self, pod: Object) -> None:
+        now = time.strftime("%FT%TZ", time.gmtime())
+        running = {"ready": True, "started": True, "state": {"running": {"startedAt": now}}}
+        status = {
+            "phase": "Running",
+            "conditions": [{"type": kind, "status": "True"} for kind in ("Initialized", "ContainersReady", "Ready")],
+            "containerStatuses": [
+                {"name": c["name"], "image": c["image"], **running} for c in pod["spec"]["containers"]
+            ],
+        }
+        self.namespace.api.patch("pods", f"{pod['metadata']['name']}/status", {"status": status})
+
+    def _create(self, name: str) -> None:
+        self.sent[name] = time.monotonic()
+        self.namespace.api.create(self._manifest(name))
+
+    def _wait(self, reached: dict[str, float], what: str) -> None:
+        count, since = -1, 0.0
+        with self._progress:
+            while len(reached) < len(self.sent):
+                if len(reached) > count:
+                    count, since = len(reached), time.monotonic()
+                if self._failure or time.monotonic() - since > _PATIENCE_SECONDS:
+                    raise RuntimeError(self._failure or f"only {count} of {len(self.sent)} pods are {what}")
+                self._progress.wait(1)
+
+    def start(self, names: Sequence[str]) -> float:
+        """Returns the seconds until all are Ready."""
+        list(self._users.map(self._create, names))
+        self._wait(self.ready, "Ready")
+        return max(self.ready[name] for name in names) - min(self.sent[name] for name in names)
+
+    def end_all(self) -> float:
+        """Returns the seconds until all are gone."""
+        began = time.monotonic()
+        list(self._users.map(lambda name: self.namespace.api.delete("pods", name), list(self.sent)))
+        self._wait(self.gone, "gone")
+        took = max(self.gone.values()) - began
+        self.sent.clear()
+        self.ready.clear()
+        self.gone.clear()
+        return took
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed = True

@@ -1,0 +1,85 @@
+"""Benchmarks of pods that run nothing, where the API server is the limit."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+
+from bench import meters
+from bench.load import Load
+from bench.report import Figures
+from bench.subjects import FLOOR, NODE, Subject
+from harness import Object, config_map, container, pod, secret
+
+READY = "Until Ready (s)"
+GONE = "Until gone (s)"
+CPU = "Own CPU per 1,000 pods (s)"
+_REST_SECONDS = 20
+
+
+def plain(name: str) -> Object:
+    return pod(name, NODE, automountServiceAccountToken=False, terminationGracePeriodSeconds=30)
+
+
+def typical(name: str) -> Object:
+    """With a service-account token, a ConfigMap volume, a Secret in env and a probe."""
+    main = container(
+        envFrom=[{"secretRef": {"name": "shared"}}],
+        volumeMounts=[{"name": "config", "mountPath": "/config"}],
+        readinessProbe={"httpGet": {"port": 8080}},
+    )
+    volumes = [{"name": "config", "configMap": {"name": "shared"}}]
+    return pod(name, NODE, main, volumes=volumes, terminationGracePeriodSeconds=30)
+
+
+def burst(subject: Subject, count: int, manifest: Callable[[str], Object]) -> Figures:
+    with subject.running() as (cluster, kubelet), Load(cluster, manifest, floor=subject.name == FLOOR) as load:
+        load.namespace.create(config_map("shared", {"a.conf": "x" * 1000}), secret("shared", {"KEY": "value"}))
+        before = meters.read_when_quiet(cluster, kubelet)
+        empty_mib = meters.memory_mib(kubelet) if kubelet else 0
+        figures = {READY: load.start([f"p{index}" for index in range(count)])}
+        started = meters.read_when_quiet(cluster, kubelet)
+        time.sleep(_REST_SECONDS if kubelet else 0)
+        rest = meters.read(cluster, kubelet) - started
+        full_mib = meters.memory_mib(kubelet) if kubelet else 0
+        figures[GONE] = load.end_all()
+        work = meters.read_when_quiet(cluster, kubelet) - before - rest
+    # Creating and deleting each pod is the user's part.
+    figures["Writes per pod, events aside"] = work.count(reads=False) / count - 2
+    figures["Reads per pod"] = work.count(reads=True) / count
+    figures["Events per pod"] = work.events() / count
+    figures["API server CPU per 1,000 pods (s)"] = 1000 * work.server_cpu / count
+    if kubelet:
+        figures[CPU] = 1000 * work.kubelet_cpu / count
+        figures["Memory with no pods (MiB)"] = empty_mib
+        figures["Memory per pod (KiB)"] = 1024 * (full_mib - empty_mib) / count
+        figures["CPU at rest (% of a core)"] = 100 * rest.kubelet_cpu / rest.seconds
+        figures["Requests at rest, heartbeats aside"] = rest.count(reads=True) + rest.count(reads=False) + rest.events()
+    return figures
+
+
+def serial(subject: Subject, count: int = 100) -> Figures:
+    with subject.running() as (cluster, _), Load(cluster, plain, floor=subject.name == FLOOR) as load:
+        waits = []
+        for index in range(count):
+            waits.append(1000 * load.start([f"p{index}"]))
+            time.sleep(0.1)
+    return {"Create to Ready, p50 (ms)": statistics.median(waits)}
+
+
+def churn(subject: Subject, minutes: float) -> Figures:
+    """Fifty pods come and go every ten seconds. Memory is read with none left."""
+    names = (f"p{index}" for index in itertools.count())
+    samples = []
+    with subject.running() as (cluster, kubelet), Load(cluster, typical) as load:
+        assert kubelet
+        load.namespace.create(config_map("shared", {"a.conf": "x"}), secret("shared", {"KEY": "value"}))
+        began = time.monotonic()
+        for turn in range(1, round(minutes * 6) + 1):
+            load.start(list(itertools.islice(names, 50)))
+            load.end_all()
+            time.sleep(max(0, began + 10 * turn - time.monotonic()))
+            samples.append(meters.memory_mib(kubelet, "RssAnon"))
+    sixth = max(1, len(samples) // 6)
+    parts = [statistics.median(part) for part in itertools.batched(samples, sixth)]
+    return {f"Heap in part {index} of {len(parts)} (MiB)": part for index, part in enumerate(parts, 1)}

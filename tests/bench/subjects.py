@@ -1,0 +1,42 @@
+"""The kubelets that are measured, each on a control plane of its own."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from harness import NODE_IP, Cluster, Daemon, DavitNode, free_port
+
+NODE = "bench"
+FLOOR = "floor"
+DAVIT = "Davit"
+CAPACITY = "--capacity=cpu=100000,memory=100Ti,pods=200000"
+PLACEHOLDERS = "{kubeconfig} {node} {ip} {port} {cert} {key} {ca}"
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    # A peer's command line. It must register its node, and be the process that stays.
+    command: str = ""
+
+    @contextmanager
+    def running(self) -> Iterator[tuple[Cluster, Daemon | None]]:
+        with Cluster(controllers=False, audit=False) as cluster:
+            if self.name == FLOOR:
+                cluster.api.create({"kind": "Node", "metadata": {"name": NODE}})
+                yield cluster, None
+                return
+            with self._start(cluster) as kubelet:
+                kubelet.wait_until(lambda: cluster.node_ready(NODE), "a Ready node")
+                yield cluster, kubelet
+
+    def _start(self, cluster: Cluster) -> Daemon:
+        if not self.command:
+            # The first start fills the compilation cache.
+            DavitNode(cluster, name=NODE).wait_ready().close()
+            return DavitNode(cluster, name=NODE, args=[CAPACITY])
+        serving = cluster.ca.issue(NODE)
+        values = {"kubeconfig": cluster.user_kubeconfig(NODE), "node": NODE, "ip": NODE_IP, "port": free_port()}
+        values |= {"cert": serving.cert, "key": serving.key, "ca": cluster.ca.cert}
+        return Daemon("peer", [word.format_map(values) for word in shlex.split(self.command)])
