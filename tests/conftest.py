@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -106,3 +107,13 @@ def each_podman(podman_of: Callable[[str], Podman], request: pytest.FixtureReque
 def registry() -> Iterator[Registry]:
     with Registry() as shared:
         yield shared
+
+
+@pytest.fixture(scope="session")
+def specs() -> Path:
+    """The folder of the vendors' API specifications, which are not part of the project."""
+    if folder := os.environ.get("DAVIT_SPECS"):
+        return Path(folder)
+    if os.environ.get("CI"):
+        pytest.fail("set DAVIT_SPECS to the folder of the vendors' specs")
+    pytest.skip("not run: DAVIT_SPECS is not set")

@@ -11,7 +11,7 @@ use tonic::{Code, Status};
 use crate::ledger::{Ledger, Refused};
 
 /// Keeps each call to the provider well inside its time limit.
-const SERVERS_PER_CALL: u32 = 10;
+const SERVERS_PER_CALL: u32 = 4;
 
 pub(crate) struct Groups {
     provider: Arc<dyn NodeGroups>,
