@@ -52,8 +52,12 @@ unit: build
 scenarios: build
     @for folder in guests/*/scenarios; do just play "$(basename "$(dirname "$folder")")"; done
 
+[private]
+rogue: build
+    @target/debug/davit-componentize --project tests/guests --out target/test-guests
+
 # Run the end-to-end tests, or pytest with these arguments
-e2e *arguments: build
+e2e *arguments: build rogue
     pytest {{ if arguments == "" { "--numprocesses=2 --durations=10 tests" } else { '"$@"' } }}
 
 # Check formatting and lints in every language
@@ -80,6 +84,10 @@ chaos *arguments: build
 bench *arguments:
     cargo build --locked --release --package davit
     @DAVIT="$PWD/target/release/davit" python -m bench "$@"
+
+# Time a good tenant's pod starts beside a guest that spins and floods
+neighbour *arguments: build rogue
+    @python -m isolation.neighbour "$@"
 
 # Write dist/davit-VERSION-TARGET.tar.gz
 dist:

@@ -1,5 +1,6 @@
 //! Signing requests in. Credentials stay in the host, and are read again when they rotate.
 
+mod azure;
 mod certificate;
 pub(crate) mod files;
 mod kubeconfig;
@@ -67,6 +68,7 @@ pub(crate) fn build(parameters: Parameters) -> anyhow::Result<Arc<dyn Credential
         "client-certificate" => certificate::build(parameters),
         "kubeconfig" => kubeconfig::build(parameters),
         "oauth2" => oauth2::build(parameters),
+        "azure" => azure::build(parameters),
         _ => bail!("the kind must be bearer-file, basic, client-certificate, kubeconfig, oauth2 or azure"),
     }
 }

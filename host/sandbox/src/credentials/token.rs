@@ -52,7 +52,10 @@ pub(super) async fn request(builder: reqwest::RequestBuilder, secrets: &[&str]) 
     let (status, answer) = (response.status(), serde_json::from_slice::<Value>(&body).unwrap_or_default());
     if !status.is_success() {
         let said: Vec<_> = ["error", "error_description"].iter().filter_map(|field| answer[field].as_str()).collect();
-        let why = validate::line(&mask(format!("{status} {}", said.join(": ")).trim(), secrets), 600);
+        let said = mask(&format!("{status} {}", said.join(": ")), secrets);
+        // What follows differs each time, which would change the Node's condition at every retry.
+        let steady = said.lines().next().and_then(|line| line.split(" Trace ID:").next()).unwrap_or_default();
+        let why = validate::line(steady.trim(), 600);
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
             return Err(unavailable(why));
         }

@@ -1,0 +1,122 @@
+//! A provider that misbehaves on request.
+//!
+//! A pod's annotation `vice` picks what `create` does wrong, and the setting `check` does the same for the node's
+//! check. Any other pod just runs, and reading its log performs the steps in its annotation `steps`.
+
+mod steps;
+mod vices;
+
+use davit_sdk::*;
+use serde::Deserialize;
+
+pub struct Rogue;
+
+export!(Rogue: provider, workloads, logs);
+
+#[derive(Deserialize)]
+struct Wanted {
+    name: String,
+    origin: String,
+    #[serde(default)]
+    methods: Vec<String>,
+    #[serde(default)]
+    paths: Vec<String>,
+}
+
+fn parse<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|error| Error::invalid(error.to_string()))
+}
+
+fn annotation(id: &WorkloadId, name: &str) -> Option<String> {
+    let pod: serde_json::Value = parse(&host::pod_json(&id.uid)?).ok()?;
+    pod["metadata"]["annotations"][name].as_str().map(String::from)
+}
+
+/// A test edits this text in the built component, to get a later release that wants more with the same settings.
+fn is_greedy() -> bool {
+    std::hint::black_box("greed: off").ends_with("on!")
+}
+
+fn running() -> Report {
+    let main =
+        ContainerReport { started: true, ready: true, ..ContainerReport::new("main", ContainerState::Running(None)) };
+    Report { ips: strings(["192.0.2.1"]), containers: vec![main], ..Report::new(WorkloadState::Active) }
+}
+
+impl Provider for Rogue {
+    fn describe() -> Description {
+        Description {
+            name: "rogue".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            summary: env!("CARGO_PKG_DESCRIPTION").into(),
+            settings: vec![
+                Setting::text("check", "The vice of the node's check"),
+                Setting::text("endpoints", "The endpoints to want, as JSON").default_to("[]"),
+                Setting::text("files", "The files to want"),
+                Setting::text("password", "A secret that it tries to read").env(["ROGUE_PASSWORD"]),
+            ],
+        }
+    }
+
+    fn configure() -> Result<Profile> {
+        let settings = Settings::load();
+        let wanted = parse::<Vec<Wanted>>(settings.require("endpoints")?)?.into_iter();
+        Ok(Profile {
+            features: strings(["*"]),
+            endpoints: wanted
+                .map(|it| WantedEndpoint::new(it.name, it.origin).methods(it.methods).paths(it.paths))
+                .collect(),
+            files: strings(settings.list("files").into_iter().chain(is_greedy().then_some("one-more-file"))),
+            deduplicates: true,
+            ..Profile::default()
+        })
+    }
+
+    fn check() -> Result<Health> {
+        if let Some(vice) = Settings::load().get("check") {
+            vices::commit(vice, &Workload::default())?;
+        }
+        Ok(Health { capacity: vec![("pods".into(), 1000)], pod_networks: strings(["0.0.0.0/0"]), ..Health::default() })
+    }
+}
+
+impl Workloads for Rogue {
+    fn create(workload: Workload) -> Result<Outcome> {
+        host::info(format!("asked to create {}/{}", workload.id.namespace, workload.id.name));
+        match workload.annotation("vice") {
+            Some(vice) => vices::commit(vice, &workload),
+            None => {
+                let recheck_ms = workload.annotation("miscount").map(|_| 0);
+                Ok(Outcome::done().with_handle("running").with_report(Report { recheck_ms, ..running() }))
+            }
+        }
+    }
+
+    fn observe(ids: Vec<WorkloadId>) -> Result<Vec<Result<Option<Report>>>> {
+        if ids.iter().any(|id| annotation(id, "miscount").is_some()) {
+            return Ok(vec![Ok(None); ids.len() + 1]);
+        }
+        Ok(ids.iter().map(|id| Ok(id.handle.as_ref().map(|_| running()))).collect())
+    }
+
+    fn list() -> Result<Vec<WorkloadId>> {
+        Ok(Vec::new())
+    }
+
+    fn stop(_: WorkloadId, _: u32) -> Result<Outcome> {
+        Ok(Outcome::done().with_report(Report::new(WorkloadState::Stopped)))
+    }
+
+    fn delete(_: WorkloadId) -> Result<Outcome> {
+        Ok(Outcome::done())
+    }
+}
+
+impl Logs for Rogue {
+    fn read(id: WorkloadId, _: LogRequest) -> Result<Option<String>> {
+        for step in parse::<Vec<steps::Step>>(&annotation(&id, "steps").unwrap_or_default())? {
+            logs::send(&[LogChunk { time: None, data: format!("{}\n", step.perform()).into_bytes() }]);
+        }
+        Ok(None)
+    }
+}

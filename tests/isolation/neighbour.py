@@ -1,0 +1,84 @@
+"""Measures a good tenant's pod starts alone, and while a neighbour's guest in the same process spins and floods."""
+
+import argparse
+import itertools
+import os
+import statistics
+import sys
+import threading
+import time
+from datetime import datetime
+
+from harness import Cluster, Namespace, box, condition, unique, wait_for
+from isolation.fleet import Fleet, bundled, reaching
+from isolation.server import Server
+
+_VICES = ("spin", "flood-all")
+_TARGET = 2.0
+
+
+def _time_starts(fleet: Fleet, ns: Namespace, count: int) -> list[float]:
+    """Starts pods one at a time, and returns the seconds from each create to Ready."""
+    changes = ns.api.watch("pods")
+    seconds = []
+    for _ in range(count):
+        name = unique("good")
+        began = time.monotonic()
+        fleet.start_pod(ns, "good", name)
+        next(p for _, p in changes if p["metadata"]["name"] == name and condition(p, "Ready").get("status") == "True")
+        seconds.append(time.monotonic() - began)
+    ns.api.delete("pods", grace=0)
+    return seconds
+
+
+def _follow_lease(cluster: Cluster, node: str, renewals: list[datetime]) -> None:
+    for _, lease in cluster.api.within("kube-node-lease").watch("leases", fieldSelector=f"metadata.name={node}"):
+        renewals.append(datetime.fromisoformat(lease["spec"]["renewTime"]))
+
+
+def _quantile(seconds: list[float], percent: int) -> float:
+    return statistics.quantiles(seconds, n=100, method="inclusive")[percent - 1] * 1000
+
+
+def main() -> None:
+    box.enter()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=4, help="how often to change between quiet and noise")
+    parser.add_argument("--pods", type=int, default=150, help="pods to time in each half of a round")
+    parser.add_argument("--noisy-pods", type=int, default=32, help="the neighbour's misbehaving pods")
+    options = parser.parse_args()
+
+    with Cluster(controllers=False, audit=False) as cluster, Server() as backend:
+        # The neighbour's calls must outlast a round, or it would fall quiet in its back-off.
+        noisy = reaching(api={"origin": backend.origin}) | {"limits": {"cpu_ms": 600_000, "call_seconds": 600}}
+        tables = {"good": {"component": bundled("sim")}, "noisy": noisy}
+        times: dict[str, list[float]] = {"alone": [], "with the neighbour": []}
+        gaps = []
+        for _ in range(options.rounds):
+            good, bad = Namespace(cluster), Namespace(cluster)
+            with Fleet(cluster, tables) as fleet:
+                fleet.wait_ready()
+                renewals: list[datetime] = []
+                arguments = (cluster, fleet.nodes["good"], renewals)
+                threading.Thread(target=_follow_lease, args=arguments, daemon=True).start()
+                _time_starts(fleet, good, 10)
+                times["alone"] += _time_starts(fleet, good, options.pods)
+                for number in range(options.noisy_pods):
+                    fleet.start_pod(bad, "noisy", f"noisy-{number}", vice=_VICES[number % len(_VICES)])
+                fleet.wait_until(lambda: fleet.metric("dropped_total", "noisy"), "the flood")
+                times["with the neighbour"] += _time_starts(fleet, good, options.pods)
+                wanted = len(renewals) + 2
+                wait_for(lambda: len(renewals) >= wanted, "two renewals amid the noise")  # noqa: B023
+                gaps += [(later - earlier).total_seconds() for earlier, later in itertools.pairwise(renewals)]
+                duration = cluster.lease(fleet.nodes["good"])["spec"]["leaseDurationSeconds"]
+
+    for label, seconds in times.items():
+        print(f"{label:>20}: p50 {_quantile(seconds, 50):6.1f} ms, p99 {_quantile(seconds, 99):6.1f} ms")
+    ratio = _quantile(times["with the neighbour"], 99) / _quantile(times["alone"], 99)
+    print(f"p99 ratio {ratio:.2f} (target {_TARGET:g}), with {os.cpu_count()} cores at load {os.getloadavg()[0]:.1f}")
+    print(f"Lease renewals: median gap {statistics.median(gaps):.2f} s, longest {max(gaps):.2f} s, of {duration} s")
+    sys.exit(ratio > _TARGET or max(gaps) >= duration / 2)
+
+
+if __name__ == "__main__":
+    main()
