@@ -31,8 +31,9 @@ def _holder() -> int | None:
 def _hold(ready: int) -> None:
     os.setsid()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    lock = _HOLDER.open("w")
-    print(os.getpid(), file=lock, flush=True)
+    # Never closed, so that the lock lasts until the last scratch file has been removed.
+    lock = os.open(_HOLDER, os.O_WRONLY | os.O_CREAT)
+    os.write(lock, str(os.getpid()).encode())
     fcntl.flock(lock, fcntl.LOCK_EX)
     with set_stage(FOLDER) as stage:
         (FOLDER / "davit.log").symlink_to(stage.davit.log_file)
