@@ -41,11 +41,20 @@ pub fn pages<T>(first: Request, fetch: impl Fn(&Request) -> Result<Page<T>>) -> 
         let page = fetch(&request)?;
         items.extend(page.value.unwrap_or_default());
         match page.next_link.filter(|link| !link.is_empty()) {
-            Some(link) => request.target = link,
+            Some(link) => request.target = in_own_case(&request.target, link),
             None => return Ok(items),
         }
     }
     Err(Error::unavailable(format!("Azure's list did not end after {MOST_PAGES} pages")))
+}
+
+/// Azure may spell a link's path in another case than the one that the host granted.
+fn in_own_case(target: &str, link: String) -> String {
+    let path = target.split('?').next().unwrap_or(target);
+    match link.split_once('?') {
+        Some((place, query)) if place.to_lowercase().ends_with(&path.to_lowercase()) => format!("{path}?{query}"),
+        _ => link,
+    }
 }
 
 #[derive(serde::Deserialize)]
@@ -71,8 +80,8 @@ mod tests {
     fn every_page_is_read_even_past_an_empty_one() {
         let items: Vec<u8> = pages(Request::get("arm", "/a"), |request| {
             let page = match request.target.as_str() {
-                "/a" => json!({"value": [1], "nextLink": "/b"}),
-                "/b" => json!({"odata.nextLink": "/c"}),
+                "/a" => json!({"value": [1], "nextLink": "https://arm.test/A?b"}),
+                "/a?b" => json!({"odata.nextLink": "/c"}),
                 _ => json!({"value": [2, 3], "nextLink": ""}),
             };
             Ok(from_value(page).unwrap())

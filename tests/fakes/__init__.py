@@ -1,0 +1,1 @@
+"""Strict stand-ins for the clouds that the tests cannot reach."""
