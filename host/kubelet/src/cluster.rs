@@ -7,12 +7,17 @@ use std::time::Duration;
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Service;
 use kube::{Api, Client};
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
 
 use crate::sources::{Objects, Services};
 
 /// Bounds connections, and leaves the rate to the API server. Leases do not queue here.
 const CONCURRENT_REQUESTS: usize = 32;
+/// Each request keeps the cluster busy for this long, so fifty a second keep it busy throughout.
+const BUSY_PER_REQUEST: Duration = Duration::from_millis(20);
+const BUSY_AT_MOST: Duration = Duration::from_millis(500);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Cluster {
@@ -20,6 +25,7 @@ pub struct Cluster {
     pub(crate) objects: Objects,
     pub(crate) services: Services,
     requests: Semaphore,
+    busy_until: Mutex<Instant>,
 }
 
 impl Cluster {
@@ -29,16 +35,21 @@ impl Cluster {
             services: Services::new(client.clone()),
             client,
             requests: Semaphore::new(CONCURRENT_REQUESTS),
+            busy_until: Mutex::new(Instant::now()),
         })
     }
 
     /// Waits for a turn to make a request on a pod's behalf.
     pub(crate) async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        self.requests.acquire().await.ok()
+        let turn = self.requests.acquire().await.ok();
+        let (now, mut busy_until) = (Instant::now(), self.busy_until.lock());
+        *busy_until = (now.max(*busy_until) + BUSY_PER_REQUEST).min(now + BUSY_AT_MOST);
+        turn
     }
 
-    pub(crate) fn is_busy(&self) -> bool {
-        self.requests.available_permits() < CONCURRENT_REQUESTS
+    /// Until when events should give way to requests on pods' behalf.
+    pub(crate) fn busy_until(&self) -> Instant {
+        *self.busy_until.lock()
     }
 }
 

@@ -26,7 +26,9 @@ const BURST: u32 = 25;
 const REFILL_EVERY: Duration = Duration::from_secs(300);
 const MOST_SERIES: usize = 64;
 /// While pods' own requests are under way, one event is let through this often.
-const GIVE_WAY_FOR: Duration = Duration::from_millis(100);
+const GIVE_WAY_FOR: Duration = Duration::from_millis(200);
+/// An event usually comes just before the status write for the same change, which matters more.
+const STATUS_HEAD_START: Duration = Duration::from_millis(20);
 const TRIES: u32 = 6;
 
 /// What an event is about.
@@ -101,13 +103,14 @@ impl Recorder {
         loop {
             self.flush(cluster, node).await;
             self.queued.notified().await;
+            tokio::time::sleep(STATUS_HEAD_START).await;
         }
     }
 
     pub async fn flush(&self, cluster: &Cluster, node: &str) {
         while let Some(queued) = self.next() {
-            if cluster.is_busy() && !queued.event.warning {
-                tokio::time::sleep(GIVE_WAY_FOR).await;
+            if !queued.event.warning && cluster.busy_until() > Instant::now() {
+                tokio::time::sleep_until(cluster.busy_until().min(Instant::now() + GIVE_WAY_FOR)).await;
             }
             for attempt in 0..TRIES {
                 let Err(error) = send(cluster, node, &queued).await else { break };
