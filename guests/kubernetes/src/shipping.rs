@@ -116,7 +116,7 @@ impl Framing for Command {
     }
 
     fn input_closed(&mut self) -> Vec<Frame> {
-        if self.sent < self.size { vec![Frame::CloseWrite] } else { Vec::new() }
+        if self.sent < self.size { self.session.input_closed() } else { Vec::new() }
     }
 
     fn output(&mut self, message: Vec<u8>) -> Result<Vec<Output>> {

@@ -1,5 +1,6 @@
 //! The `davit` command.
 
+mod author;
 mod autoscaler;
 mod bundled;
 mod check;
@@ -10,6 +11,7 @@ mod inspect;
 mod listen;
 mod logging;
 mod monitor;
+mod oci;
 mod output;
 mod provider;
 mod retry;
@@ -17,6 +19,7 @@ mod run;
 mod scenario;
 mod signals;
 mod status;
+mod submit;
 mod watch;
 
 use std::ffi::OsString;
@@ -48,6 +51,16 @@ enum Command {
     Autoscaler(autoscaler::Args),
     /// Run a provider against scripted exchanges and a fake clock, with no cluster
     Test(scenario::Args),
+    /// Run a command on a node as a Job, stream its logs, and exit with its status
+    Submit(Box<submit::Args>),
+    /// Start a provider in Rust, in a new folder
+    New(author::new::Args),
+    /// Build a provider in Rust into a component
+    Build(author::build::Args),
+    /// Put a component in an OCI registry
+    Push(oci::commands::PushArgs),
+    /// Fetch a component from an OCI registry
+    Pull(oci::commands::PullArgs),
     /// List the bundled providers
     Providers,
     /// Print a completion script for a shell
@@ -65,6 +78,11 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Inspect(args) => inspect::run(args).await,
         Command::Autoscaler(args) => autoscaler::run(args).await,
         Command::Test(args) => scenario::run(args).await,
+        Command::Submit(args) => submit::run(*args).await,
+        Command::New(args) => author::new::run(args),
+        Command::Build(args) => author::build::run(args).await,
+        Command::Push(args) => oci::commands::push(args).await,
+        Command::Pull(args) => oci::commands::pull(args).await,
         Command::Providers => inspect::list(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

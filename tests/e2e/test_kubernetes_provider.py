@@ -1,0 +1,357 @@
+"""The kubernetes provider, against a second control plane with a real kubelet.
+
+One module, because a box has room for one kubelet.
+"""
+
+import base64
+import hashlib
+import json
+import random
+import re
+import subprocess
+import urllib.request
+
+import pytest
+
+from fakes.api_gateway import Gateway
+from harness import (
+    BUSYBOX,
+    DAVIT,
+    Cluster,
+    Kubelet,
+    Namespace,
+    config_map,
+    container,
+    container_status,
+    free_port,
+    holds,
+    job,
+    pod,
+    run,
+    scratch,
+    secret,
+    uid,
+    unique,
+    wait_for,
+)
+
+SCRIPT = "kubernetes.davit.dev/script"
+# The Role that docs/providers/kubernetes.md gives.
+RULES = [
+    {"resources": ["pods", "secrets", "configmaps"], "verbs": ["create", "get", "list", "patch", "update", "delete"]},
+    {"resources": ["pods"], "verbs": ["watch"]},
+    {"resources": ["pods/log", "pods/exec", "pods/attach", "pods/portforward"], "verbs": ["get", "create"]},
+    {"resources": ["pods/ephemeralcontainers"], "verbs": ["patch"]},
+]
+
+
+@pytest.fixture(scope="module")
+def remote():
+    # So that old versions really expire.
+    forgetful = ["--watch-cache-sizes=pods#0", "--etcd-compaction-interval=5s"]
+    with Cluster(api_server_flags=forgetful) as cluster, Kubelet(cluster):
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def far(remote):
+    """A remote namespace in which the account `davit` has a Role, and nothing else."""
+    namespace = Namespace(remote)
+    rules = [{"apiGroups": [""], **rule} for rule in RULES]
+    binding = {"roleRef": {"kind": "Role", "name": "davit"}, "subjects": [{"kind": "ServiceAccount", "name": "davit"}]}
+    named = {"metadata": {"name": "davit"}}
+    namespace.create({"kind": "Role", **named, "rules": rules}, {"kind": "RoleBinding", **named, **binding})
+    yield namespace
+    namespace.clear()
+
+
+@pytest.fixture(scope="module")
+def gateway(remote):
+    with Gateway(remote) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def plain(module_davit, remote, far, gateway):
+    """No policies and no polling, so every status comes by watch. The namespace comes from the kubeconfig."""
+    kubeconfig = gateway.kubeconfig(remote.service_account_kubeconfig(far.name, "davit"))
+    return module_davit("kubernetes", {"kubeconfig": kubeconfig, "state-interval": 0})
+
+
+def copy_of(far, local):
+    return next(iter(far.pods(f"davit.dev/uid={uid(local)}")), {})
+
+
+def remains_of(far, local):
+    selector = f"davit.dev/uid={uid(local)}"
+    return far.pods(selector) + far.api.items("secrets", labelSelector=selector)
+
+
+def scripts_in(far):
+    return far.api.items("configmaps", labelSelector="davit.dev/owner")
+
+
+def once(name, node, script, annotations=None, **fields):
+    metadata = {"annotations": annotations or {}}
+    return pod(name, node.node, container(script, **fields), restartPolicy="Never", metadata=metadata)
+
+
+def mounted(**volumes):
+    return [{"name": name, "mountPath": f"/{name}"} for name in volumes], [
+        {"name": name, **source} for name, source in volumes.items()
+    ]
+
+
+def test_an_ordinary_pod_runs_unchanged_and_leaves_nothing(ns, plain, far):
+    mounts, volumes = mounted(
+        settings={"configMap": {"name": "settings", "items": [{"key": "a", "path": "deep/a", "mode": 0o400}]}},
+        work={"emptyDir": {}},
+    )
+    env = [
+        {"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "key"}}},
+        {"name": "NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+        {"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+        {"name": "URL", "value": "http://$(IP)/$$(NAME)"},
+    ]
+    script = """echo $(KEY) "$NAME" "$URL" "$a" `hostname`; cat /settings/deep/a /work/from-init
+        stat -L -c %a /settings/deep/a; cat /var/run/secrets/kubernetes.io/serviceaccount/token"""
+    main = container(script, env=env, envFrom=[{"configMapRef": {"name": "settings"}}], volumeMounts=mounts)
+    init = container("echo prepared >/work/from-init", "init", volumeMounts=mounts)
+    manifest = pod("web", plain.node, main, restartPolicy="Never", volumes=volumes, initContainers=[init])
+    local = ns.create(config_map("settings", {"a": "$(KEY)\n"}), secret("keys", {"key": "hunter2"}), manifest)
+
+    address = ns.wait_phase("web", "Succeeded")["status"]["podIP"]
+    *lines, token = ns.logs("web", container="main").split("\n")
+    assert lines == [f"hunter2 web http://{address}/$(NAME) $(KEY)", " web", "$(KEY)", "prepared", "400"]
+    claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+    assert claims["kubernetes.io"]["pod"]["uid"] == uid(local), "the token is the local pod's"
+    assert "hunter2" not in json.dumps(copy_of(far, local)) + plain.log()
+
+    ns.api.delete("pods", "web")
+    wait_for(lambda: not remains_of(far, local), "the remote objects to go")
+
+
+def test_a_job_runs_once_and_stays_finished_without_its_remote_copy(ns, plain, far, remote):
+    ns.create(job("once", plain.node, container("seq 40; exit 3")))
+    local = wait_for(lambda: ns.pods("app=once")[0], "the Job's pod")
+    name = local["metadata"]["name"]
+    assert container_status(ns.wait_phase(name, "Failed"))["state"]["terminated"]["exitCode"] == 3
+    copy = copy_of(far, local)["metadata"]["name"]
+    message = ns.wait_event(name, "RemotePodFailed")["message"]
+    assert copy in message and message.endswith("Last lines:\n" + "\n".join(map(str, range(16, 41))))
+
+    far.api.delete("pods", copy)
+    far.wait_gone(copy)
+    plain.restart()
+    # Once a later pod has run, the restarted node has had its chance to run the first again.
+    ns.create(once("later", plain, "true"))
+    ns.wait_phase("later", "Succeeded")
+    status = container_status(ns.wait_phase(name, "Failed"))
+    assert (status["state"]["terminated"]["exitCode"], status["restartCount"]) == (3, 0)
+    assert not copy_of(far, local)
+
+
+def test_streams_and_edits_pass_through(ns, plain, far):
+    mounts, volumes = mounted(site={"configMap": {"name": "site"}})
+    main = container('httpd -p 8080 -h /site; echo up; while read l; do echo "got $l"; done', volumeMounts=mounts)
+    local = ns.create(config_map("site", {"a": "one"}), pod("web", plain.node, main | {"stdin": True}, volumes=volumes))
+    ns.wait_ready("web")
+    wait_for(lambda: re.fullmatch(r"\S+Z up\n", ns.logs("web", timestamps="true")), "the first line")
+
+    text = "".join(f"{number} é\n" for number in range(300_000))
+    result = ns.kubectl("exec", "-i", "web", "--", "sh", "-c", "cat; echo 'a  b' >&2; exit 7", stdin=text, check=False)
+    assert (result.returncode, result.stdout == text, result.stderr.splitlines()[0]) == (7, True, "a  b")
+
+    port = free_port()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    commands = [("attach", "-i", "web"), ("logs", "-f", "web"), ("port-forward", "web", f"{port}:8080")]
+    attach, follow, forward = sessions = [subprocess.Popen(ns.kubectl_command(*c), **pipes) for c in commands]
+    try:
+        assert follow.stdout.readline() == "up\n"
+        attach.stdin.write("hello\n")
+        attach.stdin.flush()
+        assert (attach.stdout.readline(), follow.stdout.readline()) == ("got hello\n", "got hello\n")
+        assert forward.stdout.readline().startswith("Forwarding")
+        assert (
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/a").read()
+            == b"one"
+        )
+    finally:
+        for session in sessions:
+            session.kill()
+            session.communicate()
+
+    ns.api.patch("configmaps", "site", {"data": {"a": "two", "b": "new"}})
+    wait_for(lambda: ns.kubectl("exec", "web", "--", "cat", "/site/a", "/site/b", check=False).stdout == "twonew")
+    ns.api.patch("pods", "web/ephemeralcontainers", {"spec": {"ephemeralContainers": [container("echo in", "debug")]}})
+    ns.wait_pod("web", lambda web: container_status(web, "debug")["state"]["terminated"], "the debugger's end")
+    assert ns.logs("web", container="debug") == "in\n"
+    ns.api.patch("pods", "web", {"spec": {"containers": [{"name": "main", "image": "127.0.0.1:1/other"}]}})
+    wait_for(lambda: copy_of(far, local)["spec"]["containers"][0]["image"] == "127.0.0.1:1/other", "the new image")
+
+
+def test_endings_keep_their_exit_codes(ns, plain, far):
+    obeys = "trap 'echo bye; exit 42' TERM; echo up; while sleep 0.2; do :; done"
+    manifests = [once(name, plain, obeys) for name in ("deleted", "late", "removed")]
+    manifests[0]["metadata"]["finalizers"] = ["example.com/hold"]
+    for manifest in manifests:
+        manifest["spec"]["terminationGracePeriodSeconds"] = 60
+    deleted, late, removed = (ns.create(manifest) for manifest in manifests)
+    for name in ("deleted", "late", "removed"):
+        ns.wait_ready(name)
+        wait_for(lambda name=name: ns.logs(name), "the trap to be set")
+
+    ns.api.delete("pods", "deleted")
+    ns.api.patch("pods", "late", {"spec": {"activeDeadlineSeconds": 1}})
+    far.api.delete("pods", copy_of(far, removed)["metadata"]["name"])
+    for name in ("deleted", "late"):
+        assert container_status(ns.wait_phase(name, "Failed"))["state"]["terminated"]["exitCode"] == 42
+    assert (ns.pod("late")["status"]["reason"], ns.logs("late")) == ("DeadlineExceeded", "up\nbye\n")
+    ns.wait_phase("removed", "Failed")
+    wait_for(lambda: not remains_of(far, deleted), "the deleted pod's copy to go")
+    ns.api.patch("pods", "deleted", {"metadata": {"finalizers": None}}, "merge")
+    assert copy_of(far, late) and not copy_of(far, removed)
+
+
+def test_remote_errors_and_an_expired_watch_fail_no_pod(ns, plain, far, gateway):
+    local = ns.create(once("steady", plain, "until [ -e /tmp/go ]; do sleep 0.2; done"))
+    before = container_status(ns.wait_ready("steady"))
+    gateway.fail_with = 503
+    gateway.cut()
+    ns.create(once("new", plain, "true"))
+    try:
+        for status in (503, 404, 429, 400):
+            gateway.fail_with = status
+            holds(lambda: {p["status"]["phase"] for p in ns.pods()} == {"Running", "Pending"}, "no pod fails", 1)
+        assert gateway.failed > 1
+    finally:
+        gateway.expire_next_watch = True
+        gateway.fail_with = None
+    wait_for(lambda: gateway.expired, "the API server to call the watch expired")
+    ns.wait_phase("new", "Succeeded")
+
+    far.kubectl("exec", copy_of(far, local)["metadata"]["name"], "--", "touch", "/tmp/go", check=False)
+    after = container_status(ns.wait_phase("steady", "Succeeded"))
+    assert (after["containerID"], after["restartCount"]) == (before["containerID"], 0)
+
+
+def test_one_jobs_script_never_reaches_another(ns, plain, far):
+    scripts = {"a": "export WHO=a", "twin": "export WHO=a", "b": "export WHO=b\r\nset -- wrong\r\n", "none": ""}
+    for name, script in scripts.items():
+        ns.create(once(name, plain, 'echo "${WHO-nobody}"', {SCRIPT: script}))
+    ns.create(once("strict", plain, "echo reached", {SCRIPT: "false | cat\necho reached"}))
+    for name in scripts:
+        ns.wait_phase(name, "Succeeded")
+    assert [ns.logs(name) for name in scripts] == ["a\n", "a\n", "b\n", "nobody\n"]
+    ns.wait_phase("strict", "Failed")
+    assert ns.logs("strict") == ""
+    assert len(scripts_in(far)) == 3, "equal scripts share a ConfigMap"
+
+    first = ns.pod("a")
+    ns.api.delete("pods", "a")
+    wait_for(lambda: not remains_of(far, first), "one twin to go")
+    assert len(scripts_in(far)) == 3
+    ns.api.delete("pods")
+    wait_for(lambda: not scripts_in(far), "the scripts to go")
+
+
+def test_without_the_node_list_a_huge_pod_waits_and_says_why(ns, plain, far):
+    local = ns.create(once("huge", plain, "true", resources={"requests": {"cpu": "999"}}))
+    ns.wait_event("huge", "Unschedulable", "Insufficient cpu")
+    ns.wait_pod("huge", lambda huge: container_status(huge)["state"]["waiting"]["reason"] == "Unschedulable")
+    ns.api.delete("pods", "huge")
+    ns.wait_gone("huge")
+    wait_for(lambda: not remains_of(far, local), "the remote objects to go")
+
+
+def test_a_role_is_enough_and_nothing_else_is_touched(plain, far, remote):
+    touched = [event.get("objectRef") for event in remote.requests(f"system:serviceaccount:{far.name}:davit")]
+    outside = {target["resource"] for target in touched if target and target.get("namespace") != far.name}
+    assert touched and outside <= {"nodes"}
+
+
+@pytest.fixture(scope="module")
+def home():
+    folder = scratch("home")
+    (folder / ".s3cfg").write_text("small\n")
+    (folder / "b.conf").write_text("moved\n")
+    (folder / "tool").write_bytes(b'#!/bin/sh\necho "tool ran"; exit\n' + random.Random(1).randbytes(50_000_000))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def batch(module_davit, remote, home):
+    """Every policy at once, in a namespace that does not exist yet."""
+    name = unique("batch")
+    settings = {
+        "kubeconfig": remote.kubeconfig,
+        "namespace": name,
+        "image": BUSYBOX,
+        "script": "export SITE=ready",
+        "files": "~/.s3cfg, ~/b.conf:/etc/b.conf, ~/absent, ~/client.token",
+        "program": "~/tool:~/bin/tool",
+        "user": "ann:1234:5678",
+        "dns-servers": "192.0.2.53",
+        "limit-headroom": "true",
+        "default-memory": "100Mi",
+        "debug": "true",
+    }
+    node = module_davit("kubernetes", settings, env={"HOME": home})
+    node.far = remote.api.within(name)
+    yield node
+    node.far.delete("pods", grace=0)
+
+
+def test_the_operators_policies_reach_the_pod(ns, batch, home):
+    script = """echo $SITE $HOME $USER `id -u` `id -g`; cat ~/.s3cfg /etc/b.conf; ~/bin/tool; sha256sum <~/bin/tool
+        grep 192.0.2.53 /etc/resolv.conf; exit 5"""
+    requests = {"cpu": "500m", "ephemeral-storage": "2Gi"}
+    local = ns.create(once("job", batch, script, image="default", resources={"requests": requests}))
+    ns.wait_phase("job", "Failed")
+    digest = hashlib.sha256((home / "tool").read_bytes()).hexdigest()
+    expected = ["ready /shared ann 1234 5678", "small", "moved", "tool ran", f"{digest}  -", "nameserver 192.0.2.53"]
+    assert ns.logs("job").splitlines() == expected
+    ns.wait_event("job", "FileMissing", "~/absent")
+    assert not any("client.token" in event["message"] for event in ns.events("job"))
+
+    ns.api.delete("pods", "job")
+    wait_for(lambda: not batch.far.items("secrets"), "its Secrets to go")
+    [kept] = batch.far.items("pods", labelSelector=f"davit.dev/kept,davit.dev/uid={uid(local)}")
+    assert kept["spec"]["containers"][0]["resources"] == {
+        "requests": {"cpu": "50m", "memory": "100Mi", "ephemeral-storage": "2Mi"},
+        "limits": {"cpu": "150m", "memory": "120Mi"},
+    }
+
+
+def test_a_pod_that_can_never_fit_fails_at_once(ns, batch, cluster):
+    ns.create(once("huge", batch, "true", resources={"requests": {"memory": "900Ti"}}))
+    assert "memory=900Ti" in ns.wait_event("huge", "NoNodeFits")["message"]
+    assert ns.wait_phase("huge", "Failed")["status"]["reason"] == "NoNodeFits"
+
+    options = ["--kubeconfig", cluster.kubeconfig, "--namespace", ns.name, "--node", batch.node]
+    result = run(DAVIT, "submit", *options, "--memory", "900Ti", "--count", "3", "--", "true", check=False)
+    assert result.returncode == 125 and "No remote node can ever fit" in result.stderr, result.stderr
+    assert ns.api.items("jobs") == []
+
+
+def test_submit_joins_its_own_script_and_files_to_the_operators(ns, batch, cluster):
+    folder = scratch("submit")
+    (folder / "setup.sh").write_text("export JOB=$SITE-too\n")
+    (folder / "a.conf").write_text("mine\n")
+    options = ["--kubeconfig", cluster.kubeconfig, "--namespace", ns.name, "--node", batch.node, "--disk", "1Gi"]
+    command = ["sh", "-c", 'echo "$JOB $1"; cat a.conf .s3cfg', "sh", "it's $(HOME)"]
+    result = run(DAVIT, "submit", *options, "--script", "setup.sh", "--file", "a.conf", "--", *command, cwd=folder)
+    assert result.stdout == "ready-too it's $(HOME)\nmine\nsmall\n"
+
+
+def test_statistics_pass_through(ns, davit, remote, far, cluster):
+    node = davit("kubernetes", {"kubeconfig": remote.kubeconfig, "namespace": far.name})
+    ns.create(pod("idle", node.node))
+    ns.wait_ready("idle")
+
+    def usage():
+        summary = json.loads(cluster.api.request("GET", f"/api/v1/nodes/{node.node}/proxy/stats/summary"))
+        return summary["pods"][0]["containers"][0]
+
+    main = wait_for(lambda: usage()["memory"]["workingSetBytes"] and usage(), "usage", pause=0.5)
+    assert main["name"] == "main" and main["cpu"]["usageCoreNanoSeconds"] > 0
