@@ -64,7 +64,7 @@ e2e *arguments: build rogue
 lint:
     for folder in {{ workspaces }}; do (cd "$folder" && cargo fmt --all --check && cargo clippy --locked --workspace --all-targets -- -D warnings); done
     cd tests && ruff format --check . && ruff check . && mypy
-    shellcheck dev .ci/run
+    shellcheck dev .ci/run guests/azure-batch/src/runner.sh
 
 # Format every language
 fmt:
@@ -74,6 +74,10 @@ fmt:
 # Compare Davit on Podman with a real kubelet (try --help)
 parity *arguments: build
     @python -m parity "$@"
+
+# Compare the kubernetes provider, in front of a real kubelet, with that kubelet alone
+parity-kubernetes *arguments: build
+    @python -m parity.remote "$@"
 
 # Simulate a million schedules of faults, then kill a real Davit 200 times
 chaos *arguments: build
@@ -88,6 +92,10 @@ bench *arguments:
 # Time a good tenant's pod starts beside a guest that spins and floods
 neighbour *arguments: build rogue
     @python -m isolation.neighbour "$@"
+
+# Count the Azure reads of an aci node with 500 pods (try --help)
+aci-budget *arguments: build
+    @python -m aci_budget "$@"
 
 # Write dist/davit-VERSION-TARGET.tar.gz
 dist:
