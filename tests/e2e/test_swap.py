@@ -1,0 +1,199 @@
+"""Replacing a provider while its pods run."""
+
+import itertools
+import re
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness import DAVIT, PROVIDERS, condition, container, container_status, pod, run, scratch, wait_for
+from harness.configured import Configured, digest, node_table, replace, served_digest, status, variant
+
+
+def swap(cluster, node, file, component):
+    replace(file, component)
+    wait_for(lambda: served_digest(cluster, node) == digest(component), "the swap to show on the Node")
+
+
+def node_event(cluster, node, reason, words):
+    def find():
+        return any(e["reason"] == reason and words in e["message"] for e in cluster.node_events(node))
+
+    wait_for(find, f"a {reason} event that says {words!r}")
+
+
+def test_a_swap_disturbs_no_pod_log_or_session(cluster, ns, davit, podman, tmp_path):
+    file = tmp_path / "provider.wasm"
+    file.write_bytes(variant("podman", "one"))
+    node = davit(file, {"socket": podman.socket}, args=["--grant=requested"])
+    ns.create(pod("talker", node.node, container("touch /said; tail -f /said")))
+    before = ns.wait_ready("talker")
+    ready = condition(cluster.node(node.node), "Ready")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    logs = subprocess.Popen(["timeout", "200", *ns.kubectl_command("logs", "-f", "talker")], **pipes)
+    shell = subprocess.Popen(["timeout", "200", *ns.kubectl_command("exec", "-i", "talker", "--", "sh")], **pipes)
+
+    def converse(word):
+        shell.stdin.write(f"echo {word} | tee -a /said\n")
+        assert shell.stdout.readline() == logs.stdout.readline() == f"{word}\n"
+
+    try:
+        converse("before")
+        swap(cluster, node.node, file, second := variant("podman", "two"))
+        converse("after")
+        shell.stdin.write("exit 7\n")
+        assert shell.wait(60) == 7
+    finally:
+        logs.terminate()
+        shell.terminate()
+    node_event(cluster, node.node, "ProviderSwapped", digest(second)[:12])
+    assert ns.kubectl("exec", "talker", "--", "cat", "/said").stdout == "before\nafter\n"
+    assert ns.pod("talker")["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]
+    assert condition(cluster.node(node.node), "Ready")["lastTransitionTime"] == ready["lastTransitionTime"]
+    ns.api.delete("pods", "talker")
+    ns.wait_gone("talker")
+
+
+def test_the_configuration_can_point_at_another_component_even_one_still_being_copied(cluster, ns):
+    moving, staying = node_table(), node_table()
+    with Configured(cluster, moving, staying) as davit:
+        davit.wait_ready()
+        ns.create(pod("kept", moving["name"]))
+        before, old = ns.wait_ready("kept"), served_digest(cluster, staying["name"])
+        component = variant("sim", "one")
+        (davit.file.parent / "next.wasm").write_bytes(component[:4096])
+        davit.write(moving | {"provider": "next.wasm"}, staying)
+        node_event(cluster, moving["name"], "ProviderSwapRefused", "truncated")
+        with (davit.file.parent / "next.wasm").open("ab") as copy:
+            copy.write(component[4096:])
+        wait_for(lambda: served_digest(cluster, moving["name"]) == digest(component))
+        assert served_digest(cluster, staying["name"]) == old
+        assert ns.pod("kept")["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]
+        assert [node["swap_error"] for node in status(davit)["nodes"]] == [None, None]
+
+
+def test_a_provider_in_the_operators_folder_is_followed_by_every_node_that_names_it(cluster):
+    folder, nodes = scratch("providers"), [node_table() for _ in range(3)]
+    (folder / "sim.wasm").write_bytes(variant("sim", "one"))
+    with Configured(cluster, *nodes, env={"DAVIT_PROVIDERS": folder}) as davit:
+        davit.wait_ready()
+        (folder / "sim.wasm").write_bytes(second := variant("sim", "two"))
+        wait_for(lambda: all(served_digest(cluster, node["name"]) == digest(second) for node in nodes))
+
+
+@pytest.fixture(scope="module")
+def serving(module_davit, module_ns):
+    file = scratch("component") / "provider.wasm"
+    file.write_bytes(variant("sim", "one"))
+    node = module_davit(file)
+    module_ns.create(pod("old", node.node))
+    module_ns.wait_ready("old")
+    return node, file
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (lambda good: good[: len(good) // 2], "truncated"),
+        (lambda good: b"", "empty"),
+        (lambda good: None, "no component at"),
+        (lambda good: b"<html>404</html>", "not WebAssembly"),
+        (lambda good: good.replace(b"@0.1.0", b"@0.7.0"), "WIT version 0.7.0"),
+        (lambda good: variant("podman", "one"), "[node.grants.endpoints.podman]"),
+        (lambda good: (PROVIDERS / "podman.wasm").read_bytes(), "[node.grants.endpoints.podman]"),
+    ],
+    ids=["truncated", "empty", "missing", "not-wasm", "other-wit", "wants-more", "bundled-wants-more"],
+)
+def test_a_bad_file_is_refused_and_the_old_component_serves_on(cluster, ns, serving, content, reason):
+    node, file = serving
+    good, logged = variant("sim", "one"), len(node.log())
+    if (bad := content(good)) is None:
+        file.unlink()
+    else:
+        file.write_bytes(bad)
+    node.wait_until(lambda: reason in node.log()[logged:].partition("swap refused")[2], "the refusal")
+    node_event(cluster, node.node, "ProviderSwapRefused", reason)
+    [shown] = status(node)["nodes"]
+    assert reason in shown["swap_error"]
+    assert reason in run(DAVIT, "status", env=node.env).stdout
+    assert (shown["health"], shown["digest"]) == ("Ready", digest(good))
+    ns.create(pod("new", node.node))
+    ns.wait_ready("new")
+    file.write_bytes(good)
+    wait_for(lambda: status(node)["nodes"][0]["swap_error"] is None)
+
+
+def test_a_provider_that_fails_its_check_or_loses_the_pods_is_refused(cluster, ns, podman):
+    node = node_table()
+    with Configured(cluster, node) as davit:
+        davit.wait_ready()
+        ns.create(pod("kept", node["name"]))
+        before = ns.wait_ready("kept")
+        for socket, reason in [("absent.sock", "failed its check"), (podman.socket, f"{ns.name}/kept")]:
+            davit.write(node | {"provider": "podman", "settings": {"socket": socket}})
+            node_event(cluster, node["name"], "ProviderSwapRefused", reason)
+        assert status(davit)["nodes"][0]["provider"] == "sim"
+        assert ns.pod("kept")["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]
+
+
+def resident_kib(daemon):
+    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{daemon.process.pid}/status").read_text())[1])
+
+
+def test_a_hundred_swaps_while_pods_come_and_go(cluster, ns, davit, podman, tmp_path):
+    file, runs = tmp_path / "provider.wasm", scratch("runs")
+    components = [variant("podman", mark) for mark in ("one", "two")]
+    file.write_bytes(components[0])
+    node = davit(file, {"socket": podman.socket}, args=["--grant=requested", "--allow=host-path"])
+    ready = condition(cluster.node(node.node), "Ready")
+
+    def start(name, script, **spec):
+        # Each start leaves a line outside the pod, so a second one cannot hide.
+        mounted = container(
+            f"echo {name} >> /runs/all; {script}", volumeMounts=[{"name": "runs", "mountPath": "/runs"}]
+        )
+        ns.create(pod(name, node.node, mounted, volumes=[{"name": "runs", "hostPath": {"path": str(runs)}}], **spec))
+        started.append(name)
+
+    def churn():
+        for number in itertools.takewhile(lambda _: not enough.is_set(), itertools.count()):
+            start(job := f"job-{number}", "true", restartPolicy="Never")
+            start(service := f"service-{number}", "trap exit TERM; sleep 1000 & wait")
+            restarts.append(container_status(ns.wait_phase(job, "Succeeded"))["restartCount"])
+            restarts.append(container_status(ns.wait_ready(service))["restartCount"])
+            wait_for(lambda name=service: name in (runs / "all").read_text().split())
+            for name in (job, service):
+                ns.api.delete("pods", name)
+            ns.wait_gone(service)
+            ns.wait_gone(job)
+
+    started, restarts, memory, enough = [], [], [], threading.Event()
+    start("steady", "exec sleep 1000")
+    steady = ns.wait_ready("steady")
+    with ThreadPoolExecutor(1) as pool:
+        churning = pool.submit(churn)
+        try:
+            for number in range(1, 101):
+                swap(cluster, node.node, file, components[number % 2])
+                memory.append(resident_kib(node))
+        finally:
+            enough.set()
+        churning.result()
+
+    assert status(node)["nodes"][0]["swaps"] == 100
+    assert len(started) > 4
+    assert sorted((runs / "all").read_text().split()) == sorted(started)
+    assert set(restarts) == {0}
+    assert ns.pod("steady")["metadata"]["resourceVersion"] == steady["metadata"]["resourceVersion"]
+    assert condition(cluster.node(node.node), "Ready")["lastTransitionTime"] == ready["lastTransitionTime"]
+    assert [event["message"] for event in ns.events() if event["type"] == "Warning"] == []
+    # One component's code is several MiB, so keeping even one in twenty would show.
+    early, late = min(memory[20:40]), min(memory[80:])
+    print(f"{len(started)} pods; resident KiB: {early} after 20 swaps, {late} after 80")
+    assert late - early < 4096, memory
+    ns.api.delete("pods", "steady")
+    ns.wait_gone("steady")
+    assert not [found for found in podman.pods() if found["Labels"].get("davit.dev/node") == node.node]
