@@ -217,7 +217,8 @@ def test_port_forward_as_spdy_inside_a_websocket(real, module_ns):
             session.sendall(Frame(Opcode.BINARY, piece).serialize(mask=True))
         received = b""
         while struct.pack(">II", 1, 1 << 24) not in received:
-            assert (more := session.recv(4096))
+            more = session.recv(4096)
+            assert more
             received += more
     assert struct.pack(">II", 3, 4) + b"ping" in received
 
