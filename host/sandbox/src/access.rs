@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context as _, bail};
 use davit_model::{Pairs, Profile};
+use ipnet::IpNet;
 
 use crate::egress::{Endpoint, Rules};
 use crate::settings::{Settings, expand_home, suggestion};
@@ -21,6 +22,12 @@ pub(crate) fn wanted(profile: &Profile, settings: &Settings) -> Grants {
     let endpoints =
         profile.endpoints.iter().map(|wanted| (wanted.name.clone(), EndpointGrant::wanted(wanted, settings)));
     Grants { files: profile.files.clone(), endpoints: endpoints.collect(), ..Grants::default() }
+}
+
+/// Where the host may dial pods.
+pub(crate) fn pod_networks(asked: &[String], trusted: bool, grants: &Grants) -> Vec<String> {
+    let declared = asked.iter().filter(|_| trusted).filter_map(|network| network.parse::<IpNet>().ok());
+    declared.chain(grants.pod_networks.iter().copied()).map(|network| network.to_string()).collect()
 }
 
 pub(crate) struct Granter<'a> {
@@ -100,4 +107,17 @@ fn shortfall(granted: &EndpointGrant, asked: &EndpointGrant, facts: &Pairs) -> O
     }
     let wanted = asked.credential.as_ref().filter(|_| granted.credential.is_none());
     wanted.map(|credential| format!("is granted no {} credential", credential.kind))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_trusted_component_chooses_its_pod_networks() {
+        let asked = ["10.1.0.0/16".to_owned(), "nonsense".to_owned()];
+        let grants = Grants { pod_networks: vec!["10.2.0.0/16".parse().unwrap()], ..Grants::default() };
+        assert_eq!(pod_networks(&asked, true, &grants), ["10.1.0.0/16", "10.2.0.0/16"]);
+        assert_eq!(pod_networks(&asked, false, &grants), ["10.2.0.0/16"]);
+    }
 }

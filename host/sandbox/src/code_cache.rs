@@ -74,3 +74,34 @@ fn make_private(folder: &Path) -> io::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn an_entry_is_used_until_it_is_damaged() {
+        let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::default());
+        let cache = CodeCache::open(folder.path().join("cache"), &engine).unwrap();
+        cache.store("digest", &Component::from_binary(&engine, b"\0asm\x0d\0\x01\0").unwrap()).unwrap();
+        assert!(cache.load(&engine, "digest").is_some());
+        assert!(cache.load(&engine, "another").is_none());
+
+        let mut entry = fs::read(cache.entry("digest")).unwrap();
+        let middle = entry.len() / 2;
+        entry[middle] ^= 1;
+        fs::write(cache.entry("digest"), entry).unwrap();
+        assert!(cache.load(&engine, "digest").is_none());
+    }
+
+    #[test]
+    fn a_folder_that_is_shared_or_cannot_be_made_is_not_used() {
+        let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::default());
+        fs::write(folder.path().join("file"), "").unwrap();
+        assert!(CodeCache::open(folder.path().join("file/cache"), &engine).is_none());
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
+        assert!(CodeCache::open(folder.path().into(), &engine).is_none());
+    }
+}

@@ -1,13 +1,11 @@
 //! Turning bytes into a compiled, linked and type-checked component.
 
-use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 use bytes::Bytes;
 use davit_model::{Capabilities, Description};
 use sha2::{Digest, Sha256};
-use tokio::io::AsyncReadExt;
 use wasmtime::Store;
 use wasmtime::component::{Instance, InstancePre};
 
@@ -94,11 +92,6 @@ macro_rules! code {
 code!(workloads, containers, watch, update, logs, exec, attach, port_forward, stats, node_groups);
 
 impl Sandbox {
-    pub async fn load_file(&self, path: &Path) -> anyhow::Result<Arc<Component>> {
-        let bytes = read(path).await.with_context(|| format!("cannot read the component {}", path.display()))?;
-        self.load(&path.display().to_string(), bytes).await
-    }
-
     /// `source` names the component in errors. Equal bytes give the same component.
     pub async fn load(&self, source: &str, bytes: Bytes) -> anyhow::Result<Arc<Component>> {
         self.load_shared(bytes).await.with_context(|| format!("cannot load the component {source}"))
@@ -133,13 +126,6 @@ impl Sandbox {
         validate::description(&description).context("its description is not valid")?;
         Ok(description)
     }
-}
-
-async fn read(path: &Path) -> anyhow::Result<Bytes> {
-    ensure!(tokio::fs::metadata(path).await?.is_file(), "it is not a file");
-    let mut bytes = Vec::new();
-    tokio::fs::File::open(path).await?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).await?;
-    Ok(bytes.into())
 }
 
 fn check_header(bytes: &[u8]) -> anyhow::Result<()> {

@@ -163,8 +163,7 @@ impl Generation {
         if let Ok(health) = &mut answer {
             validate::health(health)?;
             let trusted = self.config.trusted && self.implied.is_some();
-            health.pod_networks.retain(|network| trusted && network.parse::<ipnet::IpNet>().is_ok());
-            health.pod_networks.extend(self.config.grants.pod_networks.iter().map(ToString::to_string));
+            health.pod_networks = access::pod_networks(&health.pod_networks, trusted, &self.config.grants);
         }
         Ok(answer)
     }

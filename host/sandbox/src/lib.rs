@@ -18,6 +18,7 @@ mod imports;
 mod limits;
 mod metrics;
 mod provider;
+mod relay;
 mod scope;
 mod script;
 mod settings;

@@ -76,7 +76,7 @@ impl Provider for Rogue {
         if let Some(vice) = Settings::load().get("check") {
             vices::commit(vice, &Workload::default())?;
         }
-        Ok(Health { capacity: vec![("pods".into(), 1000)], pod_networks: strings(["0.0.0.0/0"]), ..Health::default() })
+        Ok(Health { capacity: vec![("pods".into(), 1000)], ..Health::default() })
     }
 }
 

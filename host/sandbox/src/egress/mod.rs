@@ -8,6 +8,8 @@ mod origin;
 mod reply;
 mod rules;
 mod streams;
+#[cfg(test)]
+mod tests;
 
 use std::error::Error as _;
 use std::sync::Arc;
