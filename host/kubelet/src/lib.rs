@@ -15,4 +15,5 @@ mod watching;
 pub use cluster::{Cluster, cluster_id};
 pub use config::{Allowances, NodeConfig};
 pub use davit_lifecycle::parse_amount;
+pub use inputs::{Offline, Resolved};
 pub use node::{Node, NodeSnapshot, RecentError, Replica};

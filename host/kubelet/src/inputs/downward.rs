@@ -68,13 +68,15 @@ fn go_quoted(text: &str) -> String {
     let mut quoted = String::from('"');
     for character in text.chars() {
         let short = "\x07\x08\x0c\n\r\t\x0b\\\"".find(character).and_then(|at| "abfnrtv\\\"".get(at..=at));
-        let invisible = character.is_control() || character.is_whitespace() && character != ' ';
+        // Rust and Go agree on what is printable, once a combining mark has a letter before it.
+        let invisible = format!("a{character}").escape_debug().nth(2) == Some('u') || character.is_control();
         // Writing to a String cannot fail.
         let _ = match short {
             Some(letter) => write!(quoted, "\\{letter}"),
             None if !invisible => write!(quoted, "{character}"),
             None if character.is_ascii() => write!(quoted, "\\x{:02x}", u32::from(character)),
-            None => write!(quoted, "\\u{:04x}", u32::from(character)),
+            None if character.len_utf16() == 1 => write!(quoted, "\\u{:04x}", u32::from(character)),
+            None => write!(quoted, "\\U{:08x}", u32::from(character)),
         };
     }
     quoted + "\""

@@ -5,6 +5,7 @@ mod downward;
 mod env;
 mod fetch;
 mod network;
+mod offline;
 mod pull_secrets;
 mod volumes;
 
@@ -16,6 +17,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 pub(crate) use container::{http_get, probe_action};
 pub(crate) use fetch::PodSources;
+pub use offline::{Offline, Resolved};
 
 use crate::NodeConfig;
 use crate::sources::{Kind, Object, State};

@@ -147,9 +147,11 @@ fn projected_files_get_their_modes_and_owners() {
 }
 
 #[test]
-fn a_missing_key_holds_a_volume_back() {
+fn a_missing_key_holds_back_only_a_volume_that_is_mounted() {
     let volumes = json!([{"name": "v", "secret": {"secretName": "secret", "items": [{"key": "no", "path": "p"}]}}]);
-    let error = Fixture::new(json!({"containers": [], "volumes": volumes})).files().unwrap_err();
+    assert_eq!(Fixture::new(json!({"containers": [], "volumes": volumes})).files(), Ok(Vec::new()));
+    let containers = json!([{"name": "c", "volumeMounts": [{"name": "v", "mountPath": "/v"}]}]);
+    let error = Fixture::new(json!({"containers": containers, "volumes": volumes})).files().unwrap_err();
     assert_eq!(error, "MountVolume.SetUp failed for volume \"v\" : references non-existent secret key: no");
 }
 

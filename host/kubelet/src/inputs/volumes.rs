@@ -46,6 +46,8 @@ impl Inputs<'_> {
         self.kept_volumes().map(|volume| {
             let source =
                 if holds_files(volume) { self.files(volume).map(VolumeSource::Files) } else { self.storage(volume) };
+            // As with the kubelet, a volume that nothing mounts holds nothing back.
+            let source = source.or_else(|why| if self.is_mounted(volume) { Err(why) } else { Ok(outline(volume)) });
             let failed = |why| format!("MountVolume.SetUp failed for volume {:?} : {why}", volume.name);
             Ok(Volume { name: volume.name.clone(), source: source.map_err(failed)? })
         })
@@ -53,11 +55,13 @@ impl Inputs<'_> {
 
     /// The volumes without their contents, which needs nothing fetched.
     pub fn volume_outlines(&self) -> Vec<Volume> {
-        let outline = |volume: &core::Volume| {
-            let source = if holds_files(volume) { VolumeSource::Files(Vec::new()) } else { storage_outline(volume) };
-            Volume { name: volume.name.clone(), source }
-        };
-        self.kept_volumes().map(outline).collect()
+        self.kept_volumes().map(|volume| Volume { name: volume.name.clone(), source: outline(volume) }).collect()
+    }
+
+    fn is_mounted(&self, volume: &core::Volume) -> bool {
+        let mounts =
+            |spec: &core::Container| spec.volume_mounts.iter().flatten().any(|mount| mount.name == volume.name);
+        self.pod.all_containers().any(|(_, spec)| mounts(&spec))
     }
 
     fn kept_volumes(&self) -> impl Iterator<Item = &core::Volume> {
@@ -65,7 +69,7 @@ impl Inputs<'_> {
     }
 
     fn storage(&self, volume: &core::Volume) -> Result<VolumeSource, String> {
-        let mut source = storage_outline(volume);
+        let mut source = outline(volume);
         if let VolumeSource::Other(other) = &mut source
             && let Some(name) = storage_secret(&volume_kind(volume).1)
         {
@@ -173,8 +177,10 @@ impl Inputs<'_> {
     }
 }
 
-fn storage_outline(volume: &core::Volume) -> VolumeSource {
-    if let Some(scratch) = &volume.empty_dir {
+fn outline(volume: &core::Volume) -> VolumeSource {
+    if holds_files(volume) {
+        VolumeSource::Files(Vec::new())
+    } else if let Some(scratch) = &volume.empty_dir {
         let size_limit =
             scratch.size_limit.as_ref().and_then(|size| parse_amount("bytes", &size.0).ok()).filter(|size| *size > 0);
         VolumeSource::EmptyDir(EmptyDir { in_memory: scratch.medium.as_deref() == Some("Memory"), size_limit })

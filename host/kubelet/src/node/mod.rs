@@ -55,6 +55,7 @@ pub(crate) struct View {
     pub uid: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
+    pub cordoned: bool,
     /// Until the backend has answered, only the operator's figures: a guess must not refuse a pod.
     pub allocatable: BTreeMap<String, u64>,
     pub network: PodNetwork,

@@ -163,22 +163,26 @@ impl Registration<'_> {
         let (ready, message) = wanted.readiness();
         let networks = wanted.checked.health.as_ref().map(|health| health.pod_networks.as_slice()).unwrap_or_default();
         let taints = stored.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
+        let cordoned = stored.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
         let before = self.node.view.send_replace(Arc::new(View {
             uid: stored.metadata.uid.clone(),
             labels: stored.labels().clone(),
             taints,
+            cordoned,
             allocatable: wanted.known_capacity(),
             network: PodNetwork::new(networks),
             ready,
             message: message.clone(),
         }));
-        if before.uid.is_none() || before.ready != ready {
-            let reason = if ready { "NodeReady" } else { "NodeNotReady" };
-            tracing::info!(
-                "{}",
-                if ready { "the node is Ready".into() } else { format!("the node is NotReady: {message}") }
-            );
+        let announce = |reason: &str| {
             self.node.record_node_event(false, reason, &format!("Node {} status is now: {reason}", self.node.name));
+        };
+        if before.uid.is_none() || before.ready != ready {
+            tracing::info!("the node is {}", if ready { "Ready".into() } else { format!("NotReady: {message}") });
+            announce(if ready { "NodeReady" } else { "NodeNotReady" });
+        }
+        if before.cordoned != cordoned {
+            announce(if cordoned { "NodeNotSchedulable" } else { "NodeSchedulable" });
         }
     }
 }

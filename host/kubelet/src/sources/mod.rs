@@ -1,6 +1,6 @@
 //! What env and volumes are made from: ConfigMaps, Secrets, Services and tokens.
 
-mod objects;
+pub(crate) mod objects;
 mod services;
 mod tokens;
 

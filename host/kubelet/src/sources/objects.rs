@@ -150,7 +150,7 @@ impl Drop for Watched {
     }
 }
 
-fn config_map(map: ConfigMap) -> Object {
+pub(crate) fn config_map(map: ConfigMap) -> Object {
     Object {
         data: map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes())).collect(),
         binary: map.binary_data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)).collect(),
@@ -158,7 +158,7 @@ fn config_map(map: ConfigMap) -> Object {
     }
 }
 
-fn secret(secret: Secret) -> Object {
+pub(crate) fn secret(secret: Secret) -> Object {
     Object {
         data: secret.data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)).collect(),
         binary: BTreeMap::new(),

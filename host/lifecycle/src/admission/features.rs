@@ -54,6 +54,7 @@ pub const FEATURES: &[Feature] = &[
     refuse("host-ports"),
     warn("limits"),
     warn("pod-limits"),
+    warn("storage-limits"),
     refuse("resource-claims"),
     refuse("volume.files"),
     warn("volume.modes"),
@@ -62,10 +63,12 @@ pub const FEATURES: &[Feature] = &[
     refuse("volume.host-path"),
     refuse("volume.sub-path"),
     refuse("volume.propagation"),
+    refuse("volume.recursive-read-only"),
     refuse("volume.devices"),
     refuse("tokens"),
     refuse("security.user"),
     refuse("security.groups"),
+    refuse("security.strict-groups"),
     refuse("security.capabilities"),
     refuse("security.privileged"),
     refuse("security.no-new-privileges"),
@@ -161,6 +164,8 @@ impl Uses {
         self.note(context.run_as_non_root == Some(true), "security.user", "runAsNonRoot");
         self.note(context.fs_group.is_some(), "security.groups", "fsGroup");
         self.note(any(&context.supplemental_groups), "security.groups", "supplementalGroups");
+        let strict = context.supplemental_groups_policy.as_deref() == Some("Strict");
+        self.note(strict, "security.strict-groups", "supplementalGroupsPolicy");
         self.note(context.seccomp_profile.is_some(), "security.seccomp", "seccompProfile");
         self.note(context.se_linux_options.is_some(), "security.selinux", "seLinuxOptions");
         self.note(context.app_armor_profile.is_some(), "security.apparmor", "appArmorProfile");
@@ -179,6 +184,8 @@ impl Uses {
             "emptyDir" => {
                 self.note(true, "volume.empty-dir", &kind);
                 self.note(source["medium"] == "Memory", "volume.empty-dir.memory", "emptyDir.medium");
+                let limited = source["medium"] != "Memory" && source["sizeLimit"].is_string();
+                self.note(limited, "storage-limits", "emptyDir.sizeLimit");
             }
             "hostPath" => self.note(true, "volume.host-path", &kind),
             _ => self.note(true, &format!("volume.{kind}"), &kind),
@@ -219,12 +226,18 @@ impl Uses {
             );
             let propagates = mount.mount_propagation.as_deref().is_some_and(|mode| mode != "None");
             self.note(propagates, "volume.propagation", "volumeMounts.mountPropagation");
+            let recursive = mount.recursive_read_only.as_deref() == Some("Enabled");
+            self.note(recursive, "volume.recursive-read-only", "volumeMounts.recursiveReadOnly");
         }
         for name in
             container.resources.iter().flat_map(|resources| resources.limits.iter().flatten()).map(|(name, _)| name)
         {
-            let standard = matches!(name.as_str(), "cpu" | "memory" | "ephemeral-storage");
-            self.note(true, &if standard { "limits".into() } else { format!("resource.{name}") }, "resources.limits");
+            let feature = match name.as_str() {
+                "cpu" | "memory" => "limits".into(),
+                "ephemeral-storage" => "storage-limits".into(),
+                _ => format!("resource.{name}"),
+            };
+            self.note(true, &feature, &format!("resources.limits.{name}"));
         }
         self.checks(container);
         self.container_security(container);
@@ -325,8 +338,12 @@ impl Gate<'_> {
                 return Err(Refusal::lasting("NotAllowedOnNode", message));
             }
             if feature != "tokens" && !supports(self.provider, &feature) {
+                let resource = feature.strip_prefix("resource.");
                 let field = format!("{} (feature {feature})", field.trim_end_matches(".name"));
-                match lookup(&feature).map_or(Severity::Refuse, |feature| feature.severity) {
+                // Like the kubelet, run a pod whose extended resource is somebody else's to provide.
+                let uncounted = resource.is_some_and(|resource| !self.allocatable.contains_key(resource));
+                let otherwise = if uncounted { Severity::Warn } else { Severity::Refuse };
+                match lookup(&feature).map_or(otherwise, |feature| feature.severity) {
                     Severity::Refuse => refused.push(field),
                     Severity::Warn => warnings.push(format!("provider {provider} ignores {field}")),
                 }

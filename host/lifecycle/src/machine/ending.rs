@@ -99,6 +99,7 @@ impl Machine {
     fn conclude(&mut self) {
         let now = self.clock.now;
         self.spend();
+        self.withdrawn = self.is_deleting() && !self.apps().all(Track::has_run) && !self.has_run_its_course();
         let is_init = |track: &&Track| matches!(track.role, Role::Init | Role::Sidecar);
         let passed = |track: &Track| if track.role == Role::Init { track.succeeded() } else { track.has_run() };
         let initialised = self.apps().any(Track::has_run) || self.tracks.iter().filter(is_init).all(passed);

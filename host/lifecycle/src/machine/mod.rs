@@ -58,6 +58,8 @@ pub struct Machine {
     /// Why the pod was cut short.
     pub(crate) cause: Option<Waiting>,
     pub(crate) terminal: Option<Phase>,
+    /// Deleted before all its containers had run.
+    pub(crate) withdrawn: bool,
     /// Once set, nothing starts any more, and what runs is killed at this time.
     pub(crate) ending_by: Option<Timestamp>,
     /// The present attempt can run nothing more.
@@ -126,6 +128,7 @@ impl Machine {
             tracks,
             problem: None,
             cause: None,
+            withdrawn: false,
             ending_by: None,
             spent: false,
             touched,

@@ -89,11 +89,11 @@ impl Machine {
             self.tracks.iter().filter(|track| matches!(track.role, Role::App | Role::Sidecar) && !track.ready);
         match (self.terminal, names(unready)) {
             (Some(Phase::Succeeded), _) => condition(false, Some("PodCompleted"), None),
-            (Some(Phase::Failed), _) => condition(false, Some("PodFailed"), None),
-            (None, Some(names)) => {
+            (Some(Phase::Failed), _) if !self.withdrawn => condition(false, Some("PodFailed"), None),
+            (_, Some(names)) => {
                 condition(false, Some("ContainersNotReady"), Some(format!("containers with unready status: {names}")))
             }
-            (None, None) => condition(true, None, None),
+            (_, None) => condition(true, None, None),
         }
     }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::backend::{Held, Kind};
 use crate::replica::SWEEP_EVERY;
 use crate::stories::pod;
-use crate::world::{Broken, Millis, Sabotage, World};
+use crate::world::{Broken, Guard, Millis, World};
 
 const FAULTY_FOR: Millis = 45_000;
 /// The longest pause, then fail-over and the longest back-off, and only then one sweep.
@@ -181,20 +181,20 @@ fn the_invariants_hold_with_a_crash_at_every_step() {
 
 #[test]
 fn taking_away_any_guard_is_noticed() {
-    for (sabotage, expected) in [
-        (Sabotage::NoIntent, Broken::RanTwice),
-        (Sabotage::NoSweep, Broken::Orphan),
-        (Sabotage::NoFreshPodList, Broken::StoppedHealthy),
-        (Sabotage::NoVersionCheck, Broken::TerminalPhaseChanged),
-        (Sabotage::NoMarks, Broken::TouchedForeign),
-        (Sabotage::NoFence, Broken::RanTwice),
+    for (without, expected) in [
+        (Guard::Intent, Broken::RanTwice),
+        (Guard::Sweep, Broken::Orphan),
+        (Guard::FreshPodList, Broken::StoppedHealthy),
+        (Guard::VersionCheck, Broken::TerminalPhaseChanged),
+        (Guard::Marks, Broken::TouchedForeign),
+        (Guard::Fence, Broken::RanTwice),
     ] {
         let caught = (0..20_000).find(|seed| {
             let mut schedule = Schedule::new(*seed, true);
-            schedule.world.sabotage = Some(sabotage);
+            schedule.world.without = Some(without);
             schedule.run().0.contains(&expected)
         });
-        println!("{sabotage:?} gives {expected:?} at seed {caught:?}");
-        assert!(caught.is_some(), "{sabotage:?} never gave {expected:?}");
+        println!("without {without:?}: {expected:?} at seed {caught:?}");
+        assert!(caught.is_some(), "without {without:?}, {expected:?} never came");
     }
 }

@@ -9,7 +9,7 @@ use davit_model::{Error, ErrorKind, Image};
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::api::Change;
-use crate::world::{Millis, Sabotage, World, millis, timestamp};
+use crate::world::{Guard, Millis, World, millis, timestamp};
 
 pub const SWEEP_EVERY: Millis = 20_000;
 
@@ -75,7 +75,7 @@ impl World {
     }
 
     fn may_change(&self, replica: usize) -> bool {
-        self.sabotage == Some(Sabotage::NoFence) || self.replicas[replica].tenure.may_change(self.clock())
+        self.without == Some(Guard::Fence) || self.replicas[replica].tenure.may_change(self.clock())
     }
 
     fn tend_lease(&mut self, replica: usize) {
@@ -113,7 +113,7 @@ impl World {
         }
         self.log(|| format!("r{replica} owns the node"));
         let mut provider = self.backend.kind.provider();
-        provider.profile.deduplicates |= self.sabotage == Some(Sabotage::NoIntent);
+        provider.profile.deduplicates |= self.without == Some(Guard::Intent);
         let facts =
             Arc::new(NodeFacts { ip: "10.0.0.1".into(), provider: Arc::new(provider), term: self.random.u32(..) });
         self.replicas[replica].term = Some(Term { facts, workers: BTreeMap::new(), cursor: None, fetching: false });
@@ -235,7 +235,7 @@ impl World {
                 );
             }
             Action::Publish { status, version } => {
-                let version = Some(version).filter(|_| self.sabotage != Some(Sabotage::NoVersionCheck));
+                let version = Some(version).filter(|_| self.without != Some(Guard::VersionCheck));
                 let write = move |world: &mut World| world.api.publish(&id.uid, &status, version.as_deref());
                 return self.request(replica, write, move |world, reply| {
                     tell(world, Input::Published(reply.unwrap_or(Err(WriteError::Failed))))
@@ -304,11 +304,11 @@ impl World {
 
     fn sweep(&mut self, replica: usize) {
         self.on(replica, self.replicas[replica].life, SWEEP_EVERY, move |world| world.sweep(replica));
-        if self.sabotage == Some(Sabotage::NoSweep) {
+        if self.without == Some(Guard::Sweep) {
             return;
         }
         let list = |world: &mut World| -> Vec<_> {
-            let unmarked = world.sabotage == Some(Sabotage::NoMarks);
+            let unmarked = world.without == Some(Guard::Marks);
             world.backend.held.iter().filter(|held| unmarked || !held.foreign).map(|held| held.id.clone()).collect()
         };
         self.request(replica, list, move |world, listed| {
@@ -318,7 +318,7 @@ impl World {
             let attempt_of = |uid: &str| workers.get(uid).map(|worker| worker.machine.workload_id().attempt);
             for (id, stray) in strays(&listed, attempt_of).map(|(id, stray)| (id.clone(), stray)).collect::<Vec<_>>() {
                 let (uid, trusting) =
-                    (id.uid.clone(), stray == Stray::Superseded || world.sabotage == Some(Sabotage::NoFreshPodList));
+                    (id.uid.clone(), stray == Stray::Superseded || world.without == Some(Guard::FreshPodList));
                 world.request(
                     replica,
                     move |world| world.api.pods.contains_key(&uid),

@@ -42,15 +42,15 @@ pub enum Broken {
     InvalidStatus,
 }
 
-/// One guard taken away, to show that its loss is noticed.
+/// Something that can be taken away, to show that its loss is noticed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Sabotage {
-    NoIntent,
-    NoSweep,
-    NoFreshPodList,
-    NoVersionCheck,
-    NoMarks,
-    NoFence,
+pub enum Guard {
+    Intent,
+    Sweep,
+    FreshPodList,
+    VersionCheck,
+    Marks,
+    Fence,
 }
 
 type Task = Box<dyn FnOnce(&mut World)>;
@@ -64,7 +64,7 @@ pub struct World {
     pub events: Vec<Event>,
     /// Requests fail, and take their time, until then.
     pub faulty_until: Millis,
-    pub sabotage: Option<Sabotage>,
+    pub without: Option<Guard>,
     /// How many things the replicas have done.
     pub steps: u32,
     pub crash_at_step: Option<u32>,
@@ -83,7 +83,7 @@ impl World {
             replicas: (0..replicas).map(Replica::new).collect(),
             events: Vec::new(),
             faulty_until: 0,
-            sabotage: None,
+            without: None,
             steps: 0,
             crash_at_step: None,
             trace: false,

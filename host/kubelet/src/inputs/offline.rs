@@ -1,0 +1,109 @@
+//! Resolves a pod with no cluster, for the tools of a provider's author.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use davit_lifecycle::{Allowances, Gate, PodExt, Usage, amounts, supports};
+use davit_model::{Container, ProviderInfo, Workload, WorkloadId};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
+
+use super::{Fetched, Inputs};
+use crate::NodeConfig;
+use crate::sources::{Kind, objects};
+
+/// From the ranges reserved for documentation.
+const NODE_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+const POD_IP: &str = "192.0.2.2";
+
+/// Stands in for the cluster and the node.
+#[derive(Default)]
+pub struct Offline {
+    pub config_maps: Vec<ConfigMap>,
+    pub secrets: Vec<Secret>,
+    pub allow: Allowances,
+}
+
+pub struct Resolved {
+    /// What `create` takes.
+    pub workload: Workload,
+    /// What `start` takes, in order. Empty for a provider that runs pods whole.
+    pub containers: Vec<Container>,
+    pub warnings: Vec<String>,
+}
+
+impl Offline {
+    /// The node has room for the pod and matches its selectors, so a refusal is about features alone.
+    pub fn resolve(&self, pod: &Pod, provider: &ProviderInfo) -> Result<Resolved, String> {
+        let config = NodeConfig::new(pod.pod_spec().node_name.clone().unwrap_or_default(), NODE_IP.into(), 10250);
+        let tokens = config.gives_tokens(provider);
+        let warnings = self.admit(pod, &config, provider)?;
+        let allocatable = BTreeMap::from([("cpu".into(), 4_000), ("memory".into(), 16 << 30)]);
+        let (supervised, pod_ips) = (provider.capabilities.containers, [POD_IP.to_owned()]);
+        let inputs = Inputs {
+            pod,
+            config: &config,
+            allocatable: &allocatable,
+            pod_ips: supervised.then_some(&pod_ips),
+            token_mount: tokens && supports(provider, "volume.files"),
+            fetched: self.fetched(pod),
+        };
+        let id = WorkloadId {
+            uid: pod.pod_uid().into(),
+            attempt: 0,
+            namespace: pod.pod_namespace().into(),
+            name: pod.pod_name().into(),
+            handle: None,
+        };
+        let volumes = inputs.volumes().collect::<Result<_, _>>()?;
+        let whole = pod.all_containers().map(|(role, spec)| inputs.container(role, &spec, None));
+        let whole = whole.collect::<Result<_, _>>()?;
+        let (listed, containers) = if supervised {
+            (pod.all_containers().map(|(role, spec)| inputs.container_outline(role, &spec)).collect(), whole)
+        } else {
+            (whole, Vec::new())
+        };
+        let workload = inputs.workload(id, listed, volumes, !supervised && provider.profile.backend_restarts);
+        Ok(Resolved { workload, containers, warnings })
+    }
+
+    fn admit(&self, pod: &Pod, config: &NodeConfig, provider: &ProviderInfo) -> Result<Vec<String>, String> {
+        let mut anywhere = pod.clone();
+        if let Some(spec) = &mut anywhere.spec {
+            (spec.node_selector, spec.affinity) = (None, None);
+        }
+        let mut wanted = vec!["cpu".into(), "memory".into(), "ephemeral-storage".into(), "pods".into()];
+        for resources in pod.all_containers().filter_map(|(_, spec)| spec.resources.clone()) {
+            wanted.extend(amounts(resources.requests.as_ref()).into_keys());
+        }
+        let os = config.os(provider);
+        let gate = Gate {
+            name: &config.name,
+            os,
+            labels: &BTreeMap::from([("kubernetes.io/os".into(), os.into())]),
+            taints: &[],
+            allocatable: &wanted.into_iter().map(|name| (name, u64::MAX)).collect(),
+            namespaces: None,
+            allow: self.allow,
+            tokens: config.gives_tokens(provider),
+            provider,
+        };
+        gate.admit(&anywhere, &Usage::default()).map_err(|refusal| refusal.message)
+    }
+
+    fn fetched(&self, pod: &Pod) -> Fetched {
+        let maps = self.config_maps.iter().map(|it| (Kind::ConfigMap, &it.metadata, objects::config_map(it.clone())));
+        let secrets = self.secrets.iter().map(|it| (Kind::Secret, &it.metadata, objects::secret(it.clone())));
+        let mut fetched = Fetched::default();
+        for (kind, metadata, object) in maps.chain(secrets) {
+            fetched.objects.insert((kind, metadata.name.clone().unwrap_or_default()), Ok(Some(Arc::new(object))));
+        }
+        for volume in pod.pod_spec().volumes.iter().flatten() {
+            let sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
+            for token in sources.filter_map(|source| source.service_account_token.as_ref()) {
+                fetched.tokens.insert((volume.name.clone(), token.path.clone()), Ok("[token]".into()));
+            }
+        }
+        fetched
+    }
+}
