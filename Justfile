@@ -58,12 +58,13 @@ rogue: build
 
 # Run the end-to-end tests, or pytest with these arguments
 e2e *arguments: build rogue
-    pytest {{ if arguments == "" { "--numprocesses=2 --durations=10 tests" } else { '"$@"' } }}
+    pytest {{ if arguments == "" { "--numprocesses=2 --no-loadscope-reorder --durations=10 tests/parity tests/e2e" } else { '"$@"' } }}
 
 # Check formatting and lints in every language
 lint:
     for folder in {{ workspaces }}; do (cd "$folder" && cargo fmt --all --check && cargo clippy --locked --workspace --all-targets -- -D warnings); done
     cd tests && ruff format --check . && ruff check . && mypy
+    ruff format --check --config tests/pyproject.toml examples && ruff check --config tests/pyproject.toml examples
     shellcheck dev .ci/run guests/azure-batch/src/runner.sh
 
 # Format every language
@@ -96,6 +97,14 @@ neighbour *arguments: build rogue
 # Count the Azure reads of an aci node with 500 pods (try --help)
 aci-budget *arguments: build
     @python -m aci_budget "$@"
+
+# Build the provider in examples/python, and run a pod on it
+python-example: build
+    pytest tests/examples/python_provider.py
+
+# Regenerate the table in docs/features.md
+features: build
+    @python -m feature_table
 
 # Write dist/davit-VERSION-TARGET.tar.gz
 dist:

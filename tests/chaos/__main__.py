@@ -20,28 +20,30 @@ def _inject(davit: DavitNode, podman: Podman, work: Work, chance: random.Random,
     cluster = davit.cluster
     work.collect()
     work.top_up()
-    if chance.random() < 0.9:
-        # The other tenth are killed while they are still starting.
-        lease = cluster.lease(davit.node)["spec"]
-        davit.start()
-        davit.wait_until(lambda: cluster.lease(davit.node)["spec"] != lease, "the Lease to be taken")
-    else:
-        davit.start()
-    time.sleep(chance.uniform(0, 3))
-
+    lease = cluster.lease(davit.node)["spec"]
+    davit.start()
     other = chance.random()
-    if other < 0.05:
+    # The last tenth are killed while they may still be starting.
+    if other < 0.9:
+        davit.wait_until(lambda: cluster.lease(davit.node)["spec"] != lease, "the Lease to be taken")
+        # Counting changes to pods, not seconds, keeps the kills among the work on a machine of any speed.
+        enough = work.changes + chance.randrange(4)
+        with suppress(TimeoutError):
+            wait_for(lambda: work.changes >= enough, timeout=3)
+    time.sleep(chance.uniform(0, 0.5))
+
+    if other < 0.04:
         faults["API server restarts"] += 1
         cluster.restart_api_server()
-        time.sleep(chance.uniform(0, 3))
-    elif other < 0.13:
+        time.sleep(chance.uniform(0, 2))
+    elif other < 0.1:
         faults["backend outages"] += 1
         podman.kill()
-        time.sleep(chance.uniform(0.5, 4))
+        time.sleep(chance.uniform(0.5, 2))
         podman.start()
-        time.sleep(chance.uniform(0, 3))
+        time.sleep(chance.uniform(0, 2))
     if davit.died:
-        faults["exits of Davit by itself"] += 1
+        sys.exit(f"Davit exited by itself:\n{davit.log()[-3000:]}")
     davit.kill()
     faults["kills"] += 1
 

@@ -6,6 +6,7 @@ Every container writes a line to a file of the machine's when it starts, so the 
 import http.client
 import random
 import threading
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -26,6 +27,7 @@ class Work:
         self.under_way: dict[str, dict[str, int]] = {}
         self._cancel: set[str] = set()
         self._ends: dict[str, str] = {}
+        self.changes = 0
         self.finished = 0
         self.cancelled = 0
         self.lost: list[str] = []
@@ -43,13 +45,14 @@ class Work:
         while True:
             # The API server is restarted on purpose.
             with suppress(OSError, ApiError, ValueError, http.client.HTTPException):
-                for _, seen in self._namespace.api.watch("pods"):
+                for kind, seen in self._namespace.api.watch("pods"):
+                    self.changes += kind != "ADDED"
                     phase = seen["status"]["phase"]
                     if self._ends.get(uid(seen), phase) != phase:
                         self.changed_phase.add(seen["metadata"]["name"])
                     elif phase in ("Succeeded", "Failed"):
                         self._ends[uid(seen)] = phase
-            threading.Event().wait(0.2)
+            time.sleep(0.2)
 
     def start_steady_pods(self) -> None:
         for name in _STEADY:

@@ -29,12 +29,7 @@ def inside() -> bool:
 
 
 def available() -> bool:
-    probe = ["unshare", "--net", "--mount", "--pid", "--cgroup", "--fork", "--mount-proc", "true"]
-    return (
-        os.geteuid() == 0
-        and os.access(_CGROUPS, os.W_OK)
-        and subprocess.run(probe, capture_output=True).returncode == 0
-    )
+    return os.geteuid() == 0 and subprocess.run([*launcher(), "true"], capture_output=True).returncode == 0
 
 
 def launcher() -> list[str]:

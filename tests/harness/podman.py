@@ -29,6 +29,7 @@ default_sysctls = ["net.ipv4.ping_group_range=0 0"]
 network_backend = "netavark"
 network_config_dir = "{folder}/networks"
 default_network = "{network}"
+default_rootless_network_cmd = "slirp4netns"
 
 [engine]
 cgroup_manager = "cgroupfs"
@@ -69,7 +70,7 @@ class Podman(Daemon):
             text = template.format(folder=self.folder, prefix=prefix, network=self.network)
             (config / f"{name}.conf").write_text(text)
         env: Environment = {
-            "PATH": SYSTEM_PATH,
+            "PATH": f"{SYSTEM_PATH}:{TOOLS}/bin",
             "HOME": self.folder,
             "CONTAINERS_CONF": config / "containers.conf",
             "CONTAINERS_STORAGE_CONF": config / "storage.conf",
@@ -77,7 +78,8 @@ class Podman(Daemon):
         }
         run(self._program, "load", "--quiet", "--input", images.archive(), env=env)
         service: list[Word] = [self._program, "system", "service", "--time=0", f"unix://{self.socket}"]
-        super().__init__(f"podman-{version}", service, env, quiet=True)
+        # After a memory kill, conmon leaves a file in its working folder.
+        super().__init__(f"podman-{version}", service, env, quiet=True, cwd=self.folder)
 
     def _define_network(self) -> tuple[str, str]:
         """Several services share one network stack, so each needs its own bridge, subnet and firewall chains."""
@@ -136,4 +138,5 @@ class Podman(Daemon):
         self.kill()
         if not box.inside():
             self.cli("pod", "rm", "--all", "--force", "--time=0", check=False)
+            self.cli("volume", "rm", "--all", "--force", check=False)
             run("umount", self.folder / "storage/overlay", check=False)

@@ -44,13 +44,20 @@ class Daemon:
     started: ClassVar[list["Daemon"]] = []
 
     def __init__(
-        self, name: str, command: Sequence[Word], env: Environment | None = None, *, quiet: bool = False
+        self,
+        name: str,
+        command: Sequence[Word],
+        env: Environment | None = None,
+        *,
+        quiet: bool = False,
+        cwd: Path | None = None,
     ) -> None:
         """A failed test shows the log, unless the daemon is `quiet` and has not died by itself."""
         self.name = name
         self.command = [str(word) for word in command]
         self.env = dict(env or {})
         self.quiet = quiet
+        self.cwd = cwd
         self.log_file = scratch("log") / f"{name}.log"
         self.start()
         Daemon.started.append(self)
@@ -62,6 +69,7 @@ class Daemon:
             self.process = subprocess.Popen(
                 guard + self.command,
                 env=_environment(self.env),
+                cwd=self.cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
