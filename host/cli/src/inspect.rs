@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use davit_model::Setting;
+use davit_lifecycle::{FEATURES, Severity, supports};
+use davit_model::{Profile, ProviderInfo, Setting};
 use davit_sandbox::{Budget, Component, Inspection};
 use serde_json::json;
 
@@ -48,6 +49,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
                 "name": about.name, "version": about.version, "summary": about.summary, "digest": component.digest(),
                 "trusted": config.trusted, "capabilities": capabilities(&component), "settings": about.settings,
                 "profile": inspection.as_ref().ok().map(|found| &found.profile),
+                "features": inspection.as_ref().ok().map(|found| features(&component, &found.profile)),
                 "grants": inspection.as_ref().ok().map(|found| &found.grants),
                 "error": inspection.as_ref().err(),
             });
@@ -62,6 +64,23 @@ fn capabilities(component: &Component) -> Vec<String> {
     let all = json!(component.capabilities());
     let exported = all.as_object().into_iter().flatten().filter(|(_, exported)| **exported == true);
     exported.map(|(name, _)| name.replace('_', "-")).collect()
+}
+
+/// What happens to a pod that uses each feature: `yes`, `ignored` or `refused`. It counts what the host adds.
+fn features(component: &Component, profile: &Profile) -> Vec<(String, &'static str)> {
+    let provider = ProviderInfo {
+        description: component.description().clone(),
+        profile: profile.clone(),
+        capabilities: component.capabilities(),
+        digest: component.digest().to_owned(),
+    };
+    let known = FEATURES.iter().map(|feature| match feature.severity {
+        _ if supports(&provider, feature.name) => (feature.name.to_owned(), "yes"),
+        Severity::Warn => (feature.name.to_owned(), "ignored"),
+        Severity::Refuse => (feature.name.to_owned(), "refused"),
+    });
+    let own = profile.features.iter().filter(|name| FEATURES.iter().all(|feature| feature.name != *name));
+    known.chain(own.map(|name| (name.clone(), "yes"))).collect()
 }
 
 fn render(component: &Component, trusted: bool, inspection: &Result<Inspection, String>) -> Result<String> {
@@ -81,7 +100,8 @@ fn render(component: &Component, trusted: bool, inspection: &Result<Inspection, 
         Err(reason) => return Ok(format!("{text}\nFor its features and grants, add --set: {}\n", one_line(reason))),
     };
     writeln!(text, "\nPod features ({}):", one_line(&profile.os))?;
-    for features in profile.features.chunks(6) {
+    let honoured = features(component, profile).into_iter().filter(|(_, fate)| *fate == "yes");
+    for features in honoured.map(|(name, _)| name).collect::<Vec<_>>().chunks(6) {
         writeln!(text, "  {}", one_line(&features.join(", ")))?;
     }
     let advice = match (grants.trim().is_empty(), trusted) {
