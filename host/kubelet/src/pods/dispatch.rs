@@ -106,7 +106,7 @@ fn gone(term: &Term, slot: &Slot) {
     slot.post(|mail| mail.gone = true);
 }
 
-/// Held pods get another hearing, and every pod is looked at again by the provider that now serves.
+/// Tells each pod of the provider that now serves, and gives held pods another hearing.
 fn node_changed(term: &Term) {
     for slot in term.node.slots.all() {
         let held = Some(slot.state.lock()).filter(|state| state.held).map(|state| state.entry.pod.clone());

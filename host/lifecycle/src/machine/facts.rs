@@ -5,7 +5,7 @@ use std::sync::Arc;
 use davit_model::{ContainerReport, ContainerState, Report, Role, Waiting, WorkloadState};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{Known, Machine, Phase, spec_at};
+use super::{Known, Machine, NodeFacts, Phase, spec_at};
 use crate::record::{Record, Stage};
 use crate::time::{Retry, after_millis, after_seconds};
 use crate::track::{HookStep, ImageStep, Run, Track, unknown_end};
@@ -49,6 +49,16 @@ impl Machine {
                 self.image_edited(index);
             }
         }
+    }
+
+    /// A new provider does not wait out the back-off that the old one earned.
+    pub(super) fn node_changed(&mut self, node: Arc<NodeFacts>) {
+        if node.provider.digest != self.node.provider.digest {
+            let calls = &mut self.calls;
+            (calls.observe_retry, calls.change_retry, calls.update_retry) = Default::default();
+            self.tracks.iter_mut().for_each(|track| track.retry_at = None);
+        }
+        self.node = node;
     }
 
     fn image_edited(&mut self, index: usize) {

@@ -149,7 +149,7 @@ impl Machine {
         match input {
             Input::Pod(pod) => self.pod_changed(pod),
             Input::PodGone => self.gone = true,
-            Input::Node(node) => self.node = node,
+            Input::Node(node) => self.node_changed(node),
             Input::Verdict(verdict) if self.is_held() => self.judge(verdict),
             Input::Verdict(_) => {}
             Input::Changed => self.calls.stale = self.touched,
