@@ -60,9 +60,10 @@ impl Framing for RemoteTerminal {
         vec![Frame::Binary(data)]
     }
 
-    /// Closing the socket would lose the output still to come. In mid-line, the first Ctrl-D only flushes the line.
+    /// Closing the socket would lose the output still to come. In mid-line, one Ctrl-D flushes the line
+    /// and a shell takes another for the end of its command.
     fn input_closed(&mut self) -> Vec<Frame> {
-        vec![Frame::Binary(vec![END_OF_TRANSMISSION; 1 + usize::from(self.mid_line)])]
+        vec![Frame::Binary(vec![END_OF_TRANSMISSION; if self.mid_line { 3 } else { 1 }])]
     }
 }
 

@@ -57,3 +57,27 @@ steps:
     http:
       - request: GET /jobs/j/tasks/t
         reply: {json: {id: t, displayName: another-uid, state: running}}
+---
+name: a pod with an init container is read from its VM only until its other containers have started
+settings: {account: acme, region: westus, pool: p, job: j}
+facts: {batch: {batch-suffix: batch.test}}
+steps:
+  - call: workloads.observe
+    with: &pod {ids: [{uid: u, handle: '{"job":"j","task":"t","inits":["i"],"apps":["a"],"restarts":false}'}]}
+    http:
+      - &list
+        request: GET /jobs/j/tasks
+        reply: {json: {value: [{id: t, displayName: u, state: running}]}}
+      - request: GET /jobs/j/tasks/t/files/wd/containers.state
+        reply: {body: "i Started 0 1\n"}
+    result: [{ok: {containers: [{name: i, started: true}, {name: a, ready: false}]}}]
+  - call: workloads.observe
+    with: *pod
+    http:
+      - *list
+      - request: GET /jobs/j/tasks/t/files/wd/containers.state
+        reply: {body: "i Started 0 1\ni Exited 0 2\na Started 0 3\n"}
+  - call: workloads.observe
+    with: *pod
+    http: [*list]
+    result: [{ok: {containers: [{state: {terminated: {exit-code: 0}}}, {ready: true}]}}]

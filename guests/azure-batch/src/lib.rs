@@ -2,6 +2,7 @@
 
 mod account;
 mod logs;
+mod notes;
 mod plan;
 mod status;
 mod task;

@@ -111,13 +111,19 @@ create() {
     "--ipc=container:$pod" --log-driver=json-file "${@:2}" >/dev/null
 }
 
+# The second field is Podman's, for a VM on which that is `docker`.
+log_path() {
+  docker container inspect --format '{{.LogPath}}' "$1" 2>/dev/null ||
+    docker container inspect --format '{{.HostConfig.LogConfig.Path}}' "$1"
+}
+
 # supervise CONTAINER RESTART-POLICY: runs it until the policy lets it rest, with the kubelet's back-off.
 supervise() {
   local name=${pod}_$1 delay=0 code event began
   while kill -0 $$; do
     began=$SECONDS code=128 event=StartError
     if docker start "$name" >/dev/null; then
-      ln -sfn "$(docker container inspect --format '{{.LogPath}}' "$name")" "./$1.log"
+      ln -sfn "$(log_path "$name")" "./$1.log"
       note "$1" Started
       code=$(docker wait "$name") event=Exited
       [[ $code == 137 && $(docker container inspect --format '{{.State.OOMKilled}}' "$name") == true ]] && event=OOMKilled

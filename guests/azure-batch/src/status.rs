@@ -1,8 +1,9 @@
 //! A task's state, and what its runner noted of each container, as a report.
 
-use davit_sdk::{ContainerReport, ContainerState, Report, Termination, Timestamp, WorkloadState, time};
+use davit_sdk::{ContainerReport, ContainerState, Report, Termination, WorkloadState, time};
 use serde::Deserialize;
 
+use crate::notes::replay;
 use crate::task::Handle;
 
 /// What to select when listing tasks. Their command lines and environments would be most of the bytes.
@@ -42,6 +43,10 @@ impl Task {
         self.state.as_deref() == Some("completed")
     }
 
+    pub fn start_time(&self) -> Option<&str> {
+        self.execution_info.as_ref()?.start_time.as_deref()
+    }
+
     pub fn has_succeeded(&self) -> bool {
         self.is_completed() && self.execution_info.as_ref().is_some_and(|execution| execution.exit_code == Some(0))
     }
@@ -50,7 +55,7 @@ impl Task {
     pub fn report(&self, handle: &Handle, notes: Option<&str>) -> Report {
         let execution = self.execution_info.clone().unwrap_or_default();
         let failure = execution.failure_info.unwrap_or_default();
-        let started = execution.start_time.as_deref().and_then(time::parse);
+        let started = self.start_time().and_then(time::parse);
         let end = Termination {
             exit_code: execution.exit_code.unwrap_or(1),
             message: failure.message.unwrap_or_default(),
@@ -109,34 +114,4 @@ fn unexplained_failure(containers: &[ContainerReport]) -> (String, String) {
     cause.unwrap_or_else(|| {
         ("ProviderFailed".into(), "The task failed outside its containers: see its stderr.txt.".into())
     })
-}
-
-fn replay(name: &str, notes: &str) -> ContainerReport {
-    let mut report = ContainerReport::new(name, ContainerState::waiting("", ""));
-    let mut runs: u32 = 0;
-    for (event, exit_code, time) in notes.split_inclusive('\n').filter_map(|line| parse_note(name, line)) {
-        let started = if let ContainerState::Running(since) = report.state { since } else { None };
-        let ended = |reason: &str| {
-            let (reason, finished) = (reason.into(), Some(time));
-            ContainerState::Terminated(Termination { exit_code, reason, started, finished, ..Termination::default() })
-        };
-        runs += u32::from(matches!(event, "Started" | "StartError"));
-        let next = match event {
-            "Started" => ContainerState::Running(Some(time)),
-            "Exited" => ended(""),
-            "OOMKilled" | "StartError" => ended(event),
-            "BackOff" => ContainerState::waiting("CrashLoopBackOff", "The container will be restarted."),
-            other => ContainerState::waiting(other, ""),
-        };
-        if let ContainerState::Terminated(end) = std::mem::replace(&mut report.state, next) {
-            report.previous = Some(end);
-        }
-    }
-    ContainerReport { instance: runs.saturating_sub(1), ..report }
-}
-
-fn parse_note<'a>(name: &str, line: &'a str) -> Option<(&'a str, i32, Timestamp)> {
-    let words: Vec<_> = line.strip_suffix('\n')?.strip_prefix(name)?.strip_prefix(' ')?.split(' ').collect();
-    let [event, code, seconds] = words[..] else { return None };
-    Some((event, code.parse().ok()?, seconds.parse::<u64>().ok()?.checked_mul(time::SECOND)?))
 }

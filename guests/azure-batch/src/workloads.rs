@@ -7,10 +7,10 @@ use davit_sdk::http::Request;
 use davit_sdk::*;
 use serde_json::Value;
 
-use crate::Batch;
 use crate::account::{self, Account};
 use crate::status::{FIELDS, Task};
 use crate::task::{self, Handle};
+use crate::{Batch, notes};
 
 impl Account {
     pub fn task_request(&self, method: &str, handle: &Handle) -> Request {
@@ -40,31 +40,9 @@ impl Account {
         Ok(runs(&task, id).then(|| (known.unwrap_or_else(|| Handle::from_task(job, &whole)), task)))
     }
 
-    fn report(&self, handle: &Handle, task: &Task) -> Report {
-        let tells_all = task.has_succeeded() && !handle.restarts;
-        let notes = if task.is_completed() && !tells_all {
-            self.final_notes(handle)
-        } else if task.is_running() && Settings::load().flag("container-states") {
-            self.notes(handle)
-        } else {
-            None
-        };
-        task.report(handle, notes.as_deref())
-    }
-
-    /// The file lives on the VM, which may have gone. The task's own state then has to do.
-    fn notes(&self, handle: &Handle) -> Option<String> {
-        Some(self.task_request("GET", handle).path("/files/wd/containers.state").call().ok()?.text())
-    }
-
-    fn final_notes(&self, handle: &Handle) -> Option<String> {
-        let key = format!("notes {}", handle.task);
-        let notes = host::cache_get(&key).unwrap_or_else(|| {
-            let notes = self.notes(handle).unwrap_or_default().into_bytes();
-            host::cache_set(&key, &notes, 10 * 60 * 1000);
-            notes
-        });
-        String::from_utf8(notes).ok().filter(|notes| !notes.is_empty())
+    fn report(&self, id: &WorkloadId, handle: &Handle, task: &Task) -> Report {
+        let has_notes = handle.task != task::legacy_id(id);
+        task.report(handle, has_notes.then(|| notes::worth_having(self, handle, task)).flatten().as_deref())
     }
 }
 
@@ -79,7 +57,7 @@ impl Workloads for Batch {
         if workload.id.handle.is_some()
             && let Some((handle, task)) = account.find(&workload.id)?
         {
-            return Ok(Outcome::done().with_report(account.report(&handle, &task)));
+            return Ok(Outcome::done().with_report(account.report(&workload.id, &handle, &task)));
         }
         let body = task::translate(&workload, Settings::load().require("pause-image")?)?;
         let handle = Handle::from_task(&account.job, &body);
@@ -92,7 +70,7 @@ impl Workloads for Batch {
             account::accepted(response)?;
             Task::default()
         };
-        Ok(Outcome::done().with_handle(handle.text()).with_report(account.report(&handle, &task)))
+        Ok(Outcome::done().with_handle(handle.text()).with_report(account.report(&workload.id, &handle, &task)))
     }
 
     fn observe(ids: Vec<WorkloadId>) -> Result<Vec<Result<Option<Report>>>> {
@@ -106,9 +84,9 @@ impl Workloads for Batch {
         let observe = |(id, handle): (&WorkloadId, &Option<Handle>)| {
             let task = handle.as_ref().and_then(|handle| listed.get(&(&handle.job, handle.task.to_ascii_lowercase())));
             match handle.as_ref().zip(task.filter(|task| runs(task, id))) {
-                Some((handle, task)) => Ok(Some(account.report(handle, task))),
+                Some((handle, task)) => Ok(Some(account.report(id, handle, task))),
                 // Pages can shift under a list, so only a direct read shows that a task is gone.
-                None => Ok(account.find(id)?.map(|(handle, task)| account.report(&handle, &task))),
+                None => Ok(account.find(id)?.map(|(handle, task)| account.report(id, &handle, &task))),
             }
         };
         Ok(ids.iter().zip(&handles).map(observe).collect())

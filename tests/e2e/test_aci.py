@@ -1,0 +1,262 @@
+"""The aci provider, between a real API server and a fake of Container Instances."""
+
+import base64
+import json
+import subprocess
+import threading
+
+import pytest
+
+from fakes.azure import Aci, Fault, sdk
+from fakes.azure.arm import GROUP, REGION
+from harness import condition, config_map, container, container_status, pod, scratch, secret, wait_for
+
+# Far above Azure's budget, so that polling is brisk.
+BRISK = {"reads-per-hour": 600_000}
+SWEEP = ["--sweep-interval=2s"]
+
+
+@pytest.fixture(scope="module")
+def aci():
+    with Aci() as fake:
+        yield fake
+
+
+@pytest.fixture(scope="module")
+def node(aci, module_davit):
+    settings = BRISK | {"public-ip": "true", "stream-origins": f"http://{aci.sockets.address}"}
+    return module_davit("aci", settings, env=aci.environment(), args=SWEEP)
+
+
+def group_of(aci, created):
+    return wait_for(lambda: aci.of_pod(created)[0], "the pod's container group")
+
+
+def legacy_group(aci, created, **tags):
+    """As virtual-kubelet makes it."""
+    metadata = created["metadata"]
+    own = {"PodName": metadata["name"], "Namespace": metadata["namespace"], "UID": metadata["uid"], "ClusterName": ""}
+    own |= {"NodeName": created["spec"]["nodeName"], "CreationTimestamp": "2018-05-30 17:02:49 +0000 UTC"}
+    main = {"name": "main", "properties": {"image": "x", "resources": {"requests": {"cpu": 1, "memoryInGB": 1.5}}}}
+    body = {"location": REGION, "tags": own | tags, "properties": {"osType": "Linux", "containers": [main]}}
+    return aci.add(f"{metadata['namespace']}-{metadata['name']}", body)
+
+
+def test_a_pod_from_create_to_nothing_left(aci, node, ns, cluster):
+    capacity = cluster.node(node.node)["status"]["capacity"]
+    assert (capacity["cpu"], capacity["pods"]) == ("90", "60")
+
+    main = container("serve", ports=[{"containerPort": 80}], resources={"requests": {"memory": "128Mi"}})
+    ns.kubectl("create", "-f-", stdin=json.dumps(pod("web.v1", node.node, main, restartPolicy="Never")))
+    ns.kubectl("wait", "--for=condition=Ready", "--timeout=90s", "pod/web.v1")
+    created = ns.pod("web.v1")
+    group = group_of(aci, created)
+    assert created["status"]["podIP"].startswith("203.0.113.")
+
+    aci.write(group, "one", "two")
+    assert ns.kubectl("logs", "web.v1").stdout == "one\ntwo\n"
+    assert ns.kubectl("logs", "--tail=1", "--timestamps", "web.v1").stdout.endswith("Z two\n")
+    assert ns.kubectl("attach", "web.v1").stdout == "one\ntwo\n"
+    script = "echo $((6 * 7)) in $(stty size)"
+    assert "42 in 24 80" in ns.kubectl("exec", "-i", "web.v1", "--", "/bin/sh", stdin=script).stdout
+    assert "no arguments" in ns.kubectl("exec", "web.v1", "--", "ls", "/", check=False).stderr
+
+    with subprocess.Popen(ns.kubectl_command("logs", "-f", "--tail=1", "web.v1"), stdout=subprocess.PIPE) as follow:
+        assert follow.stdout.readline() == b"two\n"
+        aci.write(group, "three", "three")
+        aci.finish(group, 7)
+        assert follow.communicate(timeout=90)[0] == b"three\nthree\n"
+    assert container_status(ns.wait_phase("web.v1", "Failed"))["state"]["terminated"]["exitCode"] == 7
+    assert ns.logs("web.v1").count("\n") == 4
+
+    ns.kubectl("delete", "pod", "web.v1", "--timeout=90s")
+    wait_for(lambda: not aci.of_pod(created), "nothing to be left")
+    assert len(aci.seen(f"PUT {group.id}")) == 1
+
+
+def test_microsofts_sdk_reads_back_the_whole_mapping(aci, node, ns):
+    files = {"a.conf": "first\n  second é\n\n", "b.sh": "#!/bin/sh\r\necho 'x'\n\ttail"}
+    login = {"auths": {"https://registry.test": {"auth": base64.b64encode(b"me:pass:word").decode()}}}
+    share = {"azurestorageaccountname": "account", "azurestorageaccountkey": "share-key"}
+    ns.create(
+        config_map("files", files),
+        secret("keys", {"token": "hush", "unused": "x"}),
+        secret("share", share),
+        secret("login", {".dockerconfigjson": json.dumps(login)}, type="kubernetes.io/dockerconfigjson"),
+    )
+    volumes = {
+        "config": {"configMap": {"name": "files"}},
+        "chosen": {"secret": {"secretName": "keys", "items": [{"key": "token", "path": "renamed"}]}},
+        "absent": {"configMap": {"name": "absent", "optional": True}},
+        "scratch": {"emptyDir": {}},
+        "source": {"gitRepo": {"repository": "https://git.test/r", "revision": "v1"}},
+        "share": {"azureFile": {"secretName": "share", "shareName": "one", "readOnly": True}},
+        "driver": {
+            "csi": {"driver": "file.csi.azure.com", "volumeAttributes": {"secretName": "share", "shareName": "two"}}
+        },
+        "token": {"projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}},
+    }
+    main = container(
+        image="registry.test/app:1",
+        command=["app"],
+        args=["--flag"],
+        env=[{"name": "EMPTY"}, {"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "token"}}}],
+        ports=[{"name": "http", "containerPort": 8080}, {"containerPort": 53, "protocol": "UDP"}],
+        livenessProbe={"httpGet": {"port": "http", "path": "/live"}},
+        readinessProbe={"exec": {"command": ["true"]}, "periodSeconds": 3},
+        resources={"requests": {"cpu": "250m", "memory": "128Mi"}, "limits": {"cpu": "2"}},
+        volumeMounts=[{"name": name, "mountPath": f"/{name}"} for name in volumes],
+    )
+    created = ns.create(
+        pod(
+            "whole",
+            node.node,
+            main,
+            metadata={"annotations": {"virtualkubelet.io/dnsnamelabel": "my-shop"}},
+            initContainers=[container("prepare", name="init")],
+            volumes=[{"name": name, **source} for name, source in volumes.items()],
+            imagePullSecrets=[{"name": "login"}],
+        )
+    )
+    ns.wait_ready("whole")
+    ns.wait_event("whole", "LimitCapped", "0.25 CPUs")
+
+    group = group_of(aci, created)
+    read = sdk.aci_client(aci).container_groups.get(GROUP, group.name)
+    app = read.containers[0]
+    assert (app.command, read.init_containers[0].command) == (["app", "--flag"], ["sh", "-c", "prepare"])
+    assert (app.resources.requests.cpu, app.resources.requests.memory_in_gb) == (0.25, 0.2)
+    assert (app.liveness_probe.http_get.port, app.readiness_probe.period_seconds) == (8080, 3)
+    assert [(port.port, port.protocol) for port in read.ip_address.ports] == [(53, "UDP"), (8080, "TCP")]
+    assert (read.ip_address.dns_name_label, read.restart_policy, read.tags["PodName"]) == ("my-shop", "Always", "whole")
+    assert {v.name: v.value for v in app.environment_variables}.items() >= {"EMPTY": "", "KEY": None}.items()
+    kinds = {volume.name: volume for volume in read.volumes}
+    assert (kinds["source"].git_repo.revision, kinds["scratch"].empty_dir, kinds["absent"].empty_dir) == ("v1", {}, {})
+    assert [kinds[name].azure_file.share_name for name in ("share", "driver")] == ["one", "two"]
+
+    # Azure never returns these.
+    sent = group.body["properties"]
+    secrets = {volume["name"]: volume.get("secret", {}) for volume in sent["volumes"]}
+    decoded = {name: {key: base64.b64decode(v).decode() for key, v in keys.items()} for name, keys in secrets.items()}
+    assert (decoded["config"], decoded["chosen"]) == (files, {"renamed": "hush"})
+    assert decoded["token"]["token"].count(".") == 2
+    assert {"name": "KEY", "secureValue": "hush"} in sent["containers"][0]["properties"]["environmentVariables"]
+    assert sent["imageRegistryCredentials"] == [{"server": "registry.test", "username": "me", "password": "pass:word"}]
+
+
+def test_what_aci_cannot_do_is_refused_by_name_and_a_missing_config_map_is_awaited(aci, node, ns):
+    refused = {
+        "args": (container(args=["x"]), "args"),
+        "startup": (container(startupProbe={"exec": {"command": ["true"]}}), "startupProbe"),
+        "hook": (container(lifecycle={"preStop": {"exec": {"command": ["true"]}}}), "lifecycle"),
+    }
+    pods = [ns.create(pod(name, node.node, main)) for name, (main, _) in refused.items()]
+    mounting = container(volumeMounts=[{"name": "v", "mountPath": "/v"}])
+    pods.append(ns.create(pod("waits", node.node, mounting, volumes=[{"name": "v", "configMap": {"name": "late"}}])))
+    for name, (_, field) in refused.items():
+        assert field in ns.wait_phase(name, "Failed")["status"]["message"]
+    ns.wait_event("waits", "FailedMount", "late")
+    assert not any(aci.of_pod(created) for created in pods)
+    ns.create(config_map("late", {"k": "v"}))
+    ns.wait_ready("waits")
+
+
+def test_a_create_outlasts_throttling_and_a_503_that_worked(aci, node, ns):
+    throttle = aci.inject(Fault("PUT .*-unclear-", 429, "TooManyRequests", retry_after=2))
+    unclear = aci.inject(Fault("PUT .*-unclear-", 503, works=True))
+    aci.identity.expire_tokens()
+    created = ns.create(pod("unclear", node.node))
+    ns.wait_ready("unclear")
+    assert unclear.hits[0].time - throttle.hits[0].time >= 2
+    assert [group.puts for group in aci.of_pod(created)] == [1]
+
+
+def test_a_pod_deleted_while_its_create_is_stalled_leaves_nothing(aci, node, ns):
+    release = threading.Event()
+    held = [aci.inject(Fault(f"PUT .*-{name}-", until=release)) for name in ("held", "forced")]
+    pods = [ns.create(pod(name, node.node)) for name in ("held", "forced", "slow")]
+    group_of(aci, pods[2]).ready_at = float("inf")
+    wait_for(lambda: all(fault.hits for fault in held), "the creates to stall")
+    ns.api.delete("pods", "held")
+    ns.api.delete("pods", "forced", grace=0)
+    ns.api.delete("pods", "slow")
+    ns.wait_gone("slow")
+    release.set()
+    wait_for(lambda: aci.seen("DELETE .*-held-") and aci.seen("DELETE .*-forced-"), "the late groups to be deleted")
+    wait_for(lambda: not ns.pods() and not any(map(aci.of_pod, pods)), "nothing to be left")
+
+
+def test_failures_in_azure_show_in_the_pod(aci, node, ns):
+    pods = {name: ns.create(pod(name, node.node)) for name in ("broken", "stopped", "crashing")}
+    group_of(aci, pods["broken"]).fate = "Failed"
+    group = group_of(aci, pods["stopped"])
+    wait_for(lambda: group.provisioning == "Succeeded")
+    sdk.aci_client(aci).container_groups.stop(GROUP, group.name)
+    aci.finish(group_of(aci, pods["crashing"]), 3)
+
+    assert "mount error(13)" in ns.wait_phase("broken", "Failed")["status"]["message"]
+    wait_for(lambda: not aci.of_pod(pods["broken"]), "the failed group, which could yet be billed, to go")
+    assert ns.wait_phase("stopped", "Failed")["status"]["reason"] == "Stopped"
+    crashing = ns.wait_pod("crashing", lambda p: container_status(p)["lastState"]["terminated"]["exitCode"] == 3)
+    assert container_status(crashing)["state"]["waiting"]["reason"] == "CrashLoopBackOff"
+    assert condition(crashing, "Ready")["status"] == "False"
+
+
+def test_virtual_kubelets_groups_are_adopted_and_only_davits_orphans_are_swept(ns, davit):
+    with Aci() as aci:
+        name = f"{ns.name}-node"
+        running, starting = (legacy_group(aci, ns.create(pod(old, name))) for old in ("running", "starting"))
+        starting.ready_at = float("inf")
+
+        def stray(pod_name, **tags):
+            metadata = {"name": pod_name, "namespace": ns.name, "uid": f"gone-{pod_name}"}
+            return legacy_group(aci, {"metadata": metadata, "spec": {"nodeName": name}}, **tags)
+
+        ours = {"ClusterName": "this", "DavitAttempt": "0"}
+        kept = [stray("old"), stray("node", **ours, NodeName="other"), stray("far", **ours | {"ClusterName": "other"})]
+        # Same name, earlier pod.
+        kept.append(stray("reused"))
+        reused = ns.create(pod("reused", name))
+        orphan = stray("orphan", **ours)
+
+        davit("aci", BRISK, name=name, env=aci.environment(), args=[*SWEEP, "--cluster-id=this"])
+        ns.wait_ready("running")
+        ns.wait_pod("starting", lambda p: condition(p, "davit.dev/Workload"))
+        starting.ready_at = 0
+        ns.wait_ready("starting")
+        aci.write(running, "from before")
+        assert ns.logs("running") == "from before\n"
+        wait_for(lambda: orphan.gone_at, "the orphan, on the list's last page, to be swept")
+        assert [request.path.endswith(group_of(aci, reused).name) for request in aci.seen("PUT")] == [True]
+
+        ns.clear()
+        wait_for(lambda: aci.resources() == kept, "only the others' groups to be left")
+
+
+def test_the_go_providers_files_set_up_windows_a_subnet_and_log_analytics(ns, davit, cluster):
+    folder = scratch("aci")
+    provider = (
+        f'Region = "West Europe"\nResourceGroup = "{GROUP}"\nOperatingSystem = "Windows"\nCPU = "7"\nPods = "9"\n'
+    )
+    (folder / "aci.toml").write_text(provider)
+    (folder / "workspace.json").write_text('{"workspaceId": "id", "workspaceKey": "key"}', encoding="utf-16")
+    with Aci() as aci:
+        env = {
+            "AZURE_AUTH_LOCATION": aci.identity.auth_file(aci.url),
+            "ACI_VNET_NAME": "net",
+            "ACI_SUBNET_NAME": "pods",
+            "ACI_SUBNET_CIDR": "10.1.0.0/24",
+            "KUBE_DNS_IP": "10.0.0.10",
+            "LOG_ANALYTICS_AUTH_LOCATION": folder / "workspace.json",
+        }
+        windows = davit("aci", env=env, args=["--provider-config", folder / "aci.toml"])
+        created = ns.create(pod("private", windows.node, container(ports=[{"containerPort": 80}])))
+        assert ns.wait_ready("private")["status"]["podIP"].startswith("10.1.0.")
+
+        status = cluster.node(windows.node)["status"]
+        assert (status["capacity"]["cpu"], status["nodeInfo"]["operatingSystem"]) == ("7", "windows")
+        group = group_of(aci, created)
+        read = sdk.aci_client(aci).container_groups.get(GROUP, group.name)
+        assert (read.os_type, read.volumes, read.dns_config.name_servers) == ("Windows", None, ["10.0.0.10"])
+        assert read.subnet_ids[0].id == aci.resources("subnets")[0].id
+        assert group.body["properties"]["diagnostics"] == {"logAnalytics": {"workspaceId": "id", "workspaceKey": "key"}}
