@@ -9,6 +9,9 @@ dependencies:
   - kubernetes-helm
   - etcd
   - podman=5.8.2
+  - nomad=1.11.3
+  - oras=1.2.3
+  - cosign=3.0.4
   - python=3.12
   - pip
   - shellcheck
