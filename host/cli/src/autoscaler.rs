@@ -21,6 +21,9 @@ use crate::{files, listen, signals};
 pub struct Args {
     #[command(flatten)]
     provider: provider::Flags,
+    /// Refuse a provider that is not bundled unless it has a cosign signature by a public key in this file
+    #[arg(long, value_name = "FILE")]
+    verify_key: Option<PathBuf>,
     /// Where to serve gRPC: the `address` in cluster-autoscaler's cloud-config file
     #[arg(long, value_name = "[IP]:PORT")]
     listen: Address,
@@ -43,6 +46,7 @@ pub struct Args {
 pub struct Table {
     name: Option<String>,
     provider: String,
+    verify_key: Option<PathBuf>,
     listen: Address,
     cert: PathBuf,
     key: PathBuf,
@@ -62,8 +66,9 @@ pub struct Spec {
 }
 
 impl Table {
-    pub fn into_spec(self, folder: &Path) -> Result<Spec> {
-        let provider = provider::Spec::from_table(&self.provider, self.settings, self.grants, self.limits, folder)?;
+    pub fn into_spec(self, folder: &Path, default_key: Option<PathBuf>) -> Result<Spec> {
+        let mut provider = provider::Spec::from_table(&self.provider, self.settings, self.grants, self.limits, folder)?;
+        provider.source.require_signature(self.verify_key.map(|key| files::locate(folder, &key)).or(default_key))?;
         let [cert, key, client_ca] = [self.cert, self.key, self.client_ca].map(|path| files::locate(folder, &path));
         let name = self.name.unwrap_or_else(|| provider.source.stem());
         Ok(Spec { name, listen: self.listen.0, provider, tls: Tls { cert, key, client_ca } })
@@ -84,7 +89,8 @@ impl Spec {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let stopped = signals::stopped();
-    let provider = args.provider.spec()?;
+    let mut provider = args.provider.spec()?;
+    provider.source.require_signature(args.verify_key)?;
     let tls = Tls { cert: args.cert, key: args.key, client_ca: args.client_ca };
     let spec = Spec { name: provider.source.stem(), listen: args.listen.0, provider, tls };
     let loader = Loader::new(args.cache_dir, Budget::default())?;

@@ -1,4 +1,4 @@
-//! Keeps a provider in step with its file and with the operator's configuration.
+//! Keeps a provider in step with its file or tag, and with the operator's configuration.
 
 use std::sync::Arc;
 
@@ -56,10 +56,13 @@ impl<Tell: Fn(Swap)> Follower<Tell> {
         loop {
             let spec = wanted.borrow_and_update().clone();
             let mut file = Watch::new(spec.source.path().map(Into::into));
+            let loader = self.loader.clone();
+            let moved = loader.registries.moved(spec.source.remote());
             // A newer wish cancels the attempt, so a component that hangs cannot hold up its replacement.
             tokio::select! {
                 () = self.pursue(&spec) => {}
                 () = file.changed() => {}
+                () = moved => {}
                 changed = wanted.changed() => if changed.is_err() { return },
             }
         }

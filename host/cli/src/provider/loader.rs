@@ -10,24 +10,28 @@ use parking_lot::Mutex;
 
 use super::{PastedGrants, Source, Spec};
 use crate::files;
+use crate::oci::Tracker;
 use crate::watch::Stamp;
 
 pub struct Loader {
     pub sandbox: Sandbox,
+    pub registries: Tracker,
     known: Mutex<HashMap<Source, Arc<tokio::sync::Mutex<Option<Known>>>>>,
 }
 
-/// What a source's file gave when it last looked like `stamp`.
+/// What a source gave when its file last looked like `stamp`, or its reference stood for `manifest`.
 struct Known {
     stamp: Stamp,
+    manifest: Option<String>,
     trusted: bool,
     component: Result<Weak<Component>, String>,
 }
 
 impl Loader {
     pub fn new(cache_dir: Option<PathBuf>, budget: Budget) -> Result<Arc<Self>> {
-        let sandbox = Sandbox::new(cache_dir.or_else(files::cache_folder), budget)?;
-        Ok(Arc::new(Self { sandbox, known: Mutex::default() }))
+        let cache_dir = cache_dir.or_else(files::cache_folder);
+        let sandbox = Sandbox::new(cache_dir.clone(), budget)?;
+        Ok(Arc::new(Self { sandbox, registries: Tracker::new(cache_dir)?, known: Mutex::default() }))
     }
 
     /// The component as its file is now, and the configuration to run it with.
@@ -53,17 +57,28 @@ impl Loader {
         let slot = self.known.lock().entry(source.clone()).or_default().clone();
         let mut known = slot.lock().await;
         let stamp = source.path().map(Stamp::of).unwrap_or_default();
-        if let Some(known) = known.as_ref().filter(|known| known.stamp == stamp) {
+        let pulled = match source.remote() {
+            Some(remote) => Some(self.registries.current(remote).await?),
+            None => None,
+        };
+        let manifest = pulled.as_ref().map(|pulled| pulled.digest());
+        if let Some(known) = known.as_ref().filter(|known| known.stamp == stamp && known.manifest == manifest) {
             let held = known.component.as_ref().map_err(|reason| anyhow!("{reason}"))?.upgrade();
             if let Some(component) = held {
                 return Ok((component, known.trusted));
             }
         }
         let file = source.clone();
-        let artifact = tokio::task::spawn_blocking(move || file.read()).await??;
+        let artifact = match &pulled {
+            Some(pulled) => source.artifact(pulled.component.clone()),
+            None => tokio::task::spawn_blocking(move || file.read()).await??,
+        };
         let loaded = self.sandbox.load(&source.to_string(), artifact.bytes).await;
         let component = loaded.as_ref().map(Arc::downgrade).map_err(|error| format!("{error:#}"));
-        *known = Some(Known { stamp, trusted: artifact.trusted, component });
+        if let Some((remote, pulled)) = source.remote().zip(pulled).filter(|_| loaded.is_ok()) {
+            self.registries.keep(remote, &pulled);
+        }
+        *known = Some(Known { stamp, manifest, trusted: artifact.trusted, component });
         Ok((loaded?, artifact.trusted))
     }
 }

@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 pub use self::live::{Live, Swap};
 pub use self::loader::Loader;
-pub use self::source::Source;
+pub use self::source::{MAX_COMPONENT_MIB, Source};
 use crate::config::Document;
 use crate::config::values::{Scalar, split_pair};
 
@@ -85,7 +85,7 @@ impl Spec {
     }
 }
 
-fn is_called(setting: &Setting, key: &str) -> bool {
+pub fn is_called(setting: &Setting, key: &str) -> bool {
     let plain = |name: &str| name.trim().to_lowercase().replace(['-', '_'], "");
     std::iter::once(&setting.name).chain(&setting.aliases).any(|name| plain(name) == plain(key))
 }
@@ -100,8 +100,9 @@ pub fn environment() -> BTreeMap<String, String> {
 #[derive(clap::Args)]
 #[group(id = "provider-flags")]
 pub struct Flags {
-    /// A bundled provider's name (see `davit providers`), or a component's path; swapped live when its file changes
-    #[arg(long, value_name = "NAME|FILE")]
+    /// A bundled provider's name (see `davit providers`), a component's path, or an oci:// reference; swapped live
+    /// when the file changes or the tag moves
+    #[arg(long, value_name = "NAME|FILE|oci://…")]
     pub provider: Option<String>,
     /// One of the provider's settings, which `davit inspect` lists
     #[arg(long, value_name = "KEY=VALUE")]
@@ -116,6 +117,11 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// For a command that takes the provider as an argument.
+    pub fn named(provider: String, set: Vec<String>) -> Self {
+        Self { provider: Some(provider), set, grant: None, limit: Vec::new() }
+    }
+
     pub fn is_given(&self) -> bool {
         self.provider.is_some()
     }

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 
+use crate::oci::{self, Remote};
 use crate::{bundled, files};
 
-const MAX_COMPONENT_MIB: u64 = 256;
+pub const MAX_COMPONENT_MIB: u64 = 256;
 
 /// virtual-kubelet's names, and ours.
 const ALIASES: [(&str, &str); 3] = [("azure", "aci"), ("azurebatch", "azure-batch"), ("mock", "sim")];
@@ -23,6 +24,7 @@ pub struct Source {
 enum Place {
     Bundled(String),
     File(PathBuf),
+    Registry(Remote),
 }
 
 pub struct Artifact {
@@ -38,8 +40,11 @@ impl Source {
 
     pub fn resolve_within(text: &str, folder: &Path) -> Result<Self> {
         let text = text.trim();
+        if oci::without_scheme(text).is_some() {
+            return Ok(Self { name: None, place: Place::Registry(Remote::parse(text)?) });
+        }
         if text.contains("://") {
-            bail!("{text} is a URL; download the component, and give the path of its file");
+            bail!("{text} is a URL; download the component and give the path of its file, or use oci://");
         }
         if text.contains(['/', '.']) {
             return Ok(Self { name: None, place: Place::File(files::locate(folder, Path::new(text))) });
@@ -66,9 +71,29 @@ impl Source {
 
     pub fn path(&self) -> Option<&Path> {
         match &self.place {
-            Place::Bundled(_) => None,
+            Place::Bundled(_) | Place::Registry(_) => None,
             Place::File(path) => Some(path),
         }
+    }
+
+    pub fn remote(&self) -> Option<&Remote> {
+        match &self.place {
+            Place::Registry(remote) => Some(remote),
+            _ => None,
+        }
+    }
+
+    /// Accepts only what a key in this file signed. A bundled provider is as trusted as the program itself.
+    pub fn require_signature(&mut self, key: Option<PathBuf>) -> Result<()> {
+        match &mut self.place {
+            Place::Registry(remote) => remote.key = key,
+            Place::File(path) if key.is_some() && self.name.is_none() => bail!(
+                "{} is a file, which has no cosign signature to verify; push and sign it, and give its oci:// reference",
+                path.display()
+            ),
+            _ => {}
+        }
+        Ok(())
     }
 
     /// Our name for the provider, or its file's name less the extension.
@@ -76,13 +101,17 @@ impl Source {
         match &self.place {
             Place::Bundled(name) => name.clone(),
             Place::File(path) => path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+            Place::Registry(remote) => remote.name().into(),
         }
     }
 
     pub fn read(&self) -> Result<Artifact> {
-        let bytes = self.place.read()?;
+        Ok(self.artifact(self.place.read()?))
+    }
+
+    pub fn artifact(&self, bytes: Bytes) -> Artifact {
         let is_copy_of = |name: &&str| Place::named(name).is_some_and(|place| place.holds(&bytes));
-        Ok(Artifact { trusted: self.name.is_some() || bundled::NAMES.iter().any(is_copy_of), bytes })
+        Artifact { trusted: self.name.is_some() || bundled::NAMES.iter().any(is_copy_of), bytes }
     }
 }
 
@@ -91,6 +120,7 @@ impl std::fmt::Display for Source {
         match &self.place {
             Place::Bundled(name) => name.fmt(out),
             Place::File(path) => path.display().fmt(out),
+            Place::Registry(remote) => remote.fmt(out),
         }
     }
 }
@@ -111,6 +141,7 @@ impl Place {
                 bundled::NAMES.join(", ")
             ),
             Self::File(path) => files::read(path, MAX_COMPONENT_MIB).map(Bytes::from),
+            Self::Registry(remote) => bail!("this command takes a file; get it with `davit pull {remote}`"),
         }
     }
 
