@@ -1,9 +1,11 @@
 """What an operator deploys and watches: the chart, metrics, probes, logs, and virtual-kubelet's command line."""
 
 import json
+import shutil
 import socket
 import ssl
 import tomllib
+from pathlib import Path
 
 import pytest
 import yaml
@@ -16,6 +18,7 @@ from harness import (
     Authority,
     Davit,
     Namespace,
+    box,
     config_map,
     container,
     free_port,
@@ -29,6 +32,7 @@ from harness import (
 from harness.configured import http_get, node_table, toml
 
 CHART = ROOT / "deploy/chart"
+MOUNTED_ACCOUNT = Path("/run/secrets/kubernetes.io/serviceaccount")
 
 
 def samples(port):
@@ -88,6 +92,17 @@ def test_an_identity_that_may_not_run_the_node_ends_the_process(cluster, davit):
     assert node.log().count("forbidden") == 1
 
 
+def sign_in(cluster, namespace, account):
+    """The environment that makes Davit this account: as in a pod, where the box gives the test a /run of its own."""
+    if not box.inside():
+        return {"KUBECONFIG": cluster.service_account_kubeconfig(namespace, account)}
+    MOUNTED_ACCOUNT.mkdir(parents=True)
+    files = {"token": cluster.token(namespace, account), "ca.crt": cluster.ca.cert.read_text(), "namespace": namespace}
+    for name, text in files.items():
+        (MOUNTED_ACCOUNT / name).write_text(text)
+    return {"KUBECONFIG": "", "KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": cluster.port}
+
+
 @pytest.fixture
 def install(cluster):
     """Installs the chart, and runs here what its Deployment would: with its arguments, ConfigMap and account."""
@@ -111,7 +126,7 @@ def install(cluster):
             return text.replace("$(POD_IP)", NODE_IP)
 
         env = {variable["name"]: local(variable["value"]) for variable in main["env"] if "value" in variable}
-        env["KUBECONFIG"] = cluster.service_account_kubeconfig(home.name, spec["serviceAccountName"])
+        env |= sign_in(cluster, home.name, spec["serviceAccountName"])
         processes.append(davit := Davit(*map(local, main["args"]), env=env))
         for probe in (main["livenessProbe"]["httpGet"], main["readinessProbe"]["httpGet"]):
             port = next(port["containerPort"] for port in main["ports"] if port["name"] == probe["port"])
@@ -122,6 +137,8 @@ def install(cluster):
     yield install
     for davit in processes:
         davit.close()
+    if box.inside():
+        shutil.rmtree(MOUNTED_ACCOUNT, ignore_errors=True)
     run(*helm, "uninstall", "davit")
 
 

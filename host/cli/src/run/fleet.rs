@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use davit_kubelet::Replica;
@@ -15,6 +16,10 @@ use crate::config::{Config, NodeSpec};
 use crate::listen;
 use crate::monitor::Board;
 use crate::provider::{Loader, Swap};
+
+/// The time over which a thousand or more nodes start. Nodes that started together would each open their own
+/// connection, and go on renewing their Leases together.
+const START_SPREAD: Duration = Duration::from_secs(10);
 
 pub struct Fleet {
     loader: Arc<Loader>,
@@ -117,8 +122,9 @@ impl Fleet {
             self.board.remove(name);
         }
         futures::future::join_all(leaving.into_values().map(Running::stop)).await;
-        for (name, prepared) in plan.start {
-            self.nodes.insert(name, prepared.start(&self.loader, &self.board));
+        let step = START_SPREAD / u32::try_from(plan.start.len()).unwrap_or(u32::MAX).max(1000);
+        for (place, (name, prepared)) in (0..).zip(plan.start) {
+            self.nodes.insert(name, prepared.start(&self.loader, &self.board, step * place));
         }
     }
 

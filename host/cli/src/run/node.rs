@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use davit_kubelet::{Node, Replica};
@@ -79,7 +80,7 @@ impl Prepared {
         self.seat.cluster_id(&self.spec) == old.seat.cluster_id(&old.spec)
     }
 
-    pub fn start(self, loader: &Arc<Loader>, board: &Arc<Board>) -> Running {
+    pub fn start(self, loader: &Arc<Loader>, board: &Arc<Board>, delay: Duration) -> Running {
         let Self { spec, seat, node, provider, server, listener, provider_name } = self;
         let span = tracing::info_span!("node", node = spec.name);
         let info = provider.current();
@@ -93,13 +94,16 @@ impl Prepared {
         let live = span.in_scope(follow);
         let stop = CancellationToken::new();
         let serving = tokio::spawn(server.serve(listener, node, provider, stop.clone()).instrument(span));
-        let running = tokio::spawn(keep_running(spec.name.clone(), view.clone(), board.clone(), stop.clone()));
+        let running = tokio::spawn(keep_running(spec.name.clone(), view.clone(), board.clone(), delay, stop.clone()));
         Running { spec, seat, view, live, provider_name, stop, tasks: [serving, running] }
     }
 }
 
 /// A node that the cluster refuses must not take its neighbours down.
-async fn keep_running(name: String, view: Arc<NodeView>, board: Arc<Board>, stop: CancellationToken) {
+async fn keep_running(name: String, view: Arc<NodeView>, board: Arc<Board>, delay: Duration, stop: CancellationToken) {
+    if stop.run_until_cancelled(tokio::time::sleep(delay)).await.is_none() {
+        return;
+    }
     let mut retry = Retry::default();
     while let Err(error) = view.node.clone().run(view.provider.clone(), stop.clone()).await {
         let reason = format!("{error:#}");
