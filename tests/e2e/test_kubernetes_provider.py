@@ -34,12 +34,13 @@ from harness import (
     unique,
     wait_for,
 )
+from harness.davit import contract
 
 SCRIPT = "kubernetes.davit.dev/script"
 # The Role that docs/providers/kubernetes.md gives.
 RULES = [
     {"resources": ["pods", "secrets", "configmaps"], "verbs": ["create", "get", "list", "patch", "update", "delete"]},
-    {"resources": ["pods"], "verbs": ["watch"]},
+    {"resources": ["pods", "events"], "verbs": ["list", "watch"]},
     {"resources": ["pods/log", "pods/exec", "pods/attach", "pods/portforward"], "verbs": ["get", "create"]},
     {"resources": ["pods/ephemeralcontainers"], "verbs": ["patch"]},
 ]
@@ -255,6 +256,13 @@ def test_one_jobs_script_never_reaches_another(ns, plain, far):
     wait_for(lambda: not scripts_in(far), "the scripts to go")
 
 
+def test_the_remote_kubelets_warnings_reach_the_local_pod(ns, plain):
+    probe = {"exec": {"command": ["sh", "-c", "echo not yet; false"]}, "periodSeconds": 1}
+    ns.create(pod("sick", plain.node, container(readinessProbe=probe)))
+    ns.wait_event("sick", "Unhealthy", "Container main: Readiness probe failed: not yet")
+    assert not container_status(ns.wait_phase("sick", "Running"))["ready"]
+
+
 def test_without_the_node_list_a_huge_pod_waits_and_says_why(ns, plain, far):
     local = ns.create(once("huge", plain, "true", resources={"requests": {"cpu": "999"}}))
     ns.wait_event("huge", "Unschedulable", "Insufficient cpu")
@@ -355,3 +363,8 @@ def test_statistics_pass_through(ns, davit, remote, far, cluster):
 
     main = wait_for(lambda: usage()["memory"]["workingSetBytes"] and usage(), "usage", pause=0.5)
     assert main["name"] == "main" and main["cpu"]["usageCoreNanoSeconds"] > 0
+
+
+def test_it_keeps_the_contract(remote, far):
+    printed = contract("kubernetes", {"kubeconfig": remote.kubeconfig, "namespace": far.name})
+    assert "ok   an exit code is reported" in printed

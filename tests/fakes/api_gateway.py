@@ -12,7 +12,7 @@ from typing import Self
 from harness import Cluster, scratch
 
 _REQUEST_LINE = re.compile(rb"[A-Z]+ /\S* HTTP/1\.1\r\n")
-_WATCH_VERSION = re.compile(rb"(watch=true\S*resourceVersion=)\d+")
+_WATCH_VERSION = re.compile(rb"(/pods\?\S*watch=true\S*resourceVersion=)\d+")
 
 
 class Gateway:

@@ -22,7 +22,7 @@ facts: {api: &remote {server: "https://remote.example", namespace: batch}, nodes
 steps:
   - call: watch.run
     http:
-      - request: GET /api/v1/namespaces/batch/pods?limit=1
+      - request: GET /api/v1/namespaces/batch/pods
         reply: {json: {metadata: {resourceVersion: "5"}, items: null}}
       - request: GET /api/v1/namespaces/batch/pods?watch=true&resourceVersion=5
         reply:
@@ -30,9 +30,11 @@ steps:
             - send: '{"type":"MODIFIED","object":{"metadata":{"resourceVersion":"6",'
             - send: "\"labels\":{\"davit.dev/uid\":\"u1\"}}}}\n"
             - send: [{json: {type: BOOKMARK, object: {metadata: {resourceVersion: "9"}}}}, "\n"]
+      - &events {request: GET /api/v1/namespaces/batch/events, reply: {status: 403}}
       - request: GET /api/v1/namespaces/batch/pods?watch=true&resourceVersion=9
         reply: {body: [{json: {type: ERROR, object: {metadata: {}, code: 410}}}, "\n"]}
-      - request: GET /api/v1/namespaces/batch/pods?limit=1
+      - *events
+      - request: GET /api/v1/namespaces/batch/pods
         reply: {json: {metadata: {resourceVersion: "70"}, items: []}}
       - request: GET /api/v1/namespaces/batch/pods?watch=true&resourceVersion=70
         reply: {status: 503}

@@ -30,13 +30,16 @@ use crate::config::Config;
 
 pub struct Kubernetes;
 
+davit_sdk::answers!("../answers.yaml");
+
 export!(Kubernetes: provider, workloads, watch, update, logs, exec, attach, port_forward, stats);
 
 /// Claims and volumes that name other objects are left out: those objects are not in the remote cluster.
 const FEATURES: &str = "init-containers sidecars ephemeral-containers image-edits probe.* hooks args-without-command \
     working-dir stdin tty env.pod-ip host-ports limits pod-limits resource.* volume.files volume.modes volume.empty-dir \
     volume.empty-dir.memory volume.host-path volume.sub-path volume.propagation tokens security.* sysctls host-network \
-    host-pid host-ipc share-processes user-namespaces runtime-class hostname host-aliases dns termination-message logs.*";
+    host-pid host-ipc share-processes user-namespaces runtime-class hostname host-aliases dns termination-message \
+    storage-limits volume.recursive-read-only logs.*";
 
 /// High enough never to bind: the remote API server does its own rationing, and says when to come back.
 const REQUESTS_PER_MINUTE: u32 = 60_000;

@@ -1,1 +1,43 @@
-[]
+# Where the kubernetes provider, in front of a kubelet, differs from that kubelet. The form is that of podman.yaml.
+- reason: Only the remote kubelet's warnings are passed on, and as events of the pod that name the container in their text.
+  answers:
+    - deletion.post_start_failure:events.*
+    - deletion.pre_stop_failure:events.*
+    - images.always_pulls_what_is_present:events.*
+    - images.invalid_name:events.*
+    - images.never_pull:events.*
+    - images.pull_error_then_back_off:events.*
+    - images.pull_error_then_back_off:failures
+    - images.pull_if_not_present:*
+    - init.crash_loop:events.*
+    - phases.command_not_found:events.*
+    - phases.running:events.Pulled
+    - probes.*:events.*
+    - restarts.crash_loop:events.*
+    - restarts.image_edit:events.*
+- reason: The node's own capacity never binds, so the fit check refuses the pod, in its own words.
+  answers:
+    - admission.pod_level_request:*
+    - admission.sidecars_add_to_the_request:*
+    - admission.too_much_*:*
+- reason: A kubelet ignores a resource that it does not list, but the remote scheduler would never place the pod.
+  answers: ["admission.resource_that_the_node_does_not_list:phase"]
+- reason: The whole pod is resolved once, before it is sent, so one container's fault holds all of them.
+  answers:
+    - env.missing_*_key:waiting.conditions.PodReadyToStartContainers
+    - env.missing_source_holds_only_its_container:stopped
+    - env.resolved_again_at_each_start:after a restart
+    - env.secret_arrives_after_the_pod:waiting.conditions.PodReadyToStartContainers
+    - security.run_as_non_root:stopped
+    - volumes.sub_path_with_an_unset_variable:status.conditions.PodReadyToStartContainers
+- reason: The remote kubelet knows the pod by its remote name and namespace.
+  answers:
+    - init.crash_loop:status.*.state.message
+    - network.host_name_and_subdomain:names
+    - network.host_name_as_fqdn:main
+    - restarts.crash_loop:status.*.state.message
+    - restarts.start_error_backs_off:status.*.state.message
+- reason: A token arrives as a Secret's file, which belongs to root and so must be readable by others.
+  answers: ["volumes.fs_group:main", "volumes.token_with_an_audience:token.mode"]
+- reason: An unset limit reads as this node's allocatable amount, which is not the remote node's.
+  answers: ["env.unset_limit_is_the_nodes_allocatable:equal"]

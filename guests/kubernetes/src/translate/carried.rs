@@ -64,8 +64,9 @@ pub fn files_secret(marks: &Marks, volume: &str, files: &[File]) -> Value {
 
 /// Lists the files only where their paths or modes need it, since a list would hide keys that are added later.
 pub fn files_volume(name: &str, secret: &Value, files: &[File], default_mode: u32) -> Value {
-    // A Secret's files belong to root, so one that was meant for the pod's user must be readable by all.
-    let mode = |file: &File| if file.uid == 0 { file.mode } else { file.mode | 0o044 };
+    // A Secret's files belong to root, so one that was meant for the pod's user must be readable by its
+    // `fsGroup`, or failing that by all.
+    let mode = |file: &File| if file.uid == 0 || file.gid != 0 { file.mode } else { file.mode | 0o044 };
     let default_mode = files.first().map_or(default_mode, mode);
     let mut source = json!({"secretName": secret["metadata"]["name"], "defaultMode": default_mode});
     if files.iter().any(|file| key(&file.path) != file.path || mode(file) != default_mode) {
