@@ -39,5 +39,5 @@
     - restarts.start_error_backs_off:status.*.state.message
 - reason: A token arrives as a Secret's file, which belongs to root and so must be readable by others.
   answers: ["volumes.fs_group:main", "volumes.token_with_an_audience:token.mode"]
-- reason: An unset limit reads as this node's allocatable amount, which is not the remote node's.
+- reason: An unset limit reads as the remote node's allocatable amount, not this node's.
   answers: ["env.unset_limit_is_the_nodes_allocatable:equal"]

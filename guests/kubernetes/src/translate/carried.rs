@@ -16,7 +16,7 @@ pub fn env(marks: &Marks, container: &Container, original: &Value) -> (Vec<Value
     let secret_name = marks.secret_name("env", &container.name);
     let written = |name: &str| original["env"].as_array()?.iter().rfind(|entry| entry["name"] == name);
     let (mut env, mut data, mut late) = (Vec::new(), Vec::new(), Vec::new());
-    // Variables whose values wait for the pod's IP, which only the remote kubelet knows.
+    // Variables whose values only the remote kubelet knows: the pod's IP, and its real requests and limits.
     let mut deferred: Vec<&str> = Vec::new();
     for EnvVar { name, value } in &container.env {
         let template = written(name).and_then(|entry| entry["value"].as_str());
@@ -25,6 +25,11 @@ pub fn env(marks: &Marks, container: &Container, original: &Value) -> (Vec<Value
         {
             deferred.push(name);
             late.push(json!({"name": name, "value": template}));
+            continue;
+        }
+        if let Some(entry) = written(name).filter(|entry| entry["valueFrom"]["resourceFieldRef"].is_object()) {
+            deferred.push(name);
+            env.push(entry.clone());
             continue;
         }
         env.push(match value {

@@ -90,6 +90,14 @@ fn secrets_stay_out_of_the_spec_and_nothing_is_expanded_twice() {
 }
 
 #[test]
+fn a_limit_is_read_where_the_pod_runs() {
+    let env = json!([{"name": "CPUS", "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu"}}}]);
+    let mut case = Case { spec: main_with(json!({"env": env})), ..Case::default() };
+    case.workload.containers[0].env.push(EnvVar { name: "CPUS".into(), value: EnvValue::Plain("100000".into()) });
+    assert_eq!(case.main()["env"], env);
+}
+
+#[test]
 fn files_are_listed_only_where_they_must_be() {
     let file = |path: &str, mode, uid| File { path: path.into(), mode, uid, ..File::default() };
     let source = |files| with_files(files).spec()["volumes"][0]["secret"].take();
