@@ -86,7 +86,10 @@ impl Caller {
                 if !self.memory.adopted {
                     self.note_delivered(&workload.volumes, false);
                 }
-                backend.create(&workload).await.map(Reply::Changed)
+                match backend.create(&workload).await {
+                    Err(error) if error.reason == "FailedMount" => return Err(Failure::Mount(error.message)),
+                    created => created.map(Reply::Changed),
+                }
             }
             Call::Start { container, instance, image_user } => {
                 let (workload, container) = Box::pin(self.startable(&container, &image_user)).await?;

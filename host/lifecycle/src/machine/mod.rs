@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use davit_model::{PodEntry, Role, Waiting, WorkloadId, WorkloadState};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, Pod, PodStatus};
 
 pub use protocol::*;
 
@@ -226,8 +226,11 @@ impl Machine {
     }
 
     pub fn entry(&self) -> PodEntry {
+        // A watcher can see a status, and ask for logs, before the reply to its write has come.
+        let with_status =
+            |status: &Arc<PodStatus>| Pod { status: Some(PodStatus::clone(status)), ..Pod::clone(&self.pod) };
         PodEntry {
-            pod: self.pod.clone(),
+            pod: self.writes.sending.as_ref().map_or_else(|| self.pod.clone(), |status| Arc::new(with_status(status))),
             workload: self.touched.then(|| self.workload_id()),
             earlier_restarts: self.record.restarts.clone().into_iter().collect(),
         }

@@ -19,7 +19,7 @@ const HOLD_MS: u32 = 1000;
 
 #[derive(Debug, Default)]
 pub(super) struct Writes {
-    sending: Option<Arc<PodStatus>>,
+    pub sending: Option<Arc<PodStatus>>,
     removing: bool,
     removed: bool,
     retry: Retry,
