@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Self
 
 from harness.cluster import Cluster, flags
+from harness.images import BUSYBOX
 from harness.machine import DAVIT, NODE_IP, free_port, scratch, unique
-from harness.process import Daemon, Environment, Word
+from harness.process import Daemon, Environment, Word, run
+from harness.waiting import TIMEOUT
 
 
 class Davit(Daemon):
@@ -50,3 +52,10 @@ class DavitNode(Davit):
     def close(self) -> None:
         self.kill()
         self.cluster.remove_node(self.node)
+
+
+def contract(provider: str, settings: Mapping[str, Word], *options: Word, env: Environment | None = None) -> str:
+    """Runs `davit test --contract`, which must pass, and returns what it printed."""
+    assignments = [f"--set={key}={value}" for key, value in settings.items()]
+    command: list[Word] = [DAVIT, "test", "--contract", provider, f"--image={BUSYBOX}", *assignments, *options]
+    return run(*command, f"--timeout={TIMEOUT:.0f}", env=env, timeout=5 * TIMEOUT).stdout

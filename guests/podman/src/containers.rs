@@ -38,7 +38,7 @@ impl Containers for Podman {
         let missing = || Error::unavailable(format!("Podman no longer has image {}", container.image));
         let image = images::inspect(&container.image)?.ok_or_else(|| missing().with_reason(CREATE_ERROR))?;
         let target_pid = target_pid(&pod, &container.target)?;
-        let pod_json = host::pod_json(&workload.id.uid).and_then(|json| serde_json::from_str(&json).ok());
+        let manifest = observe::manifest(&workload.id);
         let message_file = layout::message(&container.name, number);
         archive::put(&infra.id, "/", &[Entry::file(&message_file, 0o666, "")])?;
 
@@ -54,7 +54,7 @@ impl Containers for Podman {
                 sources: &sources.collect::<Result<Vec<_>>>()?,
                 target_pid,
                 seccomp_dir: settings.require("seccomp-dir")?,
-                pod_json: &pod_json.unwrap_or_default(),
+                manifest: &manifest,
             };
             launch(&api::create(&instance.spec()).map_err(|error| error.with_reason(CREATE_ERROR))?)
         })?;

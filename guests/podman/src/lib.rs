@@ -26,4 +26,6 @@ mod workloads;
 
 pub struct Podman;
 
+davit_sdk::answers!("../answers.yaml");
+
 davit_sdk::export!(Podman: provider, workloads, containers, watch, update, logs, exec, attach, port_forward, stats);

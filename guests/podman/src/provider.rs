@@ -7,8 +7,9 @@ use crate::{Podman, api};
 
 const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip host-ports limits \
     volume.files volume.modes volume.empty-dir volume.empty-dir.memory volume.host-path volume.sub-path tokens \
-    security.* sysctls host-network host-pid host-ipc share-processes hostname host-aliases dns termination-message \
-    logs.*";
+    security.user security.groups security.capabilities security.privileged security.no-new-privileges \
+    security.read-only-root security.seccomp security.selinux security.apparmor sysctls host-network host-pid \
+    host-ipc share-processes hostname host-aliases dns termination-message logs.*";
 
 /// Podman runs the package manager to answer `info`, so the answer is kept.
 const INFO_LIFETIME_MS: u32 = 600_000;

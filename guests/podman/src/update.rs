@@ -5,7 +5,7 @@ use davit_sdk::*;
 use crate::names::Names;
 use crate::translate::files::{self, Listing};
 use crate::translate::layout;
-use crate::{Podman, api, archive};
+use crate::{Podman, api, archive, observe};
 
 impl Update for Podman {
     fn files(id: WorkloadId, volumes: Vec<Volume>) -> Result<()> {
@@ -13,8 +13,8 @@ impl Update for Podman {
         let Some(infra) = api::inspect(&Names::of(&id).infra())?.filter(api::Inspected::is_alive) else {
             return Ok(());
         };
-        let pod = host::pod_json(&id.uid).and_then(|json| serde_json::from_str::<serde_json::Value>(&json).ok());
-        let group = pod.and_then(|pod| pod["spec"]["securityContext"]["fsGroup"].as_u64()?.try_into().ok());
+        let group = observe::manifest(&id)["spec"]["securityContext"]["fsGroup"].as_u64();
+        let group = group.and_then(|group| group.try_into().ok());
         for volume in &volumes {
             let VolumeSource::Files(wanted) = &volume.source else { continue };
             let root = layout::files(&volume.name);

@@ -40,7 +40,8 @@ impl Workloads for Podman {
 
         let infra = run(&translate::infra(&workload, &volumes, &disk, Settings::load().get("network")))?;
         let ips = api::inspect(&infra)?.map(|infra| infra.ips()).unwrap_or_default();
-        archive::put(&infra, "/", &translate::contents(&workload, &ips, host::now()))?;
+        let contents = translate::contents(&workload, &observe::manifest(&workload.id), &ips, host::now());
+        archive::put(&infra, "/", &contents)?;
         if workload.share_processes {
             run(&translate::reaper(&workload.id, &disk))?;
         }

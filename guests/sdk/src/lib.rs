@@ -70,3 +70,15 @@ macro_rules! export {
         };
     };
 }
+
+/// Puts a file of made-up replies into the component, for `davit translate`. A provider needs one only if it must read
+/// an answer in order to go on; `docs/scenarios.md` has the format.
+#[macro_export]
+macro_rules! answers {
+    ($path:literal) => {
+        #[cfg(target_arch = "wasm32")]
+        #[allow(unsafe_code)]
+        #[unsafe(link_section = "davit:answers")]
+        static ANSWERS: [u8; include_bytes!($path).len()] = *include_bytes!($path);
+    };
+}

@@ -6,6 +6,7 @@ mod bundled;
 mod check;
 mod cluster;
 mod config;
+mod contract;
 mod files;
 mod inspect;
 mod listen;
@@ -20,6 +21,7 @@ mod scenario;
 mod signals;
 mod status;
 mod submit;
+mod translate;
 mod watch;
 
 use std::ffi::OsString;
@@ -61,6 +63,8 @@ enum Command {
     Push(oci::commands::PushArgs),
     /// Fetch a component from an OCI registry
     Pull(oci::commands::PullArgs),
+    /// Print the requests that a pod would cause, and send nothing
+    Translate(translate::Args),
     /// List the bundled providers
     Providers,
     /// Print a completion script for a shell
@@ -83,6 +87,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Build(args) => author::build::run(args).await,
         Command::Push(args) => oci::commands::push(args).await,
         Command::Pull(args) => oci::commands::pull(args).await,
+        Command::Translate(args) => translate::run(args).await,
         Command::Providers => inspect::list(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -26,7 +26,7 @@ pub struct Instance<'a> {
     /// The process whose neighbours an ephemeral container should see.
     pub target_pid: Option<u32>,
     pub seccomp_dir: &'a str,
-    pub pod_json: &'a Value,
+    pub manifest: &'a Value,
 }
 
 impl Instance<'_> {
@@ -59,12 +59,14 @@ impl Instance<'_> {
             "systemd": "false",
             "sdnotifyMode": "ignore",
             "log_configuration": { "driver": "k8s-file", "path": log },
+            // Beside its container, conmon and the clean-up that it runs would outweigh a pod that requests no CPU.
+            "cgroups_mode": "no-conmon",
             "resource_limits": resources(container),
             "oom_score_adj": oom_score(workload),
         });
         merge(&mut spec, self.namespaces(&names));
         merge(&mut spec, network::resolver_fields(workload));
-        merge(&mut spec, security::fields(container, &image.config.user, self.seccomp_dir, self.pod_json));
+        merge(&mut spec, security::fields(container, &image.config.user, self.seccomp_dir, self.manifest));
         spec
     }
 
@@ -96,9 +98,12 @@ impl Instance<'_> {
         };
         let aliases = workload.host_aliases.iter().filter(|_| workload.host_network);
         let aliases = aliases.flat_map(|(ip, names)| names.iter().map(move |name| format!("{name}:{ip}")));
+        // Podman overwrites HOSTNAME in a container that joins another's UTS namespace.
+        let keeps_variable = !workload.host_network && self.env().contains_key("HOSTNAME");
         json!({
+            "hostname": keeps_variable.then_some(&workload.hostname),
             "netns": shared(workload.host_network),
-            "utsns": shared(workload.host_network),
+            "utsns": if keeps_variable { json!({ "nsmode": "private" }) } else { shared(workload.host_network) },
             "ipcns": shared(workload.host_ipc),
             "pidns": pid,
             "userns": { "nsmode": "host" },
@@ -185,7 +190,7 @@ mod tests {
             sources: &strings(["/source"]),
             target_pid: None,
             seccomp_dir: "",
-            pod_json: &Value::Null,
+            manifest: &Value::Null,
         };
         instance.spec()
     }

@@ -31,14 +31,16 @@ pub fn changes(root: &str, present: &Listing, files: &[File], group: Option<u32>
         )
     });
 
+    let link =
+        |name: &str, target: &str| Entry { gid: group.unwrap_or(0), ..Entry::link(format!("{root}/{name}"), target) };
     let mut write = Vec::new();
     if current.is_none() {
         write = contents(&format!("{root}/{folder}"), files, group);
-        write.push(Entry::link(format!("{root}/{DATA}"), &folder));
+        write.push(link(DATA, &folder));
     }
     let names: BTreeSet<&str> = files.iter().filter_map(|file| file.path.split('/').next()).collect();
     let unlinked = names.iter().filter(|name| !present.get(**name).is_some_and(Option::is_some));
-    write.extend(unlinked.map(|name| Entry::link(format!("{root}/{name}"), format!("{DATA}/{name}"))));
+    write.extend(unlinked.map(|name| link(name, &format!("{DATA}/{name}"))));
 
     // A plain folder was made for a subPath, and stays.
     let stale = present.iter().filter(|(name, target)| match target {

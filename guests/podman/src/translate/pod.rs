@@ -11,6 +11,7 @@ use crate::archive::Entry;
 use crate::names::{Names, marks};
 
 const PAGE_BYTES: u64 = 4096;
+const SHARED_MEMORY_BYTES: u64 = 64 << 20;
 
 pub struct PodVolume {
     pub name: String,
@@ -80,6 +81,7 @@ fn helper(id: &WorkloadId, name: String, root: &str, more: Value) -> Value {
         "manage_password": false,
         "use_image_hosts": true,
         "sdnotifyMode": "ignore",
+        "cgroups_mode": "no-conmon",
         "stop_timeout": 0,
         "log_configuration": { "driver": "none" },
         "netns": { "nsmode": "none" },
@@ -100,10 +102,11 @@ pub(super) fn merge(spec: &mut Value, more: Value) {
 pub fn infra(workload: &Workload, volumes: &[PodVolume], disk: &str, network: Option<&str>) -> Value {
     let volumes =
         volumes.iter().map(|volume| json!({ "Name": volume.name, "Dest": volume.path, "Options": ["nocopy"] }));
-    let sysctls: BTreeMap<_, _> = workload.sysctls.iter().map(|(name, value)| (dotted(name), value)).collect();
+    let sysctls: BTreeMap<_, _> = workload.sysctls.iter().cloned().collect();
     let mut more = json!({
         "volumes": volumes.collect::<Vec<_>>(),
         "sysctl": sysctls,
+        "shm_size": (!workload.host_ipc).then_some(SHARED_MEMORY_BYTES),
         "ipcns": { "nsmode": if workload.host_ipc { "host" } else { "shareable" } },
     });
     merge(&mut more, network::resolver_fields(workload));
@@ -128,14 +131,6 @@ pub fn infra(workload: &Workload, volumes: &[PodVolume], disk: &str, network: Op
     helper(&workload.id, Names::of(&workload.id).unfinished_infra(), disk, more)
 }
 
-/// Kubernetes also spells sysctls with slashes, and then a dot stands for a slash.
-fn dotted(name: &str) -> String {
-    if name.chars().find(|c| matches!(c, '.' | '/')) != Some('/') {
-        return name.to_owned();
-    }
-    name.split('/').map(|part| part.replace('.', "/")).collect::<Vec<_>>().join(".")
-}
-
 /// Not the infra container, whose root, with all the pod's files, could be reached through `/proc/1/root`.
 pub fn reaper(id: &WorkloadId, disk: &str) -> Value {
     let root = layout::REAPER_ROOT.replacen(layout::DISK, disk, 1);
@@ -148,10 +143,13 @@ pub fn host_view(id: &WorkloadId, disk: &str, mounted_at: &str) -> Value {
 }
 
 /// The mode of a volume's own folder, and of the folders made in it for a subPath.
-pub fn folder_mode(workload: &Workload, volume: &Volume) -> u32 {
+pub fn folder_mode(workload: &Workload, manifest: &Value, volume: &Volume) -> u32 {
     // On a kubelet these are mounts of tmpfs, whose root is sticky.
     let sticky = match &volume.source {
-        VolumeSource::Files(files) => files.iter().any(|file| file.secret),
+        VolumeSource::Files(_) => {
+            let mut specs = manifest["spec"]["volumes"].as_array().into_iter().flatten();
+            !specs.any(|spec| spec["name"] == volume.name && spec["configMap"].is_object())
+        }
         VolumeSource::EmptyDir(dir) => dir.in_memory,
         _ => false,
     };
@@ -159,7 +157,7 @@ pub fn folder_mode(workload: &Workload, volume: &Volume) -> u32 {
 }
 
 /// All that is written into the infra container before the workload counts as made.
-pub fn contents(workload: &Workload, ips: &[String], now: Timestamp) -> Vec<Entry> {
+pub fn contents(workload: &Workload, manifest: &Value, ips: &[String], now: Timestamp) -> Vec<Entry> {
     let mut entries = vec![
         Entry::folder(layout::REAPER_ROOT, 0o755, 0),
         Entry::file(layout::HOSTS, 0o644, network::hosts(workload, ips)),
@@ -170,7 +168,7 @@ pub fn contents(workload: &Workload, ips: &[String], now: Timestamp) -> Vec<Entr
     );
     for volume in &workload.volumes {
         let Some(root) = layout::volume(volume) else { continue };
-        entries.push(Entry::folder(&root, folder_mode(workload, volume), workload.fs_group.unwrap_or(0)));
+        entries.push(Entry::folder(&root, folder_mode(workload, manifest, volume), workload.fs_group.unwrap_or(0)));
         if let VolumeSource::Files(files) = &volume.source {
             entries.extend(files::changes(&root, &Listing::new(), files, workload.fs_group, now).write);
         }
@@ -205,11 +203,5 @@ mod tests {
         assert_eq!(infra(&workload, &[], "/d", None)["portmappings"], expected);
         workload.host_network = true;
         assert_eq!(infra(&workload, &[], "/d", None)["portmappings"], Value::Null);
-    }
-
-    #[test]
-    fn sysctls_may_be_spelt_with_slashes() {
-        assert_eq!(dotted("net/ipv4/conf/eth0.1/rp_filter"), "net.ipv4.conf.eth0/1.rp_filter");
-        assert_eq!(dotted("net.ipv4.conf.eth0/1.rp_filter"), "net.ipv4.conf.eth0/1.rp_filter");
     }
 }

@@ -15,6 +15,7 @@ use super::terse;
 macro_rules! calls {
     ($($name:literal => $case:ident($arguments:ident),)+) => {
         #[derive(Deserialize)]
+        #[expect(clippy::large_enum_variant, reason = "there is one at a time")]
         pub enum Call {
             $(#[serde(rename = $name)] $case($arguments),)+
         }
@@ -172,7 +173,7 @@ fn prefilled(messages: impl IntoIterator<Item = Vec<u8>>) -> PipeReader {
     reader
 }
 
-async fn gather<T>(mut receiver: mpsc::Receiver<T>) -> Vec<T> {
+pub async fn gather<T>(mut receiver: mpsc::Receiver<T>) -> Vec<T> {
     let mut all = Vec::new();
     while let Some(item) = receiver.recv().await {
         all.push(item);

@@ -13,6 +13,8 @@ use serde_saphyr::Spanned;
 use super::terse;
 use crate::files;
 
+pub const CLUSTER: &str = "test-cluster";
+pub const NODE: &str = "test-node";
 pub const START: Timestamp = Timestamp::constant(1_704_067_200, 0);
 
 /// Names with values that are text, though YAML may have read them as numbers or booleans.
@@ -95,8 +97,8 @@ impl Default for Scenario {
         Self {
             name: None,
             settings: Scalars::new(),
-            cluster: "test-cluster".into(),
-            node: "test-node".into(),
+            cluster: CLUSTER.into(),
+            node: NODE.into(),
             now: START,
             facts: BTreeMap::new(),
             files: BTreeMap::new(),

@@ -4,46 +4,83 @@ mod call;
 mod conversation;
 mod file;
 mod pattern;
+mod record;
+mod redact;
 mod terse;
 mod world;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use davit_model::{Error, ErrorKind};
 use davit_sandbox::{Budget, Component, Context, Provider, ProviderConfig, Sandbox};
 use serde_json::json;
 
 use self::call::Call;
+pub use self::call::gather;
+pub use self::file::{CLUSTER, NODE, START};
 use self::file::{Scenario, Step};
+pub use self::redact::{Redactions, is_sensitive};
 use self::terse::Handles;
 use self::world::World;
-use crate::provider::Source;
-use crate::{files, output};
+use crate::provider::{Flags, Loader, Spec};
+use crate::{contract, output};
 
 const STEP_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("live").args(["record", "contract"]))]
 pub struct Args {
     /// A bundled provider's name, or a component's path
     component: String,
     /// YAML files, or folders of them
-    #[arg(required = true, value_name = "SCENARIO")]
+    #[arg(value_name = "SCENARIO", required_unless_present = "contract", conflicts_with = "contract")]
     scenarios: Vec<PathBuf>,
+    /// Make the scenarios' calls against the real backend, and write them with its answers to this new file
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Hold the provider to the interface's promises, by running pods on its real backend
+    #[arg(long)]
+    contract: bool,
+    /// One of the provider's settings, for --record or --contract
+    #[arg(long, value_name = "KEY=VALUE", requires = "live")]
+    set: Vec<String>,
+    /// What a component that is not bundled may reach, for --record or --contract; as for `davit run`
+    #[arg(long, value_name = "requested|FILE", requires = "live")]
+    grant: Option<PathBuf>,
+    #[command(flatten)]
+    options: contract::Options,
+}
+
+impl Args {
+    fn spec(&self, settings: &file::Scalars) -> Result<Spec> {
+        let set = file::texts(settings).into_iter().map(|(key, value)| format!("{key}={value}"));
+        let set = set.chain(self.set.iter().cloned()).collect();
+        Flags { grant: self.grant.clone(), ..Flags::named(self.component.clone(), set) }.spec()
+    }
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let scenarios = file::load(&args.scenarios)?;
-    let sandbox = Sandbox::new(files::cache_folder(), Budget::default())?;
-    let component = sandbox.load(&args.component, Source::resolve(&args.component)?.read()?.bytes).await?;
+    let spec = args.spec(&file::Scalars::new())?;
+    if args.contract {
+        return Box::pin(contract::run(spec, args.options)).await;
+    }
+    let mut scenarios = file::load(&args.scenarios)?;
+    let loader = Loader::new(None, Budget::default())?;
+    let (sandbox, (component, _)) = (&loader.sandbox, loader.load(&spec).await?);
+    // A recording is then played like any scenario, which shows whether it can be.
+    if let Some(path) = &args.record {
+        Box::pin(record_all(&args, &loader, &scenarios, path)).await?;
+        scenarios = file::load(std::slice::from_ref(path))?;
+    }
     let mut failed = 0;
     for (path, scenario) in &scenarios {
         let title =
             scenario.name.as_ref().map_or(path.display().to_string(), |name| format!("{}: {name}", path.display()));
-        match play(&sandbox, &component, &args.component, scenario).await {
+        match play(sandbox, &component, &args.component, scenario).await {
             Ok(()) => output::print(&format!("ok   {title}\n"))?,
             Err(error) => {
                 failed += 1;
@@ -54,6 +91,22 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     output::print(&format!("{} passed, {failed} failed\n", scenarios.len() - failed))?;
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn record_all(args: &Args, loader: &Loader, scenarios: &[(PathBuf, Scenario)], path: &Path) -> Result<()> {
+    ensure!(!path.exists(), "{} exists; remove it, or record to another file", path.display());
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    ensure!(folder.is_none_or(Path::is_dir), "the folder for {} does not exist", path.display());
+    let mut documents = Vec::new();
+    for (_, scenario) in scenarios {
+        let mut spec = args.spec(&scenario.settings)?;
+        let context = Context { cluster: scenario.cluster.clone(), node: scenario.node.clone(), ..Context::default() };
+        let live = loader.open(&mut spec, context).await?;
+        let (component, config) = loader.load(&spec).await?;
+        let recording = record::record(&loader.sandbox, &component, config, live, scenario).await?;
+        documents.push(serde_saphyr::to_string(&recording)?);
+    }
+    std::fs::write(path, documents.join("---\n")).with_context(|| format!("cannot write {}", path.display()))
 }
 
 async fn play(sandbox: &Sandbox, component: &Arc<Component>, source: &str, scenario: &Scenario) -> Result<()> {

@@ -56,6 +56,10 @@ impl World {
         }
     }
 
+    pub fn set_clock(&self, now: jiff::Timestamp) {
+        *self.now.lock() = now.as_nanosecond().try_into().unwrap_or_default();
+    }
+
     pub fn begin(&self, step: &Step) {
         self.advance(step.advance.unwrap_or_default().unsigned_abs());
         let expected = step.http.iter().map(|exchange| (exchange.referenced.line(), exchange.value.clone())).collect();
