@@ -9,6 +9,7 @@ from urllib.parse import parse_qs
 
 import pytest
 import websockets.sync.server
+import yaml
 
 from harness import Authority, free_port, scratch
 from isolation.fleet import Fleet, reaching, replace, request
@@ -75,7 +76,12 @@ def fleet(cluster, world):
     table["grants"]["files"] = [folder / "granted", folder / "absent"]
     tables = {
         "main": table | {"limits": {"response_mib": 1, "cpu_ms": CPU_MS}},
-        "sibling": reaching(limited={"origin": api, "budget": "account"}),
+        "sibling": reaching(
+            pinned={"origin": cluster.url, "ca_file": cluster.ca.cert},
+            mispinned={"origin": cluster.url, "ca_file": world.authority.cert},
+            proxied={"origin": world.other.origin, "proxy": api},
+            limited={"origin": api, "budget": "account"},
+        ),
     }
     # Were the environment's proxy used, the other server would see the requests.
     with Fleet(cluster, tables, env={"http_proxy": world.other.origin, "no_proxy": ""}) as started:
@@ -150,6 +156,14 @@ def test_failures_say_whether_anything_may_have_happened(world, steps):
     assert [answer["error"] for answer in answers] == ["Unavailable"] * 3 + ["UnknownOutcome", "Invalid"]
     assert f"endpoint dead at unix:{world.folder}/absent.sock" in answers[0]["message"]
     assert "start the service" in answers[0]["message"]
+
+
+def test_a_grant_names_its_authority_and_its_proxy(world, steps):
+    requests = [request("/version", name) for name in ("pinned", "mispinned", "proxied")]
+    pinned, mispinned, proxied = steps(*requests, node="sibling")()
+    assert "status" in pinned
+    assert "ca_file" in mispinned["message"]
+    assert (proxied["status"], world.api.seen[-1].path) == (200, f"{world.other.origin}/version")
 
 
 def test_upgrades_carry_data_both_ways(world, steps):
@@ -268,3 +282,24 @@ def test_a_kubeconfig_signs_in_and_confines_the_guest_to_its_namespace(cluster, 
     message = call()[0]["message"]
     assert "not a valid kubeconfig" in message
     assert "first-token" not in message
+
+
+def test_a_kubeconfig_may_use_a_plug_in_and_another_server_name(cluster, module_ns, world, steps):
+    version = "client.authentication.k8s.io/v1"
+    token = {
+        "apiVersion": version,
+        "kind": "ExecCredential",
+        "status": {"token": cluster.token(module_ns.name, "default")},
+    }
+    call = steps(request(f"/api/v1/namespaces/{module_ns.name}/pods", "cluster"))
+
+    def answer(server_name, output):
+        config = yaml.safe_load(cluster.kubeconfig_with("unused", module_ns.name).read_text())
+        config["clusters"][0]["cluster"]["tls-server-name"] = server_name
+        config["users"][0]["user"] = {"exec": {"apiVersion": version, "command": "echo", "args": [output]}}
+        replace(world.folder / "kubeconfig", json.dumps(config))
+        return call()[0]
+
+    assert f"system:serviceaccount:{module_ns.name}:default" in answer("localhost", json.dumps(token))["body"]
+    assert "certificate" in answer("other.localhost", json.dumps(token))["message"]
+    assert "first-token" not in answer("localhost", "{first-token")["message"]

@@ -9,7 +9,7 @@ import threading
 import time
 from datetime import datetime
 
-from harness import Cluster, Namespace, box, condition, unique, wait_for
+from harness import Cluster, Namespace, Object, box, condition, unique, wait_for
 from isolation.fleet import Fleet, bundled, reaching
 from isolation.server import Server
 
@@ -19,7 +19,7 @@ _TARGET = 2.0
 
 def _time_starts(fleet: Fleet, ns: Namespace, count: int) -> list[float]:
     """Starts pods one at a time, and returns the seconds from each create to Ready."""
-    changes = ns.api.watch("pods")
+    changes = ns.api.watch("pods", resourceVersion=0)
     seconds = []
     for _ in range(count):
         name = unique("good")
@@ -32,7 +32,10 @@ def _time_starts(fleet: Fleet, ns: Namespace, count: int) -> list[float]:
 
 
 def _follow_lease(cluster: Cluster, node: str, renewals: list[datetime]) -> None:
-    for _, lease in cluster.api.within("kube-node-lease").watch("leases", fieldSelector=f"metadata.name={node}"):
+    leases = cluster.api.within("kube-node-lease")
+    for change, lease in leases.watch("leases", fieldSelector=f"metadata.name={node}", resourceVersion=0):
+        if change == "DELETED":
+            return
         renewals.append(datetime.fromisoformat(lease["spec"]["renewTime"]))
 
 
@@ -51,7 +54,7 @@ def main() -> None:
     with Cluster(controllers=False, audit=False) as cluster, Server() as backend:
         # The neighbour's calls must outlast a round, or it would fall quiet in its back-off.
         noisy = reaching(api={"origin": backend.origin}) | {"limits": {"cpu_ms": 600_000, "call_seconds": 600}}
-        tables = {"good": {"component": bundled("sim")}, "noisy": noisy}
+        tables: dict[str, Object] = {"good": {"component": bundled("sim")}, "noisy": noisy}
         times: dict[str, list[float]] = {"alone": [], "with the neighbour": []}
         gaps = []
         for _ in range(options.rounds):
