@@ -87,7 +87,7 @@ pub fn read(path: &Path, flags: &NodeOptions) -> Result<Config> {
     let mut autoscalers: Vec<autoscaler::Spec> = Vec::new();
     for table in file.autoscaler {
         let origin = document.place(table.span().start);
-        let spec = table.into_inner().into_spec(folder).context(origin.clone())?;
+        let spec = table.into_inner().into_spec(folder, defaults.verify_key.clone()).context(origin.clone())?;
         let taken = autoscalers.iter().any(|other| other.listen == spec.listen);
         ensure!(!taken, "{origin}: another autoscaler has {}; give each its own `listen`", spec.listen);
         autoscalers.push(spec);
@@ -136,7 +136,7 @@ labels = { zone = "a", tier = 1 }
 
 [[node]]
 name = "one"
-port = 1
+port = "1"
 kubeconfig = "one.conf"
 capacity = { cpu = 0.5, memory = "1Ki" }
 labels = { zone = "b" }

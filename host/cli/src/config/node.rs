@@ -10,7 +10,7 @@ use davit_kubelet::{Allowances, NodeConfig};
 use k8s_openapi::api::core::v1 as core;
 use serde::Deserialize;
 
-use super::values::{Allowance, Amount, Entry, Interval, Label, Name, Os, Taint, entries};
+use super::values::{Allowance, Amount, Entry, Interval, Label, Name, Os, Port, Taint, entries};
 use crate::cluster::Credentials;
 use crate::{files, provider};
 
@@ -26,9 +26,12 @@ pub struct NodeOptions {
     pub name: Option<Name>,
     #[arg(skip)]
     pub provider: Option<String>,
+    /// Refuse a provider that is not bundled unless it has a cosign signature by a public key in this file
+    #[arg(long, value_name = "FILE")]
+    pub verify_key: Option<PathBuf>,
     /// The port of the kubelet API; 0 takes a free one [default: 10250]
     #[arg(long)]
-    pub port: Option<u16>,
+    pub port: Option<Port>,
     /// The address at which the API server reaches this process [default: from the route to the API server]
     #[arg(long, value_name = "IP")]
     pub node_ip: Option<IpAddr>,
@@ -126,6 +129,7 @@ impl NodeOptions {
         }
         inherit!(name provider port node_ip listen namespaces disable_taint allow service_account_tokens os cluster_dns);
         inherit!(cluster_domain cluster_id normal_events sweep_interval client_ca_file cert_dir grants limits);
+        inherit!(verify_key);
         self.capacity.splice(..0, base.capacity.iter().cloned());
         self.labels.splice(..0, base.labels.iter().cloned());
         self.taints.splice(..0, base.taints.iter().cloned());
@@ -142,6 +146,7 @@ impl NodeOptions {
             &mut self.tls_cert_file,
             &mut self.tls_private_key_file,
             &mut self.cert_dir,
+            &mut self.verify_key,
         ];
         for path in paths.into_iter().flatten() {
             *path = files::locate(folder, path);
@@ -151,6 +156,7 @@ impl NodeOptions {
 
     pub fn into_spec(self, mut provider: provider::Spec, origin: Option<String>) -> Result<NodeSpec> {
         let name = self.name.clone().context("the node has no `name`")?.0;
+        provider.source.require_signature(self.verify_key.clone())?;
         let allows = |allowance| self.allow.iter().flatten().any(|allowed| *allowed == allowance);
         let mut kubelet = NodeConfig::new(name.clone(), IpAddr::from([0; 4]), 0);
         kubelet.allow = Allowances {
@@ -163,7 +169,7 @@ impl NodeOptions {
             cluster_id: self.cluster_id.clone(),
             ip: self.node_ip,
             listen: self.listen,
-            port: self.port.unwrap_or(DEFAULT_PORT),
+            port: self.port.map_or(DEFAULT_PORT, |port| port.0),
             client_ca: self.client_ca_file.clone().map_or(ClientCa::Cluster, ClientCa::File),
             certificate: self.certificate()?,
         };

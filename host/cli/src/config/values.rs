@@ -19,7 +19,7 @@ macro_rules! deserialize_from_text {
         }
     )*};
 }
-deserialize_from_text!(Name, Allowance, Os, Interval, Address);
+deserialize_from_text!(Name, Allowance, Os, Interval, Port, Address);
 
 /// Text, or a number or boolean taken as text.
 #[derive(Debug, Clone, PartialEq)]
@@ -217,6 +217,17 @@ impl FromStr for Interval {
             .filter(|span| (Duration::from_millis(100)..=Duration::from_secs(24 * 3600)).contains(span))
             .map(Self)
             .with_context(|| format!("`{text}` is not an interval between 100ms and 24h; write it like 30s or 5m"))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Port(pub u16);
+
+impl FromStr for Port {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.trim().parse().map(Self).map_err(|_| anyhow!("`{text}` is not a port; use a number up to 65535"))
     }
 }
 
