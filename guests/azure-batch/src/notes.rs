@@ -56,7 +56,7 @@ pub fn replay(name: &str, notes: &str) -> ContainerReport {
         let next = match event {
             "Started" => ContainerState::Running(Some(time)),
             "Exited" => ended(""),
-            "OOMKilled" | "StartError" => ended(event),
+            "OOMKilled" | "StartError" | "ErrImagePull" => ended(event),
             "BackOff" => ContainerState::waiting("CrashLoopBackOff", "The container will be restarted."),
             other => ContainerState::waiting(other, ""),
         };

@@ -95,7 +95,7 @@ pull() {
     pull_as "${@:3}" && return
   done
   printf 'image %s could not be had with pull policy %s\n' "$3" "$2" >&2
-  note "$1" ErrImagePull
+  note "$1" ErrImagePull 1
   exit 1
 }
 

@@ -105,10 +105,10 @@ impl Task {
 /// The reason and message for a failed task, unless a container's exit code says it all.
 fn unexplained_failure(containers: &[ContainerReport]) -> (String, String) {
     let cause = containers.iter().find_map(|container| match &container.state {
-        ContainerState::Terminated(end) if end.exit_code != 0 => Some(Default::default()),
-        ContainerState::Waiting(waiting) if waiting.reason == "ErrImagePull" => {
-            Some((waiting.reason.clone(), format!("The image of container {} could not be pulled.", container.name)))
+        ContainerState::Terminated(end) if end.reason == "ErrImagePull" => {
+            Some((end.reason.clone(), format!("The image of container {} could not be pulled.", container.name)))
         }
+        ContainerState::Terminated(end) if end.exit_code != 0 => Some(Default::default()),
         _ => None,
     });
     cause.unwrap_or_else(|| {

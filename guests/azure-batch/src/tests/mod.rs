@@ -80,7 +80,7 @@ fn the_runners_notes_give_each_container_its_own_end() {
     assert_eq!((found.containers[1].instance, found.containers[1].previous.as_ref().unwrap().exit_code), (1, 2));
 
     assert_eq!(exit_codes(&report(task(), Some("init Started 0 1\ninit Exited 7 2\n"))), [Some(7), None, None]);
-    assert_eq!(report(task(), Some("init ErrImagePull 0 1\n")).reason, "ErrImagePull");
+    assert_eq!(report(task(), Some("init ErrImagePull 1 1\n")).reason, "ErrImagePull");
 }
 
 #[test]
