@@ -54,8 +54,11 @@ pub fn plan(inputs: &Inputs) -> Result<Plan> {
     let Inputs { config, marks, workload, local, .. } = *inputs;
     check_annotations(workload)?;
     let mut plan = Plan::default();
+    // Under `setHostnameAsFQDN` the resolved name has its domain, which the remote kubelet would add again.
+    let qualified = workload.hostname.split_once('.').filter(|_| local["spec"]["setHostnameAsFQDN"] == true);
+    let hostname = qualified.map_or(workload.hostname.as_str(), |(host, _)| host);
     let mut spec = json!({
-        "hostname": workload.hostname.replace('.', "-"),
+        "hostname": hostname.replace('.', "-"),
         // The pod must neither get the remote ServiceAccount's token nor hear of remote Services.
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,

@@ -1,5 +1,5 @@
 # Where the kubernetes provider, in front of a kubelet, differs from that kubelet. The form is that of podman.yaml.
-- reason: Only the remote kubelet's warnings are passed on, and as events of the pod that name the container in their text.
+- reason: Only the remote kubelet's warnings are passed on, each once, and as events of the pod that name the container in their text.
   answers:
     - deletion.post_start_failure:events.*
     - deletion.pre_stop_failure:events.*
@@ -12,7 +12,8 @@
     - init.crash_loop:events.*
     - phases.command_not_found:events.*
     - phases.running:events.Pulled
-    - probes.*:events.*
+    - probes.*:event*
+    - probes.start_up_probe_holds_the_others:stopped
     - restarts.crash_loop:events.*
     - restarts.image_edit:events.*
 - reason: The node's own capacity never binds, so the fit check refuses the pod, in its own words.
@@ -41,3 +42,9 @@
   answers: ["volumes.fs_group:main", "volumes.token_with_an_audience:token.mode"]
 - reason: An unset limit reads as the remote node's allocatable amount, not this node's.
   answers: ["env.unset_limit_is_the_nodes_allocatable:equal"]
+- reason: A kubelet shows a back-off only at its next sync. The suite hurries that by editing the pod, which is not passed on.
+  answers: ["init.crash_loop:stopped", "restarts.crash_loop:stopped", "restarts.start_error_backs_off:stopped"]
+- reason: A ConfigMap arrives as a Secret, whose folder is in memory and so has the sticky bit.
+  answers: ["runtime.modes_of_volumes*:main"]
+- reason: A pending pod that is deleted ends with its conditions' reason as PodFailed.
+  answers: ["deletion.pending_pod:status.conditions.*Ready"]

@@ -98,6 +98,14 @@ fn a_limit_is_read_where_the_pod_runs() {
 }
 
 #[test]
+fn a_host_name_gets_its_domain_only_once() {
+    let mut case = Case::default();
+    case.workload.hostname = "db-0.db.default.svc.cluster.local".into();
+    case.spec["setHostnameAsFQDN"] = true.into();
+    assert_eq!(case.spec()["hostname"], "db-0");
+}
+
+#[test]
 fn files_are_listed_only_where_they_must_be() {
     let file = |path: &str, mode, uid| File { path: path.into(), mode, uid, ..File::default() };
     let source = |files| with_files(files).spec()["volumes"][0]["secret"].take();
