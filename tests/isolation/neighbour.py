@@ -27,6 +27,7 @@ def _time_starts(fleet: Fleet, ns: Namespace, count: int) -> list[float]:
         fleet.start_pod(ns, "good", name)
         next(p for _, p in changes if p["metadata"]["name"] == name and condition(p, "Ready").get("status") == "True")
         seconds.append(time.monotonic() - began)
+    print(f"{count} pods started in {sum(seconds):.1f} s", file=sys.stderr, flush=True)
     ns.api.delete("pods", grace=0)
     return seconds
 

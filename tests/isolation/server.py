@@ -1,12 +1,13 @@
 """A backend that records what reaches it."""
 
 import ssl
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,11 @@ class Server(ThreadingHTTPServer):
         self.seen: list[Seen] = []
         self.routes: dict[str, Callable[[Seen], Answer]] = {}
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def handle_error(self, *arguments: Any) -> None:
+        """Davit resets its connections when it is killed."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(*arguments)
 
     def requests(self, path: str) -> list[Seen]:
         return [seen for seen in self.seen if seen.path == path]

@@ -47,7 +47,7 @@ pub struct Limits {
     pub node_memory_mib: NonZeroU32,
     /// Computing in one call, beyond what moving data earns.
     pub cpu_ms: NonZeroU32,
-    /// The share of one core for all of the node's calls that compute at length.
+    /// The share of one thread for all of the node's calls that compute at length.
     pub cpu_percent: NonZeroU32,
     pub call_seconds: NonZeroU32,
     pub pull_seconds: NonZeroU32,

@@ -18,6 +18,8 @@ use crate::scope::Scope;
 const TICK: Duration = Duration::from_millis(2);
 /// A call that has computed for less than this is never made to wait.
 const UNPACED: Duration = Duration::from_millis(10);
+/// A longer turn means that the whole process was stopped.
+const LONGEST_TURN: Duration = Duration::from_millis(250);
 /// What a guest earns by moving data, so that a stream is not ended for being long.
 const CREDIT_PER_MESSAGE: Duration = Duration::from_micros(500);
 const CREDIT_PER_BYTE: Duration = Duration::from_nanos(200);
@@ -129,7 +131,7 @@ impl CpuMeter {
                 ready!(sleep.as_mut().poll(context));
                 pause = None;
             }
-            let before = thread_time();
+            let (began, before) = (Instant::now(), thread_time());
             let progress = scope.sandbox.0.ticker.during(|| Pin::new(&mut work).poll(context));
             let turn = thread_time().saturating_sub(before);
             let debt = self.charge(turn);
@@ -138,7 +140,8 @@ impl CpuMeter {
             }
             // `work` has arranged its own waking, and the pause is looked at then.
             if progress.is_pending() && debt > UNPACED {
-                let until = scope.usage.cpu.book(turn, percent);
+                // On a busy machine a turn holds its thread for longer than it computes, and that is what others feel.
+                let until = scope.usage.cpu.book(began.elapsed().min(LONGEST_TURN), percent);
                 pause = (until > Instant::now()).then(|| Box::pin(tokio::time::sleep_until(until)));
             }
             progress.map(Ok)
