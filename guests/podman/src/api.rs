@@ -36,6 +36,8 @@ pub struct Inspected {
     pub host_config: HostConfig,
     pub mounts: Vec<MountedVolume>,
     pub network_settings: NetworkSettings,
+    #[serde(rename = "OCIConfigPath")]
+    pub oci_config_path: String,
     /// The major version of the Podman that answered.
     #[serde(skip)]
     pub podman_major: u32,

@@ -125,6 +125,13 @@ impl Instance<'_> {
         let provided = provided.into_iter().filter(|(wanted, ..)| *wanted).filter_map(|(_, path, at, read_only)| {
             Some((absolute(at), (layout::on_host(self.infra, path)?, read_only)))
         });
+        // Podman 5 makes /dev/shm read-only along with the root, unless it is a mount like any other.
+        let shm = if workload.host_ipc {
+            Some("/dev/shm".to_owned())
+        } else {
+            self.infra.oci_config_path.strip_suffix("config.json").map(|bundle| format!("{bundle}shm"))
+        };
+        let provided = provided.chain(shm.filter(|_| read_only_root).map(|shm| ("/dev/shm".into(), (shm, false))));
         let asked = container.mounts.iter().zip(self.sources);
         let asked = asked.map(|(mount, source)| (absolute(&mount.path), (source.clone(), mount.read_only)));
         // Podman refuses two mounts in one place; the pod's own wins.

@@ -44,7 +44,7 @@ pub struct Answer {
 pub struct StandIn {
     answers: Vec<Answer>,
     pods: Mutex<BTreeMap<String, String>>,
-    /// The JSON that was PUT, by path.
+    /// The objects that were PUT, by path, each named after its path as a server would name it.
     stored: Mutex<BTreeMap<String, Bytes>>,
     transcript: Mutex<String>,
 }
@@ -115,8 +115,12 @@ impl Script for StandIn {
                 self.stored.lock().get(request.url.path()).map_or((404, Bytes::new()), |body| (200, body.clone()))
             }
             None => {
-                if request.method == "PUT" && serde_json::from_slice::<Value>(&request.body).is_ok() {
-                    self.stored.lock().insert(request.url.path().into(), request.body.clone());
+                if let ("PUT", Ok(Value::Object(mut object))) =
+                    (&*request.method, serde_json::from_slice(&request.body))
+                {
+                    let path = request.url.path();
+                    object.entry("name").or_insert(path.rsplit('/').next().into());
+                    self.stored.lock().insert(path.into(), Value::from(object).to_string().into());
                 }
                 (201, request.body)
             }
