@@ -8,7 +8,7 @@ use crate::{PodNetwork, WorkloadId};
 
 #[derive(Debug, Clone)]
 pub struct PodEntry {
-    /// With the status that this node last published.
+    /// With the status that this node last published, or is publishing.
     pub pod: Arc<Pod>,
     /// None for a pod that was never handed to the provider, which must then not hear of it.
     pub workload: Option<WorkloadId>,

@@ -43,7 +43,10 @@ impl Poller {
         }
         if let (Some(class), None) = (class, self.due) {
             let polling = term.provider().profile.polling;
-            let interval = interval_ms(&polling, class, counts[class].load(Relaxed));
+            // After a restart, the pods that have yet to be observed will soon be resting too.
+            let all = u64::try_from(term.node.slots.count()).unwrap_or(u64::MAX);
+            let interval =
+                interval_ms(&polling, class, if pace == Pace::Resting { all } else { counts[class].load(Relaxed) });
             self.due = (interval > 0).then(|| term.pacing.next(interval, polling.batch > 1));
         }
     }
