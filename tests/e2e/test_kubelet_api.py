@@ -231,7 +231,7 @@ def test_a_stalled_reader_holds_up_the_command_and_leaving_ends_the_session(real
         return int(module_ns.kubectl("exec", "real", "--", "sh", "-c", script + " || echo 0 0").stdout.split()[1])
 
     def sockets():
-        return sum("socket" in str(link.resolve()) for link in (process / "fd").iterdir())
+        return sum(link.is_socket() for link in (process / "fd").iterdir())
 
     command = module_ns.kubectl_command("exec", "real", "--", "yes")
     with subprocess.Popen(command, stdout=subprocess.PIPE) as client:

@@ -71,6 +71,10 @@ impl Dispatcher {
         let (mut decoder, mut buffer) = (Decoder::default(), BytesMut::new());
         loop {
             while let Some(frame) = decoder.decode(&mut buffer).map_err(io::Error::other)? {
+                // A Go client that is leaving says so, and may then wait for this side to close.
+                if matches!(frame, Frame::GoAway { .. }) {
+                    return Ok(());
+                }
                 self.handle(frame).await;
             }
             if buffer.capacity() - buffer.len() < 16 << 10 {
