@@ -139,11 +139,12 @@ impl Machine {
         if !report.ips.is_empty() {
             self.ips.clone_from(&report.ips);
         }
-        // Any other workload may be half made, and a repeated create completes it.
+        // A repeated create completes a half-made workload, but would rerun one that had begun and then vanished.
         let has_begun =
             report.containers.iter().any(|container| !matches!(container.state, ContainerState::Waiting(_)));
         let deduplicates = self.node.provider.profile.deduplicates;
-        if !self.calls.create_sent && has_begun || !deduplicates && (self.calls.in_doubt || !self.calls.create_sent) {
+        let unconfirmed = self.calls.in_doubt || !self.calls.create_sent;
+        if unconfirmed && (has_begun || !deduplicates) {
             self.record.stage = Stage::Created;
         }
         for index in 0..self.tracks.len() {

@@ -169,6 +169,11 @@ fn the_invariants_hold_under_random_faults() {
 }
 
 #[test]
+fn a_create_in_doubt_is_not_repeated_once_its_containers_have_begun() {
+    assert_eq!(Schedule::new(20929, true).run().0, []);
+}
+
+#[test]
 fn the_invariants_hold_with_a_crash_at_every_step() {
     for seed in 0..16 {
         for step in 1..=Schedule::new(seed, false).run().1 {
