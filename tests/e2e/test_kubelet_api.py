@@ -242,3 +242,5 @@ def test_a_stalled_reader_holds_up_the_command_and_leaving_ends_the_session(real
         during = sockets()
         client.kill()
     wait_for(lambda: sockets() <= during - 2, "the connections to the client and to Podman to close")
+    # As on a kubelet, the command outlives its session, and this one would hold a core for the rest of the run.
+    module_ns.kubectl("exec", "real", "--", "killall", "-9", "yes", check=False)
