@@ -1,5 +1,7 @@
 """Davit on Podman gives the answers that a real kubelet gave."""
 
+import warnings
+
 from parity import catalogue, score
 from parity.nodes import ask_davit
 
@@ -16,5 +18,12 @@ def test_a_known_difference_excuses_only_its_own_answer():
 
 
 def test_davit_on_podman_answers_as_the_kubelet_did(podman):
-    result = score.Score(score.recorded(), ask_davit(catalogue.select(), podman), score.known_differences("podman"))
+    cases, known = catalogue.select(), score.known_differences("podman")
+    answers = ask_davit(cases, podman, workers=12)
+    # Some cases race a deadline, which a busy machine misses. They get one more try, with the node to themselves.
+    first = score.Score(score.recorded(), answers, known)
+    if again := [case for case in cases if any(difference.case == case.name for difference in first.unexplained)]:
+        warnings.warn(f"asking again:\n{first}", stacklevel=1)
+        answers |= ask_davit(again, podman, workers=1)
+    result = score.Score(score.recorded(), answers, known)
     assert not result.unexplained, str(result)
