@@ -21,7 +21,7 @@ def _time_starts(fleet: Fleet, ns: Namespace, count: int) -> list[float]:
     """Starts pods one at a time, and returns the seconds from each create to Ready."""
     changes = ns.api.watch("pods", resourceVersion=0)
     seconds = []
-    for _ in range(count):
+    for _ in range(count + 1):
         name = unique("good")
         began = time.monotonic()
         fleet.start_pod(ns, "good", name)
@@ -29,7 +29,8 @@ def _time_starts(fleet: Fleet, ns: Namespace, count: int) -> list[float]:
         seconds.append(time.monotonic() - began)
     print(f"{count} pods started in {sum(seconds):.1f} s", file=sys.stderr, flush=True)
     ns.api.delete("pods", grace=0)
-    return seconds
+    # The first also waited for the watch to open.
+    return seconds[1:]
 
 
 def _follow_lease(cluster: Cluster, node: str, renewals: list[datetime]) -> None:
@@ -51,6 +52,8 @@ def main() -> None:
     parser.add_argument("--pods", type=int, default=150, help="pods to time in each half of a round")
     parser.add_argument("--noisy-pods", type=int, default=32, help="the neighbour's misbehaving pods")
     options = parser.parse_args()
+    # The flooded server shares this interpreter, whose threads otherwise make the stopwatch wait 5 ms a turn.
+    sys.setswitchinterval(0.0001)
 
     with Cluster(controllers=False, audit=False) as cluster, Server() as backend:
         # The neighbour's calls must outlast a round, or it would fall quiet in its back-off.
