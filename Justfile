@@ -87,12 +87,13 @@ chaos *arguments: build
 
 # Measure a release build beside an ideal kubelet and any others (try --help)
 bench *arguments:
-    cargo build --locked --release --package davit
+    cargo build --locked --release --workspace
     @DAVIT="$PWD/target/release/davit" python -m bench "$@"
 
 # Time a good tenant's pod starts beside a guest that spins and floods
 neighbour *arguments: build rogue
-    @python -m isolation.neighbour "$@"
+    cargo build --locked --release --workspace
+    @DAVIT="$PWD/target/release/davit" python -m isolation.neighbour "$@"
 
 # Count the Azure reads of an aci node with 500 pods (try --help)
 aci-budget *arguments: build
