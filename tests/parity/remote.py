@@ -12,9 +12,10 @@ from parity.suite import CLUSTER_DNS, ask
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev parity-kubernetes", description=__doc__)
     parser.add_argument("patterns", nargs="*", help="run only the cases whose names hold one of these")
+    parser.add_argument("--slow", action="store_true", help="include the cases that take many minutes")
     parser.add_argument("--workers", type=int, default=20, help="how many cases run at once")
     options = parser.parse_args()
-    cases = catalogue.select(options.patterns)
+    cases = catalogue.select(options.patterns, slow=options.slow)
     if not cases:
         parser.error("no case has such a name; ./dev parity --list prints them")
 
