@@ -256,6 +256,19 @@ def test_one_jobs_script_never_reaches_another(ns, plain, far):
     wait_for(lambda: not scripts_in(far), "the scripts to go")
 
 
+def test_a_remote_config_map_can_hold_the_script(ns, davit, remote, far):
+    far.create(config_map("boot", {"script": "export WHO=remote"}))
+    kubeconfig = remote.service_account_kubeconfig(far.name, "davit")
+    node = davit("kubernetes", {"kubeconfig": kubeconfig, "script-config-map": "boot"})
+    ns.create(once("job", node, "echo $WHO"))
+    ns.wait_phase("job", "Succeeded")
+    assert ns.logs("job") == "remote\n"
+
+    ns.api.delete("pods", "job")
+    wait_for(lambda: not scripts_in(far), "the script's copy to go")
+    assert far.api.get("configmaps", "boot")
+
+
 def test_the_remote_kubelets_warnings_reach_the_local_pod(ns, plain):
     probe = {"exec": {"command": ["sh", "-c", "echo not yet; false"]}, "periodSeconds": 1}
     ns.create(pod("sick", plain.node, container(readinessProbe=probe)))
