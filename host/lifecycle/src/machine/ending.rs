@@ -77,11 +77,7 @@ impl Machine {
         }
         // The backend may yet start a container of a pod that it runs whole.
         if !self.supervised() && exists && !self.calls.stopped && (runs || !self.has_run_its_course()) {
-            for index in 0..self.tracks.len() {
-                if self.tracks[index].is_running() {
-                    self.begin_stopping(index, by, None);
-                }
-            }
+            self.stop_all(by);
             return self.change(self.stop_call());
         }
         self.conclude();

@@ -27,7 +27,7 @@ impl Machine {
         self.begin_stopping(index, by, Some(why));
     }
 
-    pub(super) fn begin_stopping(&mut self, index: usize, by: Timestamp, why: Option<String>) {
+    fn begin_stopping(&mut self, index: usize, by: Timestamp, why: Option<String>) {
         let now = self.clock.now;
         if let Some(stopping) = &mut self.tracks[index].stopping {
             let floor = if stopping.signalled { after_seconds(now, LEAST_GRACE_SECONDS) } else { by };
