@@ -272,7 +272,8 @@ def test_a_remote_config_map_can_hold_the_script(ns, davit, remote, far):
 def test_the_remote_kubelets_warnings_reach_the_local_pod(ns, plain):
     probe = {"exec": {"command": ["sh", "-c", "echo not yet; false"]}, "periodSeconds": 1}
     ns.create(pod("sick", plain.node, container(readinessProbe=probe)))
-    ns.wait_event("sick", "Unhealthy", "Container main: Readiness probe failed: not yet")
+    unhealthy = ns.wait_event("sick", "Unhealthy", "Readiness probe failed: not yet")
+    assert unhealthy["involvedObject"]["fieldPath"] == "spec.containers{main}"
     assert not container_status(ns.wait_phase("sick", "Running"))["ready"]
 
 

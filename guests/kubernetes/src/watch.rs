@@ -87,9 +87,10 @@ fn pass_on(Change { r#type, object }: &Change, local_uids: &BTreeMap<String, Str
         && r#type == "ADDED"
         && object.reason != "FailedScheduling"
     {
-        let container = object.involved_object.field_path.split(['{', '}']).nth(1);
-        let prefix = container.map(|name| format!("Container {name}: ")).unwrap_or_default();
-        host::pod_event(uid, true, &object.reason, &format!("{prefix}{}", object.message));
+        match object.involved_object.field_path.split(['{', '}']).nth(1) {
+            Some(container) => host::container_event(uid, container, true, &object.reason, &object.message),
+            None => host::pod_event(uid, true, &object.reason, &object.message),
+        }
     }
 }
 

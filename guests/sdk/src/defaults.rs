@@ -26,8 +26,7 @@ defaults! {
     }
     Container {
         name, role: Role::App, image, pull_policy: PullPolicy::IfNotPresent, credentials, command, args, working_dir,
-        env, mounts, ports, requests, limits, security, stdin, stdin_once, tty, termination_message_path, target,
-        liveness, readiness, startup
+        env, mounts, ports, requests, limits, security, stdin, tty, termination_message_path, target, liveness, readiness
     }
     File { path, content, mode: 0o644, uid, gid, secret }
     EmptyDir { in_memory, size_limit }

@@ -6,7 +6,17 @@ pub use crate::bindings::host::{Level, Owner, open_file};
 #[cfg(not(target_arch = "wasm32"))]
 use crate::testing::stand_in as imported;
 
-pub use imported::{cache_get, cache_set, identity, log, now, pod_event, pod_json, settings};
+pub use imported::{cache_get, cache_set, identity, log, now, pod_json, settings};
+
+/// Records a Kubernetes event on one of this node's pods.
+pub fn pod_event(uid: &str, warning: bool, reason: &str, message: &str) {
+    imported::pod_event(uid, None, warning, reason, message);
+}
+
+/// Like [`pod_event`], for an event about one container.
+pub fn container_event(uid: &str, container: &str, warning: bool, reason: &str, message: &str) {
+    imported::pod_event(uid, Some(container), warning, reason, message);
+}
 
 pub fn debug(message: impl AsRef<str>) {
     log(Level::Debug, message.as_ref());

@@ -28,6 +28,7 @@ pub fn container(name: &str) -> Container {
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodEvent {
     pub uid: String,
+    pub container: Option<String>,
     pub warning: bool,
     pub reason: String,
     pub message: String,
@@ -90,8 +91,9 @@ pub(crate) mod stand_in {
         STATE.with_borrow(|state| state.pods.get(uid).cloned())
     }
 
-    pub fn pod_event(uid: &str, warning: bool, reason: &str, message: &str) {
-        let event = PodEvent { uid: uid.into(), warning, reason: reason.into(), message: message.into() };
+    pub fn pod_event(uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {
+        let container = container.map(Into::into);
+        let event = PodEvent { uid: uid.into(), container, warning, reason: reason.into(), message: message.into() };
         STATE.with_borrow_mut(|state| state.events.push(event));
     }
 

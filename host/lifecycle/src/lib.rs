@@ -26,6 +26,6 @@ pub use machine::{
     WriteError,
 };
 pub use quantity::{BadQuantity, amounts, parse_amount, to_quantity};
-pub use spec::{PodExt, pull_policy};
+pub use spec::{PodExt, field_path, pull_policy};
 pub use sweep::{Stray, strays};
 pub use tenure::{Claim, LeaseView, RENEW_EVERY, TAKE_OVER_AFTER, Tenure, VALID_FOR};

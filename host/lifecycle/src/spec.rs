@@ -89,7 +89,7 @@ pub fn pull_policy(container: &Container) -> PullPolicy {
 }
 
 /// How events and messages point at a container.
-pub(crate) fn field_path(role: Role, name: &str) -> String {
+pub fn field_path(role: Role, name: &str) -> String {
     let list = match role {
         Role::App => "containers",
         Role::Init | Role::Sidecar => "initContainers",

@@ -28,7 +28,8 @@ impl PodEntry {
 pub trait PodDirectory: Send + Sync + 'static {
     fn by_uid(&self, uid: &str) -> Option<PodEntry>;
     fn by_name(&self, namespace: &str, name: &str) -> Option<PodEntry>;
-    fn all(&self) -> Vec<PodEntry>;
+    /// An entry can be many times the size of the pod as it is kept, so each is made only when it is reached.
+    fn all(&self) -> Box<dyn Iterator<Item = PodEntry> + Send>;
 
     /// False once this process is past the node's Lease, when it must change nothing in the backend.
     fn may_change(&self) -> bool;
@@ -36,6 +37,7 @@ pub trait PodDirectory: Send + Sync + 'static {
     /// Where pod IPs may be dialled.
     fn network(&self) -> PodNetwork;
 
-    /// Queues an event on a pod that was handed to the provider; ignored for any other.
-    fn record_event(&self, uid: &str, warning: bool, reason: &str, message: &str);
+    /// Queues an event on a pod that was handed to the provider; ignored for any other. It is about `container` if
+    /// the pod has one of that name.
+    fn record_event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str);
 }

@@ -101,8 +101,7 @@ async fn try_out(new: &Generation, old: &Generation) -> anyhow::Result<()> {
         let phase = entry.pod.status.as_ref().and_then(|status| status.phase.as_deref());
         phase == Some("Running") && entry.pod.metadata.deletion_timestamp.is_none()
     };
-    let mut suspects: Vec<_> =
-        pods.all().into_iter().filter(is_running).filter_map(|entry| entry.workload).take(SAMPLE).collect();
+    let mut suspects: Vec<_> = pods.all().filter(is_running).filter_map(|entry| entry.workload).take(SAMPLE).collect();
     // Twice, since a workload may come or go between two looks.
     for _ in 0..2 {
         let seen = match found(new, &suspects).await {

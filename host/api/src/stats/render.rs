@@ -39,8 +39,8 @@ pub(crate) fn summary(node: &Node, sample: &Sample) -> Reply {
             )
         });
         let object = json!({
-            "podRef": {"name": pod.metadata.name, "namespace": pod.metadata.namespace, "uid": pod.metadata.uid},
-            "startTime": pod.status.as_ref().and_then(|status| status.start_time.as_ref()),
+            "podRef": {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid},
+            "startTime": pod.start_time,
             "containers": containers.collect::<Vec<_>>(),
         });
         with_usage(object, Some(usage))
@@ -70,8 +70,7 @@ pub(crate) fn resources(sample: Option<&Sample>) -> Response<Body> {
     let (mut pods, mut containers, mut starts) = (Vec::new(), Vec::new(), Vec::new());
     for PodSample { pod, usage, containers: own } in sample.iter().flat_map(|sample| &sample.pods) {
         // The API server allows no character in these names that would need an escape.
-        let [namespace, name] = [&pod.metadata.namespace, &pod.metadata.name].map(|name| name.as_deref().unwrap_or(""));
-        let labels = format!("namespace=\"{namespace}\",pod=\"{name}\"");
+        let labels = format!("namespace=\"{}\",pod=\"{}\"", pod.namespace, pod.name);
         pods.push((format!("{{{labels}}}"), *usage));
         for container in own {
             let labels = format!("{{container=\"{}\",{labels}}}", container.name);
@@ -92,7 +91,9 @@ pub(crate) fn resources(sample: Option<&Sample>) -> Response<Body> {
 }
 
 pub(crate) fn counts(node: &Node) -> Response<Body> {
-    let running: Vec<usize> = (node.pods.all().iter())
+    let running: Vec<usize> = node
+        .pods
+        .all()
         .map(|entry| node::container_statuses(&entry.pod).filter_map(node::running).count())
         .filter(|containers| *containers > 0)
         .collect();

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use davit_model::{ContainerUsage, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -45,8 +46,37 @@ pub(super) struct ContainerSample {
     pub(super) usage: Usage,
 }
 
+/// The little of a pod that a sample needs.
+pub(super) struct Subject {
+    pub(super) namespace: String,
+    pub(super) name: String,
+    pub(super) uid: String,
+    pub(super) start_time: Option<Time>,
+    running: Vec<Running>,
+}
+
+struct Running {
+    name: String,
+    restarts: i32,
+    started: Timestamp,
+}
+
+impl Subject {
+    /// None if no container runs.
+    fn of(pod: &Pod) -> Option<Self> {
+        let running = node::container_statuses(pod).filter_map(|status| {
+            let started = node::running(status)?.started_at.as_ref().map_or(0, |start| time::nanoseconds(start.0));
+            Some(Running { name: status.name.clone(), restarts: status.restart_count, started })
+        });
+        let running = Some(running.collect::<Vec<_>>()).filter(|running| !running.is_empty())?;
+        let [namespace, name, uid] = [&pod.metadata.namespace, &pod.metadata.name, &pod.metadata.uid]
+            .map(|text| text.clone().unwrap_or_default());
+        Some(Self { namespace, name, uid, start_time: pod.status.as_ref()?.start_time.clone(), running })
+    }
+}
+
 pub(super) struct PodSample {
-    pub(super) pod: Arc<Pod>,
+    pub(super) pod: Subject,
     pub(super) usage: Usage,
     pub(super) containers: Vec<ContainerSample>,
 }
@@ -82,10 +112,8 @@ impl Sampler {
         if let Some((_, sample)) = latest.as_ref().filter(|(taken, _)| taken.elapsed() < REUSE) {
             return Ok(sample.clone());
         }
-        let (pods, ids): (Vec<_>, Vec<_>) = (node.pods.all().into_iter())
-            .filter(|entry| node::container_statuses(&entry.pod).any(|status| node::running(status).is_some()))
-            .filter_map(|entry| Some((entry.pod, entry.workload?)))
-            .unzip();
+        let (pods, ids): (Vec<_>, Vec<_>) =
+            node.pods.all().filter_map(|entry| Some((Subject::of(&entry.pod)?, entry.workload?))).unzip();
         let mut readings = Vec::new();
         for batch in ids.chunks(PODS_PER_CALL) {
             let read = node.backend.stats(batch).await;
@@ -102,7 +130,7 @@ impl Sampler {
 #[derive(Default)]
 struct History {
     cpu_nanoseconds: u64,
-    pods: HashMap<Option<String>, PodHistory>,
+    pods: HashMap<String, PodHistory>,
 }
 
 #[derive(Default)]
@@ -115,18 +143,18 @@ struct PodHistory {
 impl History {
     fn record(
         &mut self,
-        readings: impl Iterator<Item = (Arc<Pod>, Vec<ContainerUsage>)>,
+        readings: impl Iterator<Item = (Subject, Vec<ContainerUsage>)>,
         now: Timestamp,
     ) -> (Usage, Vec<PodSample>) {
         let (mut earlier, mut pods) = (std::mem::take(&mut self.pods), Vec::new());
         for (pod, reading) in readings {
-            let mut history = earlier.remove(&pod.metadata.uid).unwrap_or_default();
+            let mut history = earlier.remove(&pod.uid).unwrap_or_default();
             let before = history.cpu_nanoseconds;
             let containers = history.record(&pod, &reading);
             self.cpu_nanoseconds = self.cpu_nanoseconds.saturating_add(history.cpu_nanoseconds - before);
             let total = Usage::sum(containers.iter().map(|container| container.usage));
             let usage = Usage { cpu_nanoseconds: history.cpu_nanoseconds, ..total };
-            self.pods.insert(pod.metadata.uid.clone(), history);
+            self.pods.insert(pod.uid.clone(), history);
             if !containers.is_empty() {
                 pods.push(PodSample { pod, usage, containers });
             }
@@ -138,14 +166,11 @@ impl History {
 
 impl PodHistory {
     /// Led by the pod's own containers, so that a provider cannot add names or repeat them.
-    fn record(&mut self, pod: &Pod, reading: &[ContainerUsage]) -> Vec<ContainerSample> {
-        let samples = node::container_statuses(pod).filter_map(|status| {
-            let read = reading.iter().find(|read| read.name == status.name)?;
-            let started = node::running(status)?.started_at.as_ref().map_or(0, |start| time::nanoseconds(start.0));
-            let before = (self.containers.get(&status.name))
-                .filter(|(restarts, usage)| {
-                    *restarts == status.restart_count && usage.cpu_nanoseconds <= read.cpu_nanoseconds
-                })
+    fn record(&mut self, pod: &Subject, reading: &[ContainerUsage]) -> Vec<ContainerSample> {
+        let samples = pod.running.iter().filter_map(|&Running { ref name, restarts, started }| {
+            let read = reading.iter().find(|read| read.name == *name)?;
+            let before = (self.containers.get(name))
+                .filter(|(known, usage)| *known == restarts && usage.cpu_nanoseconds <= read.cpu_nanoseconds)
                 .map_or(Usage { time: started, ..Usage::default() }, |(_, usage)| *usage);
             let spent = read.cpu_nanoseconds - before.cpu_nanoseconds;
             let rate = (u128::from(spent) * 1_000_000_000).checked_div(read.time.saturating_sub(before.time).into());
@@ -158,8 +183,8 @@ impl PodHistory {
                 rss: read.rss_bytes,
             };
             self.cpu_nanoseconds = self.cpu_nanoseconds.saturating_add(spent);
-            self.containers.insert(status.name.clone(), (status.restart_count, usage));
-            Some(ContainerSample { name: status.name.clone(), started, usage })
+            self.containers.insert(name.clone(), (restarts, usage));
+            Some(ContainerSample { name: name.clone(), started, usage })
         });
         samples.collect()
     }
@@ -186,7 +211,10 @@ mod tests {
                 memory_bytes: None,
                 rss_bytes: None,
             };
-            (serde_json::from_value(pod).unwrap(), vec![usage("c"), usage("c"), usage("invented")])
+            (
+                Subject::of(&serde_json::from_value(pod).unwrap()).unwrap(),
+                vec![usage("c"), usage("c"), usage("invented")],
+            )
         });
         let (node, _) = history.record(readings, second * SECOND);
         (node.cpu_nanoseconds / SECOND, node.nanocores / 1_000_000, node.working_set)

@@ -194,7 +194,7 @@ impl Subject {
 
     pub async fn clean_up(&self) -> Result<()> {
         let mut outcome = Ok(());
-        for mut id in self.pods.all().into_iter().filter_map(|entry| entry.workload) {
+        for mut id in self.pods.all().filter_map(|entry| entry.workload) {
             let removed = self.remove(&mut id).await;
             outcome = outcome.and(removed.with_context(|| format!("{} may be left in the backend", id.name)));
         }
@@ -223,11 +223,11 @@ impl PodDirectory for Pods {
     }
 
     fn by_name(&self, _: &str, name: &str) -> Option<PodEntry> {
-        self.all().into_iter().find(|entry| entry.pod.metadata.name.as_deref() == Some(name))
+        self.all().find(|entry| entry.pod.metadata.name.as_deref() == Some(name))
     }
 
-    fn all(&self) -> Vec<PodEntry> {
-        self.0.lock().values().cloned().collect()
+    fn all(&self) -> Box<dyn Iterator<Item = PodEntry> + Send> {
+        Box::new(self.0.lock().clone().into_values())
     }
 
     fn may_change(&self) -> bool {
@@ -238,7 +238,7 @@ impl PodDirectory for Pods {
         PodNetwork::default()
     }
 
-    fn record_event(&self, _: &str, _: bool, reason: &str, message: &str) {
+    fn record_event(&self, _: &str, _: Option<&str>, _: bool, reason: &str, message: &str) {
         tracing::debug!(reason, "{message}");
     }
 }

@@ -150,7 +150,8 @@ impl Running {
         const LISTED: usize = 20;
         let (name, node) = (&self.spec.name, &self.view.node);
         let unfinished = |phase: Option<&str>| !matches!(phase, Some("Succeeded" | "Failed"));
-        let mut pods: Vec<_> = (node.all().into_iter())
+        let mut pods: Vec<_> = node
+            .all()
             .filter(|entry| entry.workload.is_some())
             .filter(|entry| unfinished(entry.pod.status.as_ref().and_then(|status| status.phase.as_deref())))
             .map(|entry| {

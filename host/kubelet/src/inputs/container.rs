@@ -31,7 +31,6 @@ impl Inputs<'_> {
             limits: amounts(resources.limits.as_ref()).into_iter().collect(),
             security: self.security(spec),
             stdin: spec.stdin == Some(true),
-            stdin_once: spec.stdin_once == Some(true),
             tty: spec.tty == Some(true),
             termination_message_path: spec.termination_message_path.clone().unwrap_or_default(),
             target: ephemeral
@@ -40,7 +39,6 @@ impl Inputs<'_> {
                 .unwrap_or_default(),
             liveness: probe(&spec.liveness_probe),
             readiness: probe(&spec.readiness_probe),
-            startup: probe(&spec.startup_probe),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The node's pods, for the kubelet API and the sandbox.
 
-use davit_lifecycle::Event;
+use davit_lifecycle::{Event, PodExt, field_path};
 use davit_model::{PodDirectory, PodEntry, PodNetwork};
 
 use super::Node;
@@ -15,8 +15,8 @@ impl PodDirectory for Node {
         self.slots.named(namespace, name).map(|slot| slot.entry())
     }
 
-    fn all(&self) -> Vec<PodEntry> {
-        self.slots.all().iter().map(|slot| slot.entry()).collect()
+    fn all(&self) -> Box<dyn Iterator<Item = PodEntry> + Send> {
+        Box::new(self.slots.all().into_iter().map(|slot| slot.entry()))
     }
 
     fn may_change(&self) -> bool {
@@ -27,12 +27,12 @@ impl PodDirectory for Node {
         self.view.borrow().network.clone()
     }
 
-    fn record_event(&self, uid: &str, warning: bool, reason: &str, message: &str) {
+    fn record_event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {
         if let Some(entry) = self.by_uid(uid).filter(|entry| entry.workload.is_some()) {
-            self.record(
-                subject_of(&entry.pod),
-                Event { warning, reason: reason.into(), message: message.into(), field_path: None },
-            );
+            let about = entry.pod.all_containers().find(|(_, spec)| Some(spec.name.as_str()) == container);
+            let field_path = about.map(|(role, spec)| field_path(role, &spec.name));
+            let event = Event { warning, reason: reason.into(), message: message.into(), field_path };
+            self.record(subject_of(&entry.pod), event);
         }
     }
 }

@@ -21,8 +21,8 @@ impl PodDirectory for PastItsLease {
         None
     }
 
-    fn all(&self) -> Vec<PodEntry> {
-        Vec::new()
+    fn all(&self) -> Box<dyn Iterator<Item = PodEntry> + Send> {
+        Box::new(std::iter::empty())
     }
 
     fn may_change(&self) -> bool {
@@ -33,7 +33,7 @@ impl PodDirectory for PastItsLease {
         PodNetwork::default()
     }
 
-    fn record_event(&self, _: &str, _: bool, _: &str, _: &str) {}
+    fn record_event(&self, _: &str, _: Option<&str>, _: bool, _: &str, _: &str) {}
 }
 
 /// Returns its origin, and the method of each request that it gets.

@@ -93,7 +93,14 @@ impl Host for Guest {
         })
     }
 
-    fn pod_event(&mut self, uid: String, warning: bool, reason: String, message: String) -> wasmtime::Result<()> {
+    fn pod_event(
+        &mut self,
+        uid: String,
+        container: Option<String>,
+        warning: bool,
+        reason: String,
+        message: String,
+    ) -> wasmtime::Result<()> {
         let scope = &self.scope;
         let reason = if validate::is_reason(&reason) { &reason } else { "Provider" };
         let message = validate::text(&message, MAX_EVENT_BYTES);
@@ -102,7 +109,7 @@ impl Host for Guest {
         } else if let Some(pods) = &scope.context.pods
             && scope.usage.events.allow(scope.limits.events_per_minute)
         {
-            pods.record_event(&uid, warning, reason, &message);
+            pods.record_event(&uid, container.as_deref(), warning, reason, &message);
         } else {
             scope.meters.dropped("event");
         }
