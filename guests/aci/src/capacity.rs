@@ -1,7 +1,7 @@
 //! The region's quota, as the node's capacity.
 
 use davit_azure::arm::{self, Collection, Place};
-use davit_sdk::{Amounts, Result, host};
+use davit_sdk::{Amounts, Result, cache, host};
 use serde_json::Value;
 
 use crate::{API_VERSION, PROVIDER};
@@ -16,15 +16,15 @@ pub fn read(place: &Place) -> Result<Amounts> {
     let locations = Collection { path: locations(place)?, api_version: API_VERSION };
     let request = locations.request("GET", &place.region()?).path("/usages");
     let freshness = format!("fresh {}", request.target);
-    if host::cache_get(&freshness).is_none() {
+    if !cache::is_marked(&freshness) {
         // A role that is limited to the resource group cannot read the quota, and can still run pods.
         match arm::call(&request) {
-            Ok(response) => host::cache_set(&request.target, &response.body, u32::MAX),
+            Ok(response) => host::cache_set(&request.target, &response.body, cache::LONGEST_MS),
             Err(error) => host::warn(format!("cannot read the region's quota: {}", error.message)),
         }
-        host::cache_set(&freshness, b"1", REFRESH_MS);
+        cache::mark(&freshness, REFRESH_MS);
     }
-    let usages = host::cache_get(&request.target).and_then(|body| serde_json::from_slice(&body).ok());
+    let usages = cache::get(&request.target);
     Ok(from_usages(&usages.unwrap_or_default()))
 }
 

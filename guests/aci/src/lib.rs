@@ -71,12 +71,7 @@ impl Provider for Aci {
                 .default_to("12000"),
         ];
         let parts = [network::settings(), analytics::settings(), streams::settings(), sign_in::settings()];
-        Description {
-            name: "aci".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            summary: env!("CARGO_PKG_DESCRIPTION").into(),
-            settings: own.into_iter().chain(parts.into_iter().flatten()).collect(),
-        }
+        description!("aci", own.into_iter().chain(parts.into_iter().flatten()).collect())
     }
 
     fn configure() -> Result<Profile> {

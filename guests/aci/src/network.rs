@@ -2,7 +2,7 @@
 
 use davit_azure::arm::{Collection, Place};
 use davit_azure::non_empty;
-use davit_sdk::{Container, Error, Port, Result, Setting, Workload, host};
+use davit_sdk::{Container, Error, Port, Result, Setting, Workload, cache, host};
 use serde_json::{Value, json};
 
 const DNS_LABEL: &str = "virtualkubelet.io/dnsnamelabel";
@@ -67,7 +67,7 @@ pub fn ensure_subnet(place: &Place) -> Result<bool> {
     };
     let subnets = subnets(place)?;
     let known = format!("{}/{name} {cidr}", subnets.path);
-    if host::cache_get(&known).is_some() {
+    if cache::is_marked(&known) {
         return Ok(true);
     }
     let Some(subnet) = subnets.get::<Value>(name)? else {
@@ -82,7 +82,7 @@ pub fn ensure_subnet(place: &Place) -> Result<bool> {
     if properties["provisioningState"] == "Updating" {
         return Ok(false);
     }
-    host::cache_set(&known, b"1", 60 * 60 * 1000);
+    cache::mark(&known, 60 * 60 * 1000);
     Ok(true)
 }
 

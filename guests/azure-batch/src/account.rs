@@ -3,7 +3,7 @@
 use davit_azure::marks::hashed_name;
 use davit_azure::pages;
 use davit_sdk::http::{Request, Response};
-use davit_sdk::{Error, ErrorKind, Result, Settings, host};
+use davit_sdk::{Error, ErrorKind, Result, Settings, cache, host};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -96,13 +96,13 @@ impl Account {
     /// The pool's other jobs. virtual-kubelet named its job after its host, so its tasks may be in any of them.
     pub fn other_jobs(&self) -> Result<Vec<String>> {
         let key = format!("jobs beside {}/{}", self.pool, self.job);
-        if let Some(jobs) = host::cache_get(&key).and_then(|jobs| serde_json::from_slice(&jobs).ok()) {
+        if let Some(jobs) = cache::get(&key) {
             return Ok(jobs);
         }
         let jobs: Vec<Value> = self.list(&["jobs"], "id,poolInfo")?;
         let ids = jobs.iter().filter(|job| self.is_on_pool(job)).filter_map(|job| job["id"].as_str());
         let ids: Vec<_> = ids.filter(|id| !id.eq_ignore_ascii_case(&self.job)).map(String::from).collect();
-        host::cache_set(&key, json!(ids).to_string().as_bytes(), 60_000);
+        cache::set(&key, &ids, 60_000);
         Ok(ids)
     }
 

@@ -75,12 +75,7 @@ impl Provider for Batch {
             Setting::text("api-version", "Version of the Batch API").default_to("2024-02-01.19.0"),
             Setting::text("resource-group", "Accepted, and not needed").env(["AZURE_RESOURCE_GROUP"]),
         ];
-        Description {
-            name: "azure-batch".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            summary: env!("CARGO_PKG_DESCRIPTION").into(),
-            settings: own.into_iter().chain(sign_in::settings()).collect(),
-        }
+        description!("azure-batch", own.into_iter().chain(sign_in::settings()).collect())
     }
 
     fn configure() -> Result<Profile> {

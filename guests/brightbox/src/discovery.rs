@@ -92,8 +92,8 @@ pub fn list() -> Result<GroupListing> {
 /// The autoscaler refreshes every ten seconds, and a fault stays until someone mends it.
 fn warn(message: &str) {
     let key = format!("warned/{message:.200}");
-    if host::cache_get(&key).is_none() {
-        host::cache_set(&key, &[], WARN_AGAIN_MS);
+    if !cache::is_marked(&key) {
+        cache::mark(&key, WARN_AGAIN_MS);
         host::warn(message);
     }
 }
@@ -105,11 +105,11 @@ fn remembered<T: serde::Serialize + DeserializeOwned>(
     inferred: Option<T>,
 ) -> Result<T, String> {
     let entry = format!("inferred/{}/{key}", spec.server_group);
-    if let Some(json) = inferred.as_ref().and_then(|value| serde_json::to_vec(value).ok()) {
-        host::cache_set(&entry, &json, u32::MAX);
+    if let Some(value) = &inferred {
+        cache::set(&entry, value, cache::LONGEST_MS);
     }
     inferred
-        .or_else(|| serde_json::from_slice(&host::cache_get(&entry)?).ok())
+        .or_else(|| cache::get(&entry))
         .ok_or_else(|| format!("it has no `{key}`, and its group has no server with a usable one"))
 }
 

@@ -15,28 +15,23 @@ davit_sdk::export!(Brightbox: provider, node_groups);
 
 impl Provider for Brightbox {
     fn describe() -> Description {
-        Description {
-            name: "brightbox".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            summary: env!("CARGO_PKG_DESCRIPTION").into(),
-            settings: vec![
-                Setting::text("cluster-name", "The cluster's domain name, with which its config maps' names end")
-                    .required(),
-                Setting::text("api-url", "The Brightbox API")
-                    .default_to("https://api.gb1.brightbox.com")
-                    .env(["BRIGHTBOX_API_URL"]),
-                Setting::text("client", "The API client's ID, or with user-name an application's")
-                    .required()
-                    .env(["BRIGHTBOX_CLIENT"]),
-                Setting::text("client-secret", "The client's secret").host_only().env(["BRIGHTBOX_CLIENT_SECRET"]),
-                Setting::path("client-secret-file", "A file that holds the client's secret").host_only(),
-                Setting::text("user-name", "Signs in as this user instead of as the client")
-                    .env(["BRIGHTBOX_USER_NAME"]),
-                Setting::text("password", "The user's password").host_only().env(["BRIGHTBOX_PASSWORD"]),
-                Setting::path("password-file", "A file that holds the user's password").host_only(),
-                Setting::text("account", "The account that the user acts for").env(["BRIGHTBOX_ACCOUNT"]),
-            ],
-        }
+        let settings = vec![
+            Setting::text("cluster-name", "The cluster's domain name, with which its config maps' names end")
+                .required(),
+            Setting::text("api-url", "The Brightbox API")
+                .default_to("https://api.gb1.brightbox.com")
+                .env(["BRIGHTBOX_API_URL"]),
+            Setting::text("client", "The API client's ID, or with user-name an application's")
+                .required()
+                .env(["BRIGHTBOX_CLIENT"]),
+            Setting::text("client-secret", "The client's secret").host_only().env(["BRIGHTBOX_CLIENT_SECRET"]),
+            Setting::path("client-secret-file", "A file that holds the client's secret").host_only(),
+            Setting::text("user-name", "Signs in as this user instead of as the client").env(["BRIGHTBOX_USER_NAME"]),
+            Setting::text("password", "The user's password").host_only().env(["BRIGHTBOX_PASSWORD"]),
+            Setting::path("password-file", "A file that holds the user's password").host_only(),
+            Setting::text("account", "The account that the user acts for").env(["BRIGHTBOX_ACCOUNT"]),
+        ];
+        description!("brightbox", settings)
     }
 
     fn configure() -> Result<Profile> {

@@ -74,7 +74,7 @@ impl Node {
 impl Nodes {
     /// As they were within the state interval, if they were read then.
     pub fn recent() -> Option<Self> {
-        serde_json::from_slice(&host::cache_get(CACHE_KEY)?).ok()
+        cache::get(CACHE_KEY)
     }
 
     /// None if this credential may not list them.
@@ -87,7 +87,7 @@ impl Nodes {
             Err(error) if error.kind == ErrorKind::Denied => return Ok(None),
             Err(error) => return Err(error),
         };
-        host::cache_set(CACHE_KEY, &serde_json::to_vec(&nodes).unwrap_or_default(), config.state_interval_ms);
+        cache::set(CACHE_KEY, &nodes, config.state_interval_ms);
         Ok(Some(nodes))
     }
 

@@ -46,12 +46,7 @@ const REQUESTS_PER_MINUTE: u32 = 60_000;
 
 impl Provider for Kubernetes {
     fn describe() -> Description {
-        Description {
-            name: "kubernetes".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            summary: env!("CARGO_PKG_DESCRIPTION").into(),
-            settings: config::settings(),
-        }
+        description!("kubernetes", config::settings())
     }
 
     fn configure() -> Result<Profile> {

@@ -28,8 +28,8 @@ pub fn report(remote: &Remote, marks: &Marks, pod: &RemotePod) -> Report {
 
 fn is_news(marks: &Marks, subject: &str) -> bool {
     let key = format!("told/{}", digest(&[&marks.key, subject]));
-    let is_news = host::cache_get(&key).is_none();
-    host::cache_set(&key, &[1], REMEMBER_MS);
+    let is_news = !cache::is_marked(&key);
+    cache::mark(&key, REMEMBER_MS);
     is_news
 }
 

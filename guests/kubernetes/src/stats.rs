@@ -56,7 +56,7 @@ struct PodSummary {
 
 /// None if the kubelets may not be asked.
 fn from_kubelets(remote: &Remote, pods: &BTreeMap<String, RemotePod>) -> Option<Usage> {
-    if !remote.config.read_nodes || host::cache_get(KUBELETS_REFUSED).is_some() {
+    if !remote.config.read_nodes || cache::is_marked(KUBELETS_REFUSED) {
         return None;
     }
     let mut usage = Usage::new();
@@ -72,7 +72,7 @@ fn from_kubelets(remote: &Remote, pods: &BTreeMap<String, RemotePod>) -> Option<
                 }
             }
             Err(error) if error.kind == ErrorKind::Denied => {
-                host::cache_set(KUBELETS_REFUSED, &[1], REMEMBER_MS);
+                cache::mark(KUBELETS_REFUSED, REMEMBER_MS);
                 return None;
             }
             // One silent node must not hide the rest.
@@ -125,10 +125,10 @@ fn sampled(pod: &RemotePod, time: Timestamp, container: &Value) -> Option<Contai
     let started = time::parse(status.state.running.as_ref()?.started_at.as_deref()?)?;
     let cores = quantity::parse(container["usage"]["cpu"].as_str()?)?;
     let key = format!("cpu/{}", status.container_id);
-    let before = host::cache_get(&key).and_then(|bytes| serde_json::from_slice::<(Timestamp, u64)>(&bytes).ok());
+    let before = cache::get::<(Timestamp, u64)>(&key);
     let (since, total) = before.unwrap_or((started, 0));
     let total = total.saturating_add((time.saturating_sub(since) as f64 * cores).round() as u64);
-    host::cache_set(&key, &serde_json::to_vec(&(time.max(since), total)).ok()?, REMEMBER_MS);
+    cache::set(&key, &(time.max(since), total), REMEMBER_MS);
     Some(ContainerUsage {
         name: status.name.clone(),
         time,

@@ -46,8 +46,7 @@ pub struct Plan {
 }
 
 pub fn local_pod(id: &WorkloadId) -> Result<Value> {
-    let pod = host::pod_json(&id.uid).and_then(|json| serde_json::from_str(&json).ok());
-    pod.ok_or_else(|| Error::unavailable("the local pod has gone"))
+    host::pod(&id.uid).ok_or_else(|| Error::unavailable("the local pod has gone"))
 }
 
 pub fn plan(inputs: &Inputs) -> Result<Plan> {

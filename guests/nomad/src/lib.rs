@@ -20,12 +20,7 @@ export!(Nomad: provider, workloads, watch, logs, exec);
 
 impl Provider for Nomad {
     fn describe() -> Description {
-        Description {
-            name: "nomad".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            summary: env!("CARGO_PKG_DESCRIPTION").into(),
-            settings: options::settings(),
-        }
+        description!("nomad", options::settings())
     }
 
     fn configure() -> Result<Profile> {

@@ -25,7 +25,7 @@ pub fn pod(names: &Names) -> Result<Option<Pod>> {
 
 /// The Kubernetes pod, for the few fields that a workload lacks; null if the host does not have it.
 pub fn manifest(id: &WorkloadId) -> Value {
-    host::pod_json(&id.uid).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default()
+    host::pod(&id.uid).unwrap_or_default()
 }
 
 /// A half-made workload is none yet, so that the host asks for it again.

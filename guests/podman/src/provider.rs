@@ -49,18 +49,13 @@ struct Subnet {
 
 impl Provider for Podman {
     fn describe() -> Description {
-        Description {
-            name: "podman".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            summary: env!("CARGO_PKG_DESCRIPTION").into(),
-            settings: vec![
-                Setting::path("socket", "The Unix socket of `podman system service`")
-                    .default_to("/run/podman/podman.sock"),
-                Setting::text("network", "The Podman network that pods join, in place of Podman's default"),
-                Setting::text("seccomp-dir", "The folder, on Podman's machine, of Localhost seccomp profiles")
-                    .default_to("/var/lib/kubelet/seccomp"),
-            ],
-        }
+        let settings = vec![
+            Setting::path("socket", "The Unix socket of `podman system service`").default_to("/run/podman/podman.sock"),
+            Setting::text("network", "The Podman network that pods join, in place of Podman's default"),
+            Setting::text("seccomp-dir", "The folder, on Podman's machine, of Localhost seccomp profiles")
+                .default_to("/var/lib/kubelet/seccomp"),
+        ];
+        description!("podman", settings)
     }
 
     fn configure() -> Result<Profile> {
@@ -114,7 +109,7 @@ fn pod_networks(mut networks: Vec<Network>, chosen: Option<&str>) -> Result<Vec<
 
 fn info() -> Result<Info> {
     let key = format!("info/{}", Settings::load().require("socket")?);
-    if let Some(info) = host::cache_get(&key).and_then(|body| serde_json::from_slice(&body).ok()) {
+    if let Some(info) = cache::get(&key) {
         return Ok(info);
     }
     let response = api::get("/info").call()?;

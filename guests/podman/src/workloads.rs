@@ -69,9 +69,9 @@ impl Workloads for Podman {
             for member in running {
                 // Some programs take a second signal as an order to stop at once.
                 let key = format!("signalled/{}", member.id);
-                if host::cache_get(&key).is_none() {
+                if !cache::is_marked(&key) {
                     containers::signal(&member.id, Signal::Terminate)?;
-                    host::cache_set(&key, &[], grace_seconds.saturating_add(1).saturating_mul(1000));
+                    cache::mark(&key, grace_seconds.saturating_add(1).saturating_mul(1000));
                 }
             }
             return Ok(Outcome::again(STOP_POLL_MS));

@@ -8,6 +8,12 @@ use crate::testing::stand_in as imported;
 
 pub use imported::{cache_get, cache_set, identity, log, now, pod_json, settings};
 
+/// One of this node's admitted pods, read into any type that has the fields wanted. None if there is no such pod, or it
+/// does not fit the type.
+pub fn pod<T: serde::de::DeserializeOwned>(uid: &str) -> Option<T> {
+    serde_json::from_str(&pod_json(uid)?).ok()
+}
+
 /// Records a Kubernetes event on one of this node's pods.
 pub fn pod_event(uid: &str, warning: bool, reason: &str, message: &str) {
     imported::pod_event(uid, None, warning, reason, message);

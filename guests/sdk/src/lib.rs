@@ -5,10 +5,13 @@
 //!
 //! A provider also builds natively, so `cargo test` covers its pure code: [`host`] is then an in-memory stand-in
 //! (see `testing`). HTTP and pipes exist only in the sandbox, where scenarios cover them.
+//!
+//! Later 0.1 releases only add to what is documented here. Hidden items serve the macros, and may change.
 
 #[doc(hidden)]
 pub mod bindings;
 mod builders;
+pub mod cache;
 mod defaults;
 mod error;
 pub mod host;
@@ -68,6 +71,19 @@ macro_rules! export {
             #[unsafe(link_section = ".init_array")]
             static LOG_PANICS: extern "C" fn() = $crate::host::log_panics;
         };
+    };
+}
+
+/// A [`Description`] with this name and these settings, and the version and summary that `Cargo.toml` gives.
+#[macro_export]
+macro_rules! description {
+    ($name:expr, $settings:expr $(,)?) => {
+        $crate::Description {
+            name: $name.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            summary: env!("CARGO_PKG_DESCRIPTION").into(),
+            settings: $settings,
+        }
     };
 }
 

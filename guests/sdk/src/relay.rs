@@ -10,6 +10,7 @@ use crate::{Interest, Pipe, Result, Terminal, wait};
 
 /// What to send the backend.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Frame {
     Binary(Vec<u8>),
     Text(String),

@@ -26,6 +26,7 @@ pub fn container(name: &str) -> Container {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct PodEvent {
     pub uid: String,
     pub container: Option<String>,

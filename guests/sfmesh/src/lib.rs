@@ -25,12 +25,7 @@ impl Provider for Mesh {
             Setting::text("resource-group", "Resource group for the applications").env(["RESOURCE_GROUP"]),
             Setting::text("region", "Region, such as westeurope").env(["REGION"]),
         ];
-        Description {
-            name: "sfmesh".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            summary: env!("CARGO_PKG_DESCRIPTION").into(),
-            settings: own.into_iter().chain(sign_in::settings()).collect(),
-        }
+        description!("sfmesh", own.into_iter().chain(sign_in::settings()).collect())
     }
 
     fn configure() -> Result<Profile> {

@@ -66,13 +66,12 @@ impl Group {
     }
 
     fn servers(&self) -> Servers {
-        host::cache_get(&self.key())
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        cache::get(&self.key())
             .unwrap_or_else(|| Servers { made: self.min, present: (1..=self.min).map(|number| (number, 0)).collect() })
     }
 
     fn keep(&self, servers: &Servers) {
-        host::cache_set(&self.key(), &serde_json::to_vec(servers).unwrap_or_default(), u32::MAX);
+        cache::set(&self.key(), servers, cache::LONGEST_MS);
     }
 
     fn key(&self) -> String {

@@ -17,12 +17,7 @@ export!(Sim: provider, workloads, containers, logs, exec, stats, node_groups);
 
 impl Provider for Sim {
     fn describe() -> Description {
-        Description {
-            name: "sim".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            summary: env!("CARGO_PKG_DESCRIPTION").into(),
-            settings: groups::settings(),
-        }
+        description!("sim", groups::settings())
     }
 
     fn configure() -> Result<Profile> {

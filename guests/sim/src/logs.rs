@@ -81,7 +81,7 @@ fn script(id: &WorkloadId, container: &str) -> Result<ContainerScript> {
         name: String,
     }
 
-    let pod: Manifest = host::pod_json(&id.uid).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+    let pod: Manifest = host::pod(&id.uid).unwrap_or_default();
     let is_app = pod.spec.containers.iter().any(|app| app.name == container);
     ContainerScript::read(&pairs(pod.metadata.annotations), container, is_app)
 }

@@ -28,7 +28,7 @@ fn parse<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
 }
 
 fn annotation(id: &WorkloadId, name: &str) -> Option<String> {
-    let pod: serde_json::Value = parse(&host::pod_json(&id.uid)?).ok()?;
+    let pod: serde_json::Value = host::pod(&id.uid)?;
     pod["metadata"]["annotations"][name].as_str().map(String::from)
 }
 
@@ -45,17 +45,13 @@ fn running() -> Report {
 
 impl Provider for Rogue {
     fn describe() -> Description {
-        Description {
-            name: "rogue".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            summary: env!("CARGO_PKG_DESCRIPTION").into(),
-            settings: vec![
-                Setting::text("check", "The vice of the node's check"),
-                Setting::text("endpoints", "The endpoints to want, as JSON").default_to("[]"),
-                Setting::text("files", "The files to want"),
-                Setting::text("password", "A secret that it tries to read").env(["ROGUE_PASSWORD"]),
-            ],
-        }
+        let settings = vec![
+            Setting::text("check", "The vice of the node's check"),
+            Setting::text("endpoints", "The endpoints to want, as JSON").default_to("[]"),
+            Setting::text("files", "The files to want"),
+            Setting::text("password", "A secret that it tries to read").env(["ROGUE_PASSWORD"]),
+        ];
+        description!("rogue", settings)
     }
 
     fn configure() -> Result<Profile> {

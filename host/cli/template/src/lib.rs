@@ -12,12 +12,8 @@ export!(Backend: provider, workloads, logs);
 
 impl Provider for Backend {
     fn describe() -> Description {
-        Description {
-            name: "PROVIDER_NAME".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            summary: env!("CARGO_PKG_DESCRIPTION").into(),
-            settings: vec![Setting::text("greeting", "What each container logs").default_to("Hello")],
-        }
+        let settings = vec![Setting::text("greeting", "What each container logs").default_to("Hello")];
+        description!("PROVIDER_NAME", settings)
     }
 
     fn configure() -> Result<Profile> {
