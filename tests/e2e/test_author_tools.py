@@ -47,6 +47,7 @@ def test_translate_goes_on_past_a_pod_that_would_be_refused():
     assert result.returncode == 1
     assert "persistentVolumeClaim" in refused and "POST" not in refused
     assert '"login [Secret db/password]"' in translated
+    assert "# The manifests lack Secret db" in translated
 
 
 def test_a_recording_replays_with_no_backend_and_holds_no_secret(tmp_path, podman):

@@ -15,8 +15,8 @@ use crate::provider::{self, Loader, Source};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A bundled provider's name, or a component's path
-    #[arg(value_name = "NAME|FILE")]
+    /// A bundled provider's name, a component's path, or an oci:// reference
+    #[arg(value_name = "NAME|FILE|oci://…")]
     provider: String,
     /// A setting; features and grants may depend on it
     #[arg(long, value_name = "KEY=VALUE")]

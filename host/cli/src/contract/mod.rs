@@ -29,8 +29,8 @@ pub struct Options {
     /// The backend only pretends to run commands, so ask only that pods are accepted
     #[arg(long, requires = "contract")]
     simulated: bool,
-    /// Also try the features that reach the backend's machine
-    #[arg(long, value_delimiter = ',', requires = "contract")]
+    /// Also try the features that reach the backend's machine: host-path, host-namespaces, privileged
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "contract")]
     allow: Vec<Allowance>,
     /// How long to wait for the backend to do any one thing
     #[arg(long, value_name = "SECONDS", default_value_t = 300, requires = "contract")]

@@ -87,8 +87,8 @@ fn quote_quantities(value: &mut Value) {
 }
 
 /// The ConfigMaps and Secrets that a pod sees. Secrets are masked here, before the guest can encode them, and what
-/// the manifests lack is made up from the keys that the pod names.
-pub fn sources(objects: &[Value], pod: &Pod) -> Result<Offline> {
+/// the manifests lack is made up from the keys that the pod names, with a note.
+pub fn sources(objects: &[Value], pod: &Pod, note: impl Fn(String)) -> Result<Offline> {
     let mut wanted = BTreeMap::new();
     references(&json!(pod.spec), &mut wanted);
     let mut offline = Offline::default();
@@ -99,7 +99,10 @@ pub fn sources(objects: &[Value], pod: &Pod) -> Result<Offline> {
         let placeholders: BTreeMap<_, _> =
             keys.iter().map(|key| (key, format!("[{kind} {wanted_name}/{key}]"))).collect();
         let made_up = json!({ "metadata": { "name": wanted_name }, "data": placeholders });
-        let object = objects.iter().rfind(is_it).unwrap_or(&made_up);
+        let object = objects.iter().rfind(is_it).unwrap_or_else(|| {
+            note(format!("The manifests lack {kind} {wanted_name}, so it is made up from the keys that the pod names"));
+            &made_up
+        });
         if kind == "Secret" {
             offline.secrets.push(masked(object));
         } else {

@@ -83,7 +83,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 async fn translate(pod: &Pod, objects: &[Value], provider: &Provider, backend: &StandIn) -> Result<()> {
-    let mut offline = manifests::sources(objects, pod)?;
+    let mut offline = manifests::sources(objects, pod, |note| backend.note(note))?;
     offline.allow = Allowances { host_path: true, host_namespaces: true, privileged: true };
     let resolved = offline.resolve(pod, &provider.current()).map_err(|why| anyhow!(why))?;
     let Resolved { mut workload, containers, warnings } = resolved;
