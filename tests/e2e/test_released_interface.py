@@ -1,0 +1,70 @@
+"""A component that was built for the released interface keeps working."""
+
+import json
+import re
+
+import pytest
+
+from harness import DAVIT, ROOT, container, pod, run
+from isolation.server import Server
+
+WIT = ROOT / "tests/guests/released-0.1.0/wit"
+COMPONENT = ROOT / "target/test-guests/released-0-1-0.wasm"
+
+
+def functions():
+    """Each function of the released interface, as its interface and its name in a core module."""
+    text = "".join(file.read_text() for file in WIT.glob("*.wit"))
+    for interface, body in re.findall(r"^interface ([\w-]+) \{$(.*?)^\}", text, re.MULTILINE | re.DOTALL):
+        for indent, name in re.findall(r"^( +)%?([\w-]+): func", body, re.MULTILINE):
+            yield interface, name if len(indent) == 4 else f"[method]pipe.{name}"
+
+
+def inspect(component):
+    return run(DAVIT, "inspect", component, "--set=origin=http://a.test", "--set=file=f", "-o", "json", check=False)
+
+
+def edited(folder, old, new):
+    (folder / "edited.wasm").write_bytes(COMPONENT.read_bytes().replace(old, new))
+    return folder / "edited.wasm"
+
+
+def test_the_guest_imports_or_exports_every_function():
+    component, names = COMPONENT.read_bytes(), list(functions())
+    assert len(names) == 43
+    for interface, name in names:
+        module = f"davit:provider/{interface}@0.1.0"
+        as_import, as_export = f"{module}{chr(len(name))}{name}", f"{module}#{name}"
+        assert as_import.encode() in component or as_export.encode() in component, as_export
+
+
+def test_it_runs_a_pod_with_logs_and_exec(davit, ns, tmp_path):
+    (tmp_path / "file").write_text("granted")
+    with Server() as backend:
+        node = davit(COMPONENT, {"origin": backend.origin, "file": tmp_path / "file"}, args=["--grant=requested"])
+        ns.create(pod("old", node.node, container("true"), restartPolicy="Never"))
+        assert ns.wait_ready("old")["status"]["podIP"] == "192.0.2.1"
+        assert ns.kubectl("logs", "old").stdout == "the log of old/main\n"
+        session = ns.kubectl("exec", "-i", "old", "--", "try", stdin="typed", check=False)
+    answers = [f"identity {node.node}", "now true", "pod-json true", "cache-get kept", "open-file granted"]
+    assert session.stdout.splitlines() == [*answers, "send ok", "open ok", "facts []", "typed"]
+    assert session.returncode == 3
+    node.wait_log("a line from the released guest")
+    assert ns.wait_event("old", "Tried")["involvedObject"]["fieldPath"] == "spec.containers{main}"
+    ns.api.delete("pods", "old")
+    ns.wait_gone("old")
+
+
+def test_the_last_number_of_the_version_need_not_match(tmp_path):
+    same, other = (json.loads(inspect(it).stdout) for it in (COMPONENT, edited(tmp_path, b"@0.1.0", b"@0.1.9")))
+    assert len(same["capabilities"]) == 10
+    assert other["capabilities"] == same["capabilities"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"cache-set", b"cache-put"), (b"gpu-label", b"gpu-badge"), (b"@0.1.0", b"@0.2.0")]
+)
+def test_another_import_field_or_series_is_refused(tmp_path, old, new):
+    result = inspect(edited(tmp_path, old, new))
+    assert result.returncode == 1
+    assert "rebuild it with this Davit's SDK" in result.stderr
