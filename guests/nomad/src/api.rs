@@ -19,16 +19,12 @@ pub fn endpoint(settings: &Settings) -> Result<WantedEndpoint> {
         .requests_per_minute(6_000);
     let credential = match (settings.get("token-file"), settings.get("client-cert")) {
         (None, None) => return Ok(endpoint),
-        (Some(_), None) => WantedCredential::new("bearer-file").setting("path", "token-file"),
-        (None, Some(_)) => WantedCredential::new("client-certificate")
-            .setting("certificate", "client-cert")
-            .setting("key", "client-key")
-            .setting("ca", "ca-cert"),
-        (Some(_), Some(_)) => {
-            return Err(Error::invalid("an endpoint has one credential: set `token-file` or `client-cert`, not both"));
-        }
+        (Some(_), _) => WantedCredential::new("bearer-file").setting("path", "token-file"),
+        (None, Some(_)) => WantedCredential::new("client-certificate"),
     };
-    Ok(endpoint.credential(credential))
+    let with_tls =
+        credential.setting("certificate", "client-cert").setting("key", "client-key").setting("ca", "ca-cert");
+    Ok(endpoint.credential(with_tls))
 }
 
 pub fn request(method: &str, path: &str) -> Request {
@@ -122,13 +118,13 @@ pub fn allocation_id(id: &WorkloadId) -> Result<String> {
 
 /// None before the network is made, and on the host's network. Only the whole allocation has it, and that is large.
 pub fn address(allocation: &Allocation) -> Result<Option<String>> {
-    let address = match host::cache_get(&allocation.id) {
-        Some(address) => String::from_utf8_lossy(&address).into_owned(),
+    let address = match cache::get(&allocation.id) {
+        Some(address) => address,
         None => {
             let whole: Option<Value> = get("/v1/allocation").segment(&allocation.id).fetch_optional()?;
             let whole = whole.unwrap_or_default();
             let Some(address) = whole["NetworkStatus"]["Address"].as_str() else { return Ok(None) };
-            host::cache_set(&allocation.id, address.as_bytes(), 3_600_000);
+            cache::set(&allocation.id, address, 3_600_000);
             address.to_owned()
         }
     };

@@ -6,9 +6,9 @@ pub fn settings() -> Vec<Setting> {
     vec![
         Setting::text("address", "Nomad's HTTP API").default_to("http://127.0.0.1:4646").env(["NOMAD_ADDR"]),
         Setting::path("token-file", "A file that holds an ACL token"),
-        Setting::path("client-cert", "A client certificate, in place of a token").env(["NOMAD_CLIENT_CERT"]),
+        Setting::path("client-cert", "A client certificate, for mutual TLS").env(["NOMAD_CLIENT_CERT"]),
         Setting::path("client-key", "That certificate's key").env(["NOMAD_CLIENT_KEY"]),
-        Setting::path("ca-cert", "The authority to trust, with client-cert").env(["NOMAD_CACERT"]),
+        Setting::path("ca-cert", "The authority to trust, with token-file or client-cert").env(["NOMAD_CACERT"]),
         Setting::text("namespace", "The Nomad namespace for the jobs").default_to("default").env(["NOMAD_NAMESPACE"]),
         Setting::text("region", "The region, if not the agent's own").env(["NOMAD_REGION"]),
         Setting::text("datacenters", "Where jobs may run, separated by commas").default_to("*"),

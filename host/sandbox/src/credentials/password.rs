@@ -9,8 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use davit_model::Result;
 use http::HeaderValue;
 
+use super::certificate::TlsFiles;
 use super::files::read_text;
-use super::{Credential, Parameters, denied, header};
+use super::{Credential, Parameters, Tls, denied, header};
 
 pub(super) enum Secret {
     Given(String),
@@ -37,18 +38,27 @@ impl Secret {
     }
 }
 
-struct Bearer(Secret);
+struct Bearer {
+    token: Secret,
+    /// Some servers want a client certificate as well as a token.
+    files: TlsFiles,
+}
 
 pub(super) fn bearer_file(mut parameters: Parameters) -> anyhow::Result<Arc<dyn Credential>> {
-    let path = parameters.require("path")?;
+    let token = Secret::InFile(parameters.require("path")?.into());
+    let files = TlsFiles::take(&mut parameters)?;
     parameters.finish()?;
-    Ok(Arc::new(Bearer(Secret::InFile(path.into()))))
+    Ok(Arc::new(Bearer { token, files }))
 }
 
 #[async_trait]
 impl Credential for Bearer {
     async fn authorization(&self) -> Result<Option<HeaderValue>> {
-        header("Bearer", &self.0.read().await?).map(Some)
+        header("Bearer", &self.token.read().await?).map(Some)
+    }
+
+    async fn tls(&self) -> Result<Option<Arc<Tls>>> {
+        self.files.tls().await
     }
 }
 
