@@ -25,7 +25,7 @@ def test_the_tutorial(cluster, ns, registry):
     kubeconfig.write_text(cluster.kubeconfig.read_text())
     run("kubectl", "--kubeconfig", kubeconfig, "config", "set-context", "--current", "--namespace", ns.name)
     script = "trap 'cat davit.log >&2; kill $(jobs -p)' ERR\n" + "".join(tutorial_script())
-    with Nomad(acl=False) as nomad:
+    with Nomad(secure=False) as nomad:
         env = CARGO | {
             "PATH": f"{DAVIT.parent}:{os.environ['PATH']}",
             "KUBECONFIG": kubeconfig,
@@ -37,17 +37,19 @@ def test_the_tutorial(cluster, ns, registry):
         assert nomad.request("GET", "jobs") == []
 
     expected = ["3 passed, 0 failed", "Hello from hello/main", "Ahoy from hello/main", "1 passed, 0 failed"]
-    expected += ["[node.grants.endpoints.nomad]", "hello from a pod", "/hello@sha256:", "Runs commands on Nomad"]
+    expected += ["# Pod hello", "/v1/jobs", "[node.grants.endpoints.nomad]", "hello from a pod", "/hello@sha256:"]
+    expected += ["Runs commands on Nomad"]
     assert re.search(".*".join(map(re.escape, expected)), result.stdout, re.DOTALL), result.stdout
     assert "warning" not in result.stderr
     run("cargo", "fmt", "--check", cwd=folder / "hello", env=CARGO)
 
 
-def test_a_scaffold_stands_alone_and_is_formatted():
+def test_a_scaffold_stands_alone_and_passes_its_lints():
     project = scratch("new") / "a folder" / "my-cloud"
     run(DAVIT, "new", project)
     assert not [file for file in project.rglob("*") if file.is_file() and str(ROOT) in file.read_text()]
     run("cargo", "fmt", "--check", cwd=project, env=CARGO)
+    run("cargo", "clippy", "--all-targets", "--", "--deny=warnings", cwd=project, env=CARGO, timeout=600)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,8 @@
-"""The `nomad` provider against a real agent, with ACLs on and only the rights that its page lists."""
+"""The `nomad` provider against a real agent, with mutual TLS, ACLs and only the rights that its page lists.
+
+Nomad copies a task's output to its log some time later, and its Docker driver drops what it has not copied when the
+container ends. So a container whose lines matter waits until a test has seen them.
+"""
 
 import base64
 import re
@@ -12,7 +16,8 @@ from harness.nomad import Nomad
 
 # Each of these means something to one of Nomad's three template languages.
 AWKWARD = '${NOMAD_JOB_ID} %{if} {{ env "HOME" }} \\ " é'
-SCRIPT = 'printf "%s\\n" "$VALUE" "$1" "$PWD"; base64 /etc/app/a/b; stat -c %a /etc/app/a/b; echo oops >&2; exit 7'
+SCRIPT = 'printf "%s\\n" "$VALUE" "$1" "$PWD"; base64 /etc/app/a/b; stat -c %a /etc/app/a/b; echo oops >&2'
+PAUSE = "until rm /tmp/go 2>&-; do sleep 0.2; done"
 BINARY = base64.b64encode(b"\0\xff{{ x }}").decode()
 
 
@@ -36,7 +41,9 @@ def settings(nomad):
     nomad.request("POST", "acl/policy/davit", {"Name": "davit", "Rules": rules})
     token_file = scratch("token") / "token"
     token_file.write_text(nomad.request("POST", "acl/token", {"Type": "client", "Policies": ["davit"]})["SecretID"])
-    return {"address": nomad.address, "token-file": token_file}
+    pair = nomad.authority.issue("davit")
+    tls = {"client-cert": pair.cert, "client-key": pair.key, "ca-cert": nomad.authority.cert}
+    return {"address": nomad.address, "token-file": token_file, **tls}
 
 
 @pytest.fixture(scope="module")
@@ -49,14 +56,14 @@ def nodes(module_davit, module_ns, settings):
     }
     ns.create(secret("s", {"value": AWKWARD}), config_map("c", {}, binaryData={"b": BINARY}))
     job = container(
-        command=["sh", "-c", SCRIPT, "sh"],
+        command=["sh", "-c", f"{SCRIPT}; {PAUSE}; exit 7", "sh"],
         args=[AWKWARD],
         workingDir="/bin",
         env=[{"name": "VALUE", "valueFrom": {"secretKeyRef": {"name": "s", "key": "value"}}}],
         volumeMounts=[{"name": "c", "mountPath": "/etc/app"}],
     )
     volume = {"name": "c", "configMap": {"name": "c", "items": [{"key": "b", "path": "a/b", "mode": 0o555}]}}
-    server = container("trap 'exit 0' TERM; echo first; until rm /tmp/go 2>&-; do sleep 0.2; done; echo last")
+    server = container(f"trap 'exit 0' TERM; echo first; {PAUSE}; echo last; {PAUSE}")
     for driver, node in nodes.items():
         node.wait_ready()
         ns.create(pod(f"job-{driver}", node.node, job, restartPolicy="Never", volumes=[volume]))
@@ -80,15 +87,24 @@ def ns(module_ns, nodes):
     return module_ns
 
 
+def resume(ns, name):
+    """Ends a `PAUSE`. The container may end before the session does."""
+    ns.kubectl("exec", name, "--", "touch", "/tmp/go", check=False)
+
+
 each_driver = pytest.mark.parametrize("driver", ["docker", "exec"])
 
 
 @each_driver
 def test_a_pod_gets_its_inputs_as_text_and_gives_its_exit_code(ns, driver):
-    ended = container_status(ns.wait_phase(f"job-{driver}", "Failed"))["state"]["terminated"]
+    name, lines = f"job-{driver}", [AWKWARD, AWKWARD, "/bin", BINARY, "555", "oops"]
+    ns.wait_ready(name)
+    wait_for(lambda: ns.logs(name).count("\n") >= len(lines), "its output")
+    resume(ns, name)
+    ended = container_status(ns.wait_phase(name, "Failed"))["state"]["terminated"]
     assert (ended["exitCode"], ended["reason"]) == (7, "Error")
-    assert ns.logs(f"job-{driver}").splitlines() == [AWKWARD, AWKWARD, "/bin", BINARY, "555", "oops"]
-    assert ns.logs(f"job-{driver}", tailLines=1) == "oops\n"
+    assert ns.logs(name).splitlines() == lines
+    assert ns.logs(name, tailLines=1) == "oops\n"
 
 
 @each_driver
@@ -105,16 +121,19 @@ def test_exec_and_followed_logs(ns, driver):
     if driver == "docker":
         assert ns.kubectl("exec", name, "--", "nope", check=False).returncode != 0
 
+    wait_for(lambda: ns.logs(name), "its first line")
     with subprocess.Popen(ns.kubectl_command("logs", "-f", name), stdout=subprocess.PIPE, text=True) as follower:
         assert follower.stdout.readline() == "first\n"
-        ns.kubectl("exec", name, "--", "touch", "/tmp/go", check=False)
-        assert follower.stdout.read() == "last\n"
+        resume(ns, name)
+        assert follower.stdout.readline() == "last\n"
+        resume(ns, name)
+        assert follower.stdout.read() == ""
     ns.wait_phase(name, "Succeeded")
 
 
 def test_an_init_container_runs_first(ns):
     assert condition(ns.wait_phase("init", "Succeeded"), "Initialized")["status"] == "True"
-    assert ns.logs("init", container="main") == "made\n"
+    wait_for(lambda: ns.logs("init", container="main") == "made\n", "its output")
 
 
 def test_a_crashed_pod_is_restarted(ns):
@@ -158,9 +177,26 @@ def test_deletion_sends_sigterm_and_leaves_no_job(ns, nomad):
     ns.api.patch("pods", "graceful", {"metadata": {"$deleteFromPrimitiveList/finalizers": ["test.davit.dev/hold"]}})
 
 
-def test_without_a_token_the_node_says_why(cluster, davit, nomad):
-    node = davit("nomad", {"address": nomad.address}, ready=False).node
+def test_without_a_token_the_node_says_why(cluster, davit, settings):
+    node = davit("nomad", without(settings, "token-file"), ready=False).node
     wait_for(lambda: "Permission denied" in condition(cluster.node(node), "Ready")["message"], "the refusal")
+
+
+@pytest.mark.parametrize(
+    ("left_out", "complaint"),
+    [
+        (["client-cert", "client-key"], "endpoint nomad"),
+        (["client-key"], "it needs `key` beside `certificate`"),
+        (["ca-cert"], "UnknownIssuer"),
+    ],
+)
+def test_a_token_does_not_stand_in_for_tls(settings, left_out, complaint):
+    with pytest.raises(RuntimeError, match=complaint):
+        contract("nomad", without(settings, *left_out))
+
+
+def without(settings, *names):
+    return {name: value for name, value in settings.items() if name not in names}
 
 
 def test_it_keeps_the_contract(settings):

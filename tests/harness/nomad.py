@@ -10,6 +10,7 @@ from harness import box
 from harness.api import Object
 from harness.images import BUSYBOX
 from harness.machine import SYSTEM_PATH, free_port, scratch, tool
+from harness.pki import Authority
 from harness.podman import Podman
 from harness.process import Daemon, run
 from harness.waiting import TIMEOUT
@@ -18,18 +19,21 @@ from harness.waiting import TIMEOUT
 class Nomad(Daemon):
     """Its `exec` tasks see only busybox. Given a Podman, it has the `docker` driver too."""
 
-    def __init__(self, podman: Podman | None = None, *, acl: bool = True) -> None:
+    def __init__(self, podman: Podman | None = None, *, secure: bool = True) -> None:
+        """If it is `secure`, each request needs both an ACL token and a certificate from its `authority`."""
         if not box.inside():
             raise RuntimeError("Nomad changes cgroups and firewall rules, so it runs only in a box, which needs root")
         folder = scratch("nomad")
         port = free_port()
-        self.address = f"http://127.0.0.1:{port}"
+        self.address = f"{'https' if secure else 'http'}://127.0.0.1:{port}"
+        self.authority = Authority()
+        self._tls = self.authority.client_context(self.authority.issue("operator"))
         self.token_file = folder / "token"
         config: Object = {
             "bind_addr": "127.0.0.1",
             "ports": {"http": port, "rpc": free_port(), "serf": free_port()},
             "log_level": "warn",
-            "acl": {"enabled": acl},
+            "acl": {"enabled": secure},
             # By default it looks for an update server, Consul, Vault and the clouds' metadata services.
             "disable_update_check": True,
             "consul": {"auto_advertise": False, "server_auto_join": False, "client_auto_join": False},
@@ -43,6 +47,10 @@ class Nomad(Daemon):
                 },
             },
         }
+        if secure:
+            pair = self.authority.issue("server.global.nomad")
+            files = {"ca_file": str(self.authority.cert), "cert_file": str(pair.cert), "key_file": str(pair.key)}
+            config["tls"] = {"http": True, "verify_https_client": True, **files}
         if podman:
             docker = {"endpoint": f"unix://{podman.socket}", "infra_image": BUSYBOX, "gc": [{"image": False}]}
             config["plugin"] = [{"docker": {"config": [docker]}}]
@@ -50,7 +58,7 @@ class Nomad(Daemon):
         options = [f"-config={folder}/config.json", f"-data-dir={folder}/data"]
         super().__init__("nomad", [tool("nomad"), "agent", "-dev", *options], {"PATH": SYSTEM_PATH})
         self._token = ""
-        self.wait_until(lambda: self._is_ready(acl), "its node")
+        self.wait_until(lambda: self._is_ready(secure), "its node")
 
     def _is_ready(self, acl: bool) -> bool:
         try:
@@ -67,7 +75,7 @@ class Nomad(Daemon):
         request = urllib.request.Request(
             f"{self.address}/v1/{path}", data, {"X-Nomad-Token": self._token}, method=method
         )
-        with urllib.request.urlopen(request, timeout=TIMEOUT) as response:
+        with urllib.request.urlopen(request, timeout=TIMEOUT, context=self._tls) as response:
             return json.loads(response.read() or "null")
 
     def jobs_of(self, uid: str) -> list[Object]:
