@@ -1,6 +1,7 @@
 """`davit push`, `davit pull` and `oci://` providers, against a real registry, oras and cosign."""
 
 import base64
+import codecs
 import hashlib
 import json
 import os
@@ -8,7 +9,8 @@ import shutil
 
 import pytest
 
-from harness import DAVIT, PROVIDERS, Registry, container_status, pod, run, scratch, tool, wait_for
+from fakes.registry_tokens import TokenService
+from harness import DAVIT, PROVIDERS, Authority, Registry, container_status, pod, run, scratch, tool, wait_for
 
 CONFIG_TYPE = "application/vnd.wasm.config.v0+json"
 # Each turns off cosign's use of the public transparency log and of its trust root.
@@ -124,6 +126,28 @@ def test_credentials_come_from_dockers_file_or_its_helper(desk):
         assert desk.davit("pull", reference, env=env) == pinned
 
 
+def test_a_registry_with_tls_and_token_sign_in(desk):
+    authority, folder = Authority(), scratch("docker")
+    env = {"DOCKER_CONFIG": folder, "SSL_CERT_FILE": authority.cert}
+
+    def sign_in(password):
+        """Saves the file as a Windows editor would."""
+        text = json.dumps({"auths": {private.address: {"username": "me", "password": password}}}, indent=2)
+        (folder / "config.json").write_bytes(codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode())
+
+    with TokenService("me:secret") as service, Registry(tls=authority.issue("r"), tokens=service.config) as private:
+        reference = f"oci://{private.address}/team/private:1"
+        sign_in("wrong")
+        assert "docker login" in desk.refusal("push", "one.wasm", reference, env=env)
+        sign_in("secret")
+        assert "UnknownIssuer" in desk.refusal("pull", reference, env=env | {"SSL_CERT_FILE": Authority("other").cert})
+        pinned = desk.davit("push", "one.wasm", reference, env=env)
+        service.scopes.clear()
+        assert desk.davit("pull", reference, "--output=by-token.wasm", env=env) == pinned
+        assert set(service.scopes) == {"repository:team/private:pull"}
+    assert desk.sha256("by-token.wasm") == desk.sha256("one.wasm")
+
+
 @pytest.mark.parametrize("form", FORMATS)
 def test_only_the_named_keys_signature_of_this_component_counts(desk, registry, form):
     repository = f"{registry.address}/{form}"
@@ -134,6 +158,9 @@ def test_only_the_named_keys_signature_of_this_component_counts(desk, registry, 
     assert not (desk.folder / f"{form}.wasm").exists()
     desk.sign(one, "ours", form)
     assert desk.davit("pull", f"oci://{repository}:one", "--verify-key=ours.pub") == one
+    pasted = "".join(f"  {line} \r\n" for line in (desk.folder / "ours.pub").read_text().splitlines())
+    (desk.folder / "pasted.pub").write_text(pasted, encoding="utf-16")
+    assert desk.davit("pull", one, "--verify-key=pasted.pub") == one
 
     suffix = ".sig" if form == "simple" else ""
     one_tag, two_tag = (f"sha256-{pinned.rpartition(':')[2]}{suffix}" for pinned in (one, two))

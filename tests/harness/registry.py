@@ -1,11 +1,12 @@
-"""A real OCI registry on loopback, over plain HTTP."""
+"""A real OCI registry on loopback over plain HTTP, or on this machine's address over TLS."""
 
 import json
 
 import bcrypt
 
 from harness import images
-from harness.machine import accepts, scratch
+from harness.machine import NODE_IP, accepts, scratch
+from harness.pki import KeyPair
 from harness.process import Daemon, run
 
 # Podman must be told each port that speaks plain HTTP before it starts.
@@ -13,11 +14,18 @@ PORTS = [*range(5000, 5016), 443]
 
 
 class Registry(Daemon):
-    def __init__(self, login: tuple[str, str] | None = None, port: int | None = None) -> None:
-        """With a `login` (user and password), every request needs it."""
+    def __init__(
+        self,
+        login: tuple[str, str] | None = None,
+        port: int | None = None,
+        *,
+        tls: KeyPair | None = None,
+        tokens: dict[str, str] | None = None,
+    ) -> None:
+        """With a `login` (user and password), every request needs it. `tokens` is the registry's `auth.token`."""
         self.login = login
         self.port = port or next(candidate for candidate in PORTS if not accepts(candidate))
-        self.address = f"127.0.0.1:{self.port}"
+        self.address = f"{NODE_IP if tls else '127.0.0.1'}:{self.port}"
         folder = scratch("registry")
         config: dict[str, object] = {
             "version": "0.1",
@@ -25,6 +33,10 @@ class Registry(Daemon):
             "log": {"level": "error"},
             "storage": {"filesystem": {"rootdirectory": str(folder / "blobs")}},
         }
+        if tls:
+            config["http"] = {"addr": f":{self.port}", "tls": {"certificate": str(tls.cert), "key": str(tls.key)}}
+        if tokens:
+            config["auth"] = {"token": tokens}
         if login:
             user, password = login
             digest = bcrypt.hashpw(password.encode(), bcrypt.gensalt(rounds=4)).decode()
