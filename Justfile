@@ -99,10 +99,6 @@ neighbour *arguments: build rogue
 aci-budget *arguments: build
     @python -m aci_budget "$@"
 
-# Build the provider in examples/python, and run a pod on it
-python-example: build
-    pytest tests/examples/python_provider.py
-
 # Regenerate the table in docs/features.md
 features: build
     @python -m feature_table

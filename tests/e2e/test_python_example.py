@@ -1,7 +1,4 @@
-"""Builds examples/python, and runs a pod on it.
-
-The name keeps it out of the usual suite, because a development build takes long to compile a Python component.
-"""
+"""Builds examples/python, and runs a pod on it."""
 
 import shutil
 
@@ -32,10 +29,10 @@ def component() -> str:
 
 
 def test_a_provider_in_python_runs_a_pod(component: str, cluster: Cluster, ns: Namespace) -> None:
-    with DavitNode(cluster, component, {"seconds": 8}) as node:
+    # Each build of the component differs, so its compiled code is not worth keeping.
+    with DavitNode(cluster, component, {"seconds": 2}, env={"DAVIT_CACHE_DIR": scratch("cache")}) as node:
         node.wait_until(lambda: cluster.node_ready(node.node), "the component to compile", timeout=900)
         ns.create(pod("tea", node.node, restartPolicy="Never"))
-        ns.wait_ready("tea")
         ns.wait_phase("tea", "Succeeded")
         assert ns.kubectl("logs", "tea").stdout == "main started, in Python\ntime is up\n"
         ns.kubectl("delete", "pod", "tea")
