@@ -55,6 +55,18 @@ def test_it_runs_a_pod_with_logs_and_exec(davit, ns, tmp_path):
     ns.wait_gone("old")
 
 
+def test_a_scenario_sees_the_container_of_an_event(tmp_path):
+    step = {
+        "call": "exec.run",
+        "with": {"container": "side", "stdin": "typed"},
+        "http": [{"request": "GET /", "reply": {"body": "ok"}}] * 2,
+        "output": {"events": [{"container": "side", "reason": "Tried"}]},
+    }
+    scenario = {"settings": {"origin": "http://a.test", "file": "f"}, "steps": [step]}
+    (tmp_path / "event.yaml").write_text(json.dumps(scenario))
+    assert "1 passed" in run(DAVIT, "test", COMPONENT, tmp_path / "event.yaml").stdout
+
+
 def test_the_last_number_of_the_version_need_not_match(tmp_path):
     same, other = (json.loads(inspect(it).stdout) for it in (COMPONENT, edited(tmp_path, b"@0.1.0", b"@0.1.9")))
     assert len(same["capabilities"]) == 10

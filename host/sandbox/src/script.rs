@@ -58,6 +58,6 @@ pub trait Script: Send + Sync + 'static {
     fn now(&self) -> u64;
     /// Called in place of sleeping through a `wait` that times out.
     fn advance(&self, by: Duration);
-    fn event(&self, uid: &str, warning: bool, reason: &str, message: &str);
+    fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str);
     fn log(&self, level: Level, message: &str);
 }

@@ -48,7 +48,7 @@ impl Script for Outage {
         *self.skipped.lock() += by;
     }
 
-    fn event(&self, _: &str, _: bool, _: &str, _: &str) {}
+    fn event(&self, _: &str, _: Option<&str>, _: bool, _: &str, _: &str) {}
 
     fn log(&self, _: Level, _: &str) {}
 }

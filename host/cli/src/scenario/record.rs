@@ -217,7 +217,7 @@ impl Script for Recorder {
         self.scenario.advance(by);
     }
 
-    fn event(&self, _: &str, _: bool, _: &str, _: &str) {}
+    fn event(&self, _: &str, _: Option<&str>, _: bool, _: &str, _: &str) {}
 
     fn log(&self, _: Level, message: &str) {
         tracing::info!("the guest logged: {message}");

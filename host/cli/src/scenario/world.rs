@@ -203,8 +203,10 @@ impl Script for World {
         *now = now.saturating_add(by.as_nanos().try_into().unwrap_or(u64::MAX));
     }
 
-    fn event(&self, uid: &str, warning: bool, reason: &str, message: &str) {
-        self.step.lock().events.push(json!({ "uid": uid, "warning": warning, "reason": reason, "message": message }));
+    fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {
+        let event =
+            json!({ "uid": uid, "container": container, "warning": warning, "reason": reason, "message": message });
+        self.step.lock().events.push(event);
     }
 
     fn log(&self, level: Level, message: &str) {

@@ -146,7 +146,7 @@ impl Script for StandIn {
 
     fn advance(&self, _: Duration) {}
 
-    fn event(&self, _: &str, _: bool, reason: &str, message: &str) {
+    fn event(&self, _: &str, _: Option<&str>, _: bool, reason: &str, message: &str) {
         self.note(format!("Event {reason}: {message}"));
     }
 

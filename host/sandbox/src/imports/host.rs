@@ -105,7 +105,7 @@ impl Host for Guest {
         let reason = if validate::is_reason(&reason) { &reason } else { "Provider" };
         let message = validate::text(&message, MAX_EVENT_BYTES);
         if let Some(script) = &scope.context.script {
-            script.event(&uid, warning, reason, &message);
+            script.event(&uid, container.as_deref(), warning, reason, &message);
         } else if let Some(pods) = &scope.context.pods
             && scope.usage.events.allow(scope.limits.events_per_minute)
         {
