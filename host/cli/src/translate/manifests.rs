@@ -201,7 +201,7 @@ items:
         assert_eq!(spec["containers"][0]["resources"]["requests"]["cpu"], "0.5");
         assert_eq!(spec["volumes"][0]["secret"]["defaultMode"], 0o440);
 
-        let Offline { secrets, config_maps, .. } = sources(&objects, pod).unwrap();
+        let Offline { secrets, config_maps, .. } = sources(&objects, pod, drop).unwrap();
         assert_eq!(json!(config_maps[0].data), json!({ "a": "[ConfigMap elsewhere/a]" }));
         let values: Vec<_> = secrets[0].data.iter().flatten().map(|(_, it)| str::from_utf8(&it.0).unwrap()).collect();
         assert!(values[0].contains("r.test") && !values[0].contains("hunter2"), "{values:?}");
