@@ -1,16 +1,17 @@
 """Measures Davit beside an ideal kubelet and any others, in turn, and prints Markdown tables."""
 
 import argparse
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from bench import containers, nodes, pods, report
+from bench import containers, nodes, pods, report, swaps
 from bench.subjects import DAVIT, FLOOR, PLACEHOLDERS, Subject
 from harness import ROOT, box
 
-SUITES = ("burst", "serial", "typical", "nodes", "containers", "churn")
+SUITES = ("burst", "serial", "typical", "nodes", "containers", "swaps", "churn")
 
 
 def peer(text: str) -> Subject:
@@ -21,12 +22,14 @@ def peer(text: str) -> Subject:
 
 
 def measure(
-    title: str, subjects: Sequence[Subject], run: Callable[[Subject], report.Figures]
+    title: str, subjects: Sequence[Subject], run: Callable[[Subject], report.Figures], runs: int = 1
 ) -> dict[str, report.Figures]:
-    results = {}
-    for subject in subjects:
+    """Subjects take turns, so that a slow spell of the machine does not fall on one of them."""
+    taken: dict[str, list[report.Figures]] = {subject.name: [] for subject in subjects}
+    for _, subject in itertools.product(range(runs), subjects):
         print(f"==> {title}: {subject.name}", file=sys.stderr)
-        results[subject.name] = run(subject)
+        taken[subject.name].append(run(subject))
+    results = {name: report.medians(figures) for name, figures in taken.items()}
     print(report.table(title, results), flush=True)
     return results
 
@@ -43,6 +46,7 @@ def main() -> None:
         help=f"another kubelet; the command may use {PLACEHOLDERS}",
     )
     parser.add_argument("--pods", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=3, help="of burst, serial and typical; the median is shown")
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--megabytes", type=int, default=1000, help="to move through logs, exec and port-forward")
     parser.add_argument("--minutes", type=float, default=60, help="of churn")
@@ -57,21 +61,20 @@ def main() -> None:
     everyone = [Subject(FLOOR), davit, *options.peer]
     if "burst" in suites:
         title = f"{options.pods:,} pods at once"
-        results = measure(title, everyone, partial(pods.burst, count=options.pods, manifest=pods.plain))
+        results = measure(title, everyone, partial(pods.burst, count=options.pods, manifest=pods.plain), options.runs)
         report.chart(options.chart, title, results, [pods.READY, pods.GONE, pods.CPU], DAVIT)
         print(f"==> The chart is {options.chart}", file=sys.stderr)
     if "serial" in suites:
-        measure("One pod at a time", everyone, pods.serial)
+        measure("One pod at a time", everyone, pods.serial, options.runs)
     if "typical" in suites:
-        measure(
-            f"{options.pods:,} typical pods",
-            everyone[:2],
-            partial(pods.burst, count=options.pods, manifest=pods.typical),
-        )
+        burst = partial(pods.burst, count=options.pods, manifest=pods.typical)
+        measure(f"{options.pods:,} typical pods", [davit], burst, options.runs)
     if "nodes" in suites:
         measure(f"{options.nodes:,} nodes", [davit], lambda _: nodes.many(options.nodes))
     if "containers" in suites:
         print(report.table("Real containers", containers.compare(options.megabytes)), flush=True)
+    if "swaps" in suites:
+        measure(f"{swaps.COUNT} swaps", [davit], lambda _: swaps.many())
     if "churn" in suites:
         measure(f"{options.minutes:g} minutes of churn", [davit], partial(pods.churn, minutes=options.minutes))
 

@@ -9,7 +9,8 @@ from typing import Self
 
 from harness import ApiError, Cluster, Namespace, Object, condition
 
-CONNECTIONS = 16
+CONNECTIONS = 8
+_CONDITIONS = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
 # Since anything last happened.
 _PATIENCE_SECONDS = 180
 
@@ -58,7 +59,8 @@ class Load:
         running = {"ready": True, "started": True, "state": {"running": {"startedAt": now}}}
         status = {
             "phase": "Running",
-            "conditions": [{"type": kind, "status": "True"} for kind in ("Initialized", "ContainersReady", "Ready")],
+            "startTime": now,
+            "conditions": [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in _CONDITIONS],
             "containerStatuses": [
                 {"name": c["name"], "image": c["image"], **running} for c in pod["spec"]["containers"]
             ],

@@ -1,10 +1,15 @@
 """What a kubelet costs: requests, CPU time and memory."""
 
+import itertools
+import math
 import re
+import statistics
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import urlopen
 
 from harness import Cluster, Daemon
 
@@ -22,6 +27,19 @@ def cpu_seconds(daemon: Daemon) -> float:
 def memory_mib(daemon: Daemon, field: str = "VmRSS") -> float:
     status = Path(f"/proc/{daemon.process.pid}/status").read_text()
     return int(status.split(f"{field}:")[1].split()[0]) / 1024
+
+
+def by_part(heap_mib: Sequence[float], count: int) -> dict[str, float]:
+    """The median of each of `count` stretches, which shows a trend."""
+    parts = [statistics.median(part) for part in itertools.batched(heap_mib, math.ceil(len(heap_mib) / count))]
+    return {f"Heap in part {index} of {len(parts)} (MiB)": part for index, part in enumerate(parts, 1)}
+
+
+def sandbox_seconds(metrics_address: str) -> float:
+    """Davit's own count of the CPU time in guest calls, from making each instance to dropping it."""
+    with urlopen(f"http://{metrics_address}/metrics") as response:
+        series = re.findall(r"^davit_provider_cpu_seconds_total\S* (\S+)$", response.read().decode(), re.M)
+    return sum(map(float, series))
 
 
 @dataclass(frozen=True)

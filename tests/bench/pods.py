@@ -8,7 +8,7 @@ from collections.abc import Callable
 from bench import meters
 from bench.load import Load
 from bench.report import Figures
-from bench.subjects import FLOOR, NODE, Subject
+from bench.subjects import DAVIT, FLOOR, METRICS, NODE, Subject
 from harness import Object, config_map, container, pod, secret
 
 READY = "Until Ready (s)"
@@ -44,6 +44,7 @@ def burst(subject: Subject, count: int, manifest: Callable[[str], Object]) -> Fi
         full_mib = meters.memory_mib(kubelet) if kubelet else 0
         figures[GONE] = load.end_all()
         work = meters.read_when_quiet(cluster, kubelet) - before - rest
+        sandbox = meters.sandbox_seconds(METRICS) if subject.name == DAVIT else None
     # Creating and deleting each pod is the user's part.
     figures["Writes per pod, events aside"] = work.count(reads=False) / count - 2
     figures["Reads per pod"] = work.count(reads=True) / count
@@ -51,6 +52,9 @@ def burst(subject: Subject, count: int, manifest: Callable[[str], Object]) -> Fi
     figures["API server CPU per 1,000 pods (s)"] = 1000 * work.server_cpu / count
     if kubelet:
         figures[CPU] = 1000 * work.kubelet_cpu / count
+        figures["Own CPU (% of the API server's)"] = 100 * work.kubelet_cpu / work.server_cpu
+        if sandbox:
+            figures["Of which the sandbox (%)"] = 100 * sandbox / work.kubelet_cpu
         figures["Memory with no pods (MiB)"] = empty_mib
         figures["Memory per pod (KiB)"] = 1024 * (full_mib - empty_mib) / count
         figures["CPU at rest (% of a core)"] = 100 * rest.kubelet_cpu / rest.seconds
@@ -80,6 +84,4 @@ def churn(subject: Subject, minutes: float) -> Figures:
             load.end_all()
             time.sleep(max(0, began + 10 * turn - time.monotonic()))
             samples.append(meters.memory_mib(kubelet, "RssAnon"))
-    sixth = max(1, len(samples) // 6)
-    parts = [statistics.median(part) for part in itertools.batched(samples, sixth)]
-    return {f"Heap in part {index} of {len(parts)} (MiB)": part for index, part in enumerate(parts, 1)}
+    return meters.by_part(samples, 6)

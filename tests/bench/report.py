@@ -1,5 +1,6 @@
 """Tables and the chart."""
 
+import statistics
 from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
@@ -11,6 +12,10 @@ _PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH, _ROW_HEIGHT = 300, 105, 140, 22
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{round(value, 2):.3g}"
+
+
+def medians(runs: Sequence[Figures]) -> Figures:
+    return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
 
 
 def table(title: str, results: Mapping[str, Figures]) -> str:

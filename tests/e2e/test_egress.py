@@ -12,7 +12,8 @@ import websockets.sync.server
 import yaml
 
 from harness import Authority, free_port, scratch
-from isolation.fleet import Fleet, reaching, replace, request
+from harness.configured import replace
+from isolation.fleet import Fleet, reaching, request
 from isolation.server import Answer, Server
 
 PASSWORD = "correct horse battery"

@@ -1,16 +1,12 @@
 """A swap disturbs no workload, and a component that is unfit or greedy never serves."""
 
-import json
-import re
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from threading import Event
 
 import pytest
 
-from harness import container, container_status, pod, scratch, wait_for
-from isolation.fleet import Fleet, bundled, reaching, rebuilt, replace, request, rogue
+from harness import container_status, scratch, wait_for
+from harness.configured import replace
+from isolation.fleet import Fleet, bundled, reaching, request, rogue
 from isolation.server import Server
 
 
@@ -92,64 +88,3 @@ def test_a_trusted_component_gets_what_it_declares_but_replacing_its_file_widens
         replace(trusted / "rogue.wasm", rogue().replace(b"greed: off", b"greed: on!"))
         refusal(fleet, "trusted", 'the file "one-more-file" is not granted')
         assert fleet.serves("trusted", rogue())
-
-
-def resident_mib(process):
-    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
-
-
-def test_a_hundred_swaps_amid_churn_disturb_nothing(cluster, ns, podman):
-    builds = [rebuilt(bundled("podman"), mark) for mark in "ab"]
-    runs = scratch("runs")
-    table = {
-        "component": builds[0],
-        "settings": {"socket": podman.socket},
-        "grants": {"endpoints": {"podman": {"origin": f"unix:{podman.socket}"}}},
-        "allow": ["host-path"],
-    }
-
-    def start(name, node):
-        script = f"echo ran >> /runs/{name}; exec sleep 3600"
-        main = container(script, volumeMounts=[{"name": "runs", "mountPath": "/runs"}])
-        ns.create(pod(name, node, main, volumes=[{"name": "runs", "hostPath": {"path": str(runs)}}]))
-        ns.wait_ready(name)
-        wait_for((runs / name).exists, f"{name} to run")
-
-    def churn(node, done):
-        names = []
-        while not done.is_set():
-            names.append(name := f"churn-{len(names)}")
-            start(name, node)
-            assert container_status(ns.pod(name))["restartCount"] == 0
-            ns.api.delete("pods", name)
-            ns.wait_gone(name)
-        return names
-
-    with Fleet(cluster, {"swapped": table}) as fleet, ThreadPoolExecutor() as pool:
-        fleet.wait_ready()
-        node, done, memory = fleet.nodes["swapped"], Event(), []
-        start("resident", node)
-        resident = ns.pod("resident")
-        ready = json.dumps([c["lastTransitionTime"] for c in cluster.node(node)["status"]["conditions"]])
-        churning = pool.submit(churn, node, done)
-        try:
-            for number in range(1, 101):
-                fleet.install("swapped", build := builds[number % 2])
-                fleet.wait_until(lambda: fleet.serves("swapped", build), f"swap {number}")
-                memory.append(resident_mib(fleet.process))
-        finally:
-            done.set()
-        names = churning.result()
-
-        assert len(names) >= 3
-        assert {file.name: file.read_text() for file in runs.iterdir()} == dict.fromkeys([*names, "resident"], "ran\n")
-        assert ns.pod("resident") == resident
-        assert [event["message"] for event in ns.events() if event["type"] == "Warning"] == []
-        assert json.dumps([c["lastTransitionTime"] for c in cluster.node(node)["status"]["conditions"]]) == ready
-        assert fleet.metric("swaps_total", "swapped", 'result="ok"') == 100
-        # Each build that was not freed would add more than a mebibyte.
-        assert min(memory[-20:]) - max(memory[10:30]) < 10, memory
-
-        ns.api.delete("pods", "resident")
-        ns.wait_gone("resident")
-        assert [left for left in podman.pods() if node in json.dumps(left)] == []

@@ -1,6 +1,5 @@
 """One Davit process with many nodes, some of them served by the misbehaving guest."""
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -21,6 +20,7 @@ from harness import (
     scratch,
     unique,
 )
+from harness.configured import digest, replace, toml
 from harness.process import Environment
 
 
@@ -31,23 +31,6 @@ def rogue() -> bytes:
 
 def bundled(name: str) -> bytes:
     return (PROVIDERS / f"{name}.wasm").read_bytes()
-
-
-def rebuilt(component: bytes, mark: str) -> bytes:
-    """The same code with another digest: a custom section is added, named `mark`."""
-    return component + bytes([0, len(mark) + 1, len(mark)]) + mark.encode()
-
-
-def replace(path: Path, content: bytes | str) -> None:
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(content.encode() if isinstance(content, str) else content)
-    partial.replace(path)
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{json.dumps(key)} = {_toml(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value, default=str)
 
 
 def reaching(**endpoints: Object) -> Object:
@@ -84,10 +67,7 @@ class Fleet(Davit):
         return self._folder / f"{key}.wasm"
 
     def _write(self) -> None:
-        lines = []
-        for table in self._tables.values():
-            lines += ["[[node]]", *(f"{key} = {_toml(value)}" for key, value in table.items())]
-        replace(self._folder / "davit.toml", "\n".join(lines))
+        replace(self._folder / "davit.toml", toml(*self._tables.values()))
 
     def edit(self, key: str, **fields: object) -> None:
         self._tables[key] |= fields
@@ -98,7 +78,7 @@ class Fleet(Davit):
 
     def serves(self, key: str, component: bytes) -> bool:
         annotations = self.cluster.node(self.nodes[key])["metadata"]["annotations"]
-        return hashlib.sha256(component).hexdigest() in annotations["davit.dev/provider-sha256"]
+        return digest(component) in annotations["davit.dev/provider-sha256"]
 
     def wait_ready(self, *keys: str) -> None:
         names = [self.nodes[key] for key in keys or self.nodes]

@@ -7,13 +7,13 @@ import statistics
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
-from harness import Cluster, Namespace, Object, box, condition, unique, wait_for
+from harness import Cluster, Daemon, Namespace, Object, box, condition, free_port, unique, wait_for
 from isolation.fleet import Fleet, bundled, reaching
-from isolation.server import Server
 
-_VICES = ("spin", "flood-all")
 _TARGET = 2.0
 
 
@@ -41,6 +41,15 @@ def _follow_lease(cluster: Cluster, node: str, renewals: list[datetime]) -> None
         renewals.append(datetime.fromisoformat(lease["spec"]["renewTime"]))
 
 
+@contextmanager
+def _backend() -> Iterator[str]:
+    """The server to flood. In this interpreter, its threads would hold up the stopwatch."""
+    port = free_port()
+    with Daemon("backend", [sys.executable, "-m", "isolation.server", str(port)]) as server:
+        server.wait_log("listening")
+        yield f"http://127.0.0.1:{port}"
+
+
 def _quantile(seconds: list[float], percent: int) -> float:
     return statistics.quantiles(seconds, n=100, method="inclusive")[percent - 1] * 1000
 
@@ -51,13 +60,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=4, help="how often to change between quiet and noise")
     parser.add_argument("--pods", type=int, default=150, help="pods to time in each half of a round")
     parser.add_argument("--noisy-pods", type=int, default=32, help="the neighbour's misbehaving pods")
+    parser.add_argument("--vices", nargs="+", default=["spin", "flood-all"], help="what those pods do, in turn")
     options = parser.parse_args()
-    # The flooded server shares this interpreter, whose threads otherwise make the stopwatch wait 5 ms a turn.
-    sys.setswitchinterval(0.0001)
 
-    with Cluster(controllers=False, audit=False) as cluster, Server() as backend:
+    with _backend() as origin, Cluster(controllers=False, audit=False) as cluster:
         # The neighbour's calls must outlast a round, or it would fall quiet in its back-off.
-        noisy = reaching(api={"origin": backend.origin}) | {"limits": {"cpu_ms": 600_000, "call_seconds": 600}}
+        noisy = reaching(api={"origin": origin}) | {"limits": {"cpu_ms": 600_000, "call_seconds": 600}}
         tables: dict[str, Object] = {"good": {"component": bundled("sim")}, "noisy": noisy}
         times: dict[str, list[float]] = {"alone": [], "with the neighbour": []}
         gaps = []
@@ -70,8 +78,8 @@ def main() -> None:
                 threading.Thread(target=_follow_lease, args=arguments, daemon=True).start()
                 _time_starts(fleet, good, 10)
                 times["alone"] += _time_starts(fleet, good, options.pods)
-                for number in range(options.noisy_pods):
-                    fleet.start_pod(bad, "noisy", f"noisy-{number}", vice=_VICES[number % len(_VICES)])
+                for number, vice in zip(range(options.noisy_pods), itertools.cycle(options.vices), strict=False):
+                    fleet.start_pod(bad, "noisy", f"noisy-{number}", vice=vice)
                 fleet.wait_until(lambda: fleet.metric("dropped_total", "noisy"), "the flood")
                 times["with the neighbour"] += _time_starts(fleet, good, options.pods)
                 wanted = len(renewals) + 2

@@ -63,8 +63,8 @@ class Server(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, tls: ssl.SSLContext | None = None, port: int = 0) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
         self.tls = tls
         if tls:
             tls.verify_mode = ssl.CERT_REQUIRED
@@ -85,3 +85,8 @@ class Server(ThreadingHTTPServer):
     def __exit__(self, *_: object) -> None:
         self.shutdown()
         self.server_close()
+
+
+if __name__ == "__main__":
+    print(f"listening at {Server(port=int(sys.argv[1])).origin}", flush=True)
+    threading.Event().wait()

@@ -29,6 +29,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+/// The system's allocator takes a sixth of the CPU time of a burst of pods, and keeps the burst's memory.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Makes a backend appear as a Kubernetes node, through sandboxed WebAssembly providers.
 #[derive(Parser)]
 #[command(name = "davit", version, args_override_self = true)]

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use http::Method;
+use http::header::{ACCEPT, CONTENT_TYPE};
 use k8s_openapi::api::core::v1::Service;
 use kube::{Api, Client};
 use parking_lot::Mutex;
@@ -19,6 +21,7 @@ const CONCURRENT_REQUESTS: usize = 32;
 const BUSY_PER_REQUEST: Duration = Duration::from_millis(20);
 const BUSY_AT_MOST: Duration = Duration::from_millis(500);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 pub struct Cluster {
     pub(crate) client: Client,
@@ -45,6 +48,20 @@ impl Cluster {
         let (now, mut busy_until) = (Instant::now(), self.busy_until.lock());
         *busy_until = (now.max(*busy_until) + BUSY_PER_REQUEST).min(now + BUSY_AT_MOST);
         turn
+    }
+
+    /// Returns the reply's text, which holds only the object's metadata.
+    pub(crate) async fn write(&self, method: Method, path: &str, body: Vec<u8>) -> kube::Result<String> {
+        let content_type = if method == Method::PATCH { "application/json-patch+json" } else { "application/json" };
+        // Otherwise the server parses the body once more, to warn of unknown fields.
+        let query = if method == Method::DELETE { "" } else { "?fieldValidation=Ignore" };
+        let request = http::Request::builder()
+            .method(method)
+            .uri([path, query].concat())
+            .header(CONTENT_TYPE, content_type)
+            .header(ACCEPT, METADATA_ONLY)
+            .body(body);
+        Box::pin(timely(self.client.request_text(request.map_err(kube::Error::HttpError)?))).await
     }
 
     /// Until when events should give way to requests on pods' behalf.

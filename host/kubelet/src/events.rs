@@ -4,20 +4,21 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 
 use davit_lifecycle::Event;
+use futures::future::join_all;
+use http::Method;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use kube::Api;
-use kube::api::{Patch, PatchParams, PostParams};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::cluster::{Cluster, describe, status_code, timely};
+use crate::cluster::{Cluster, describe, status_code};
 
 const MOST_QUEUED: usize = 4096;
 const LONGEST_MESSAGE: usize = 4096;
@@ -29,19 +30,21 @@ const MOST_SERIES: usize = 64;
 const GIVE_WAY_FOR: Duration = Duration::from_millis(200);
 /// An event usually comes just before the status write for the same change, which matters more.
 const STATUS_HEAD_START: Duration = Duration::from_millis(20);
+/// Each waking costs more than a request does.
+const SENT_TOGETHER: usize = 32;
 const TRIES: u32 = 6;
 
 /// What an event is about.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub(crate) struct Subject {
     /// None for the Node.
     pub namespace: Option<String>,
     pub name: String,
-    pub uid: String,
+    pub uid: Arc<str>,
 }
 
 struct Queued {
-    subject: Subject,
+    subject: Arc<Subject>,
     event: Event,
     series: Series,
     last: Timestamp,
@@ -66,7 +69,7 @@ struct History {
 struct State {
     /// Normal and Warning events. Warnings go first, and Normal ones cannot crowd them out.
     queues: [VecDeque<Queued>; 2],
-    histories: HashMap<String, History>,
+    histories: HashMap<Arc<str>, History>,
 }
 
 #[derive(Default)]
@@ -77,7 +80,7 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub fn record(&self, subject: Subject, mut event: Event) {
+    pub fn record(&self, subject: Arc<Subject>, mut event: Event) {
         event.message.truncate(event.message.floor_char_boundary(LONGEST_MESSAGE));
         let fingerprint = self.hasher.hash_one((&event.reason, &event.message, &event.field_path));
         let (last, kind) = (Timestamp::now(), usize::from(event.warning));
@@ -108,18 +111,19 @@ impl Recorder {
     }
 
     pub async fn flush(&self, cluster: &Cluster, node: &str) {
-        while let Some(queued) = self.next() {
-            if !queued.event.warning && cluster.busy_until() > Instant::now() {
+        while let Some(first) = self.next() {
+            if !first.event.warning && cluster.busy_until() > Instant::now() {
                 tokio::time::sleep_until(cluster.busy_until().min(Instant::now() + GIVE_WAY_FOR)).await;
             }
-            for attempt in 0..TRIES {
-                let Err(error) = send(cluster, node, &queued).await else { break };
-                tracing::debug!(reason = queued.event.reason, "sending an event: {}", describe(&error));
-                if status_code(&error).is_some_and(|code| code < 429) {
-                    break;
+            let room = if cluster.busy_until() > Instant::now() { 0 } else { SENT_TOGETHER - 1 };
+            let mut by_subject: Vec<Vec<Queued>> = vec![vec![first]];
+            for queued in std::iter::from_fn(|| self.next()).take(room) {
+                match by_subject.iter_mut().find(|others| others[0].subject.uid == queued.subject.uid) {
+                    Some(others) => others.push(queued),
+                    None => by_subject.push(vec![queued]),
                 }
-                tokio::time::sleep(Duration::from_millis(250 << attempt)).await;
             }
+            join_all(by_subject.iter().map(|events| send_in_order(cluster, node, events))).await;
         }
     }
 
@@ -155,15 +159,31 @@ impl History {
     }
 }
 
+async fn send_in_order(cluster: &Cluster, node: &str, events: &[Queued]) {
+    for queued in events {
+        for attempt in 0..TRIES {
+            let Err(error) = send(cluster, node, queued).await else { break };
+            tracing::debug!(reason = queued.event.reason, "sending an event: {}", describe(&error));
+            if status_code(&error).is_some_and(|code| code < 429) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(250 << attempt)).await;
+        }
+    }
+}
+
 async fn send(cluster: &Cluster, node: &str, queued: &Queued) -> kube::Result<()> {
     let Queued { subject, event, series, last } = queued;
-    let api = Api::<core::Event>::namespaced(cluster.client.clone(), subject.namespace.as_deref().unwrap_or("default"));
+    let path = format!("/api/v1/namespaces/{}/events", subject.namespace.as_deref().unwrap_or("default"));
     // A name holds 253 characters, and a pod's may already have as many.
     let stem = subject.name[..subject.name.floor_char_boundary(230)].trim_end_matches(['-', '.']);
     let name = format!("{stem}.{:x}", series.first.as_nanosecond() + i128::from(series.fingerprint % 1000));
     if series.count > 1 {
-        let patch = Patch::Merge(json!({"count": series.count, "lastTimestamp": Time(*last)}));
-        match timely(api.patch_metadata(&name, &PatchParams::default(), &patch)).await {
+        let patch = json!([
+            {"op": "add", "path": "/count", "value": series.count},
+            {"op": "add", "path": "/lastTimestamp", "value": Time(*last)},
+        ]);
+        match cluster.write(Method::PATCH, &format!("{path}/{name}"), patch.to_string().into()).await {
             Err(error) if status_code(&error) == Some(404) => {}
             other => return other.map(drop),
         }
@@ -175,7 +195,7 @@ async fn send(cluster: &Cluster, node: &str, queued: &Queued) -> kube::Result<()
             kind: Some(if subject.namespace.is_some() { "Pod" } else { "Node" }.into()),
             namespace: subject.namespace.clone(),
             name: Some(subject.name.clone()),
-            uid: Some(subject.uid.clone()),
+            uid: Some(subject.uid.to_string()),
             field_path: event.field_path.clone(),
             resource_version: None,
         },
@@ -190,7 +210,7 @@ async fn send(cluster: &Cluster, node: &str, queued: &Queued) -> kube::Result<()
         reporting_instance: Some(node.into()),
         ..core::Event::default()
     };
-    timely(api.create(&PostParams::default(), &whole)).await.map(drop)
+    cluster.write(Method::POST, &path, serde_json::to_vec(&whole).map_err(kube::Error::SerdeError)?).await.map(drop)
 }
 
 #[cfg(test)]
@@ -203,7 +223,7 @@ mod tests {
         let record = |warning| {
             let subject = Subject { namespace: Some("ns".into()), name: "pod".into(), uid: "uid".into() };
             recorder.record(
-                subject,
+                subject.into(),
                 Event { warning, reason: format!("{warning}"), message: "m".into(), field_path: None },
             );
         };

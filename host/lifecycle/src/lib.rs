@@ -23,7 +23,7 @@ pub use admission::{
 pub use image::{BadImageName, ImageName};
 pub use machine::{
     Action, Arrival, Call, Event, Failure, HookKind, Input, Machine, NodeFacts, Pace, ProbeKind, ProbeResult, Reply,
-    WriteError,
+    Standing, WriteError,
 };
 pub use quantity::{BadQuantity, amounts, parse_amount, to_quantity};
 pub use spec::{PodExt, field_path, pull_policy};

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use davit_model::{Error, ErrorKind};
 use wasmtime::component::Instance;
-use wasmtime::{Store, Trap, UpdateDeadline};
+use wasmtime::{Engine, Store, Trap, UpdateDeadline};
 
-use crate::component::Code;
+use crate::component::{Code, Placed};
 use crate::config::mebibytes;
 use crate::imports::Guest;
 use crate::limits::{CpuMeter, Lane};
@@ -179,7 +179,7 @@ pub(crate) use export;
 impl Scope {
     pub async fn run<T, F>(
         self: &Arc<Self>,
-        code: &Arc<Code>,
+        code: &Placed,
         call: Call,
         function: impl FnOnce(Store<Guest>, Instance, Arc<Code>) -> F,
     ) -> Result<T, Fault>
@@ -187,13 +187,15 @@ impl Scope {
         F: Future<Output = wasmtime::Result<T>>,
     {
         let started = Instant::now();
+        let (code, _place) =
+            code.for_call(&self.sandbox, call).await.map_err(|error| Fault::Trap(format!("{error:#}")))?;
         let cpu = Arc::new(CpuMeter::default());
-        let mut store = self.store(call, cpu.clone());
+        let mut store = self.store(code.linked.engine(), call, cpu.clone());
         let work = Box::pin(async move {
             let instance = code.linked.instantiate_async(&mut store).await?;
-            function(store, instance, code.clone()).await
+            function(store, instance, code).await
         });
-        let metered = cpu.run(self, work);
+        let metered = cpu.run(self, call, work);
         let finished = match call.seconds(&self.limits) {
             Some(seconds) => tokio::time::timeout(Duration::from_secs(seconds.into()), metered)
                 .await
@@ -204,8 +206,8 @@ impl Scope {
         finished?.map_err(|error| Fault::of(&error))
     }
 
-    fn store(self: &Arc<Self>, call: Call, cpu: Arc<CpuMeter>) -> Store<Guest> {
-        let mut store = Store::new(&self.sandbox.0.engine, Guest::new(self.clone(), call, cpu));
+    fn store(self: &Arc<Self>, engine: &Engine, call: Call, cpu: Arc<CpuMeter>) -> Store<Guest> {
+        let mut store = Store::new(engine, Guest::new(self.clone(), call, cpu));
         store.limiter(|guest| &mut guest.memory);
         store.set_hostcall_fuel(mebibytes(self.limits.response_mib));
         store.set_max_component_handles(MAX_HANDLES);

@@ -11,7 +11,30 @@ use wasmtime::Engine;
 use wasmtime::component::Component;
 
 const MAX_ENTRIES: usize = 64;
+const CHECKSUM_BYTES: usize = 32;
 const EXTENSION: &str = "cwasm";
+
+/// A compiled component.
+pub(crate) struct Native(Vec<u8>);
+
+impl Native {
+    pub fn compile(engine: &Engine, component: &[u8]) -> wasmtime::Result<Self> {
+        engine.precompile_component(component).map(Self)
+    }
+
+    pub fn of(component: &Component) -> wasmtime::Result<Self> {
+        component.serialize().map(Self)
+    }
+
+    pub fn load(&self, engine: &Engine) -> wasmtime::Result<Component> {
+        // SAFETY: Wasmtime wrote these bytes. If they were cached, only this user can write the folder, and the checksum
+        // shows that they are whole.
+        #[expect(unsafe_code)]
+        unsafe {
+            Component::deserialize(engine, &self.0)
+        }
+    }
+}
 
 pub(crate) struct CodeCache {
     folder: PathBuf,
@@ -35,22 +58,20 @@ impl CodeCache {
     }
 
     /// A damaged entry counts as missing.
-    pub fn load(&self, engine: &Engine, digest: &str) -> Option<Component> {
-        let entry = fs::read(self.entry(digest)).ok()?;
-        let (checksum, code) = entry.split_first_chunk::<32>()?;
+    pub fn load(&self, digest: &str) -> Option<Native> {
+        let mut entry = fs::read(self.entry(digest)).ok()?;
+        let (checksum, code) = entry.split_first_chunk::<CHECKSUM_BYTES>()?;
         if Sha256::digest(code)[..] != checksum[..] {
             return None;
         }
-        // SAFETY: only this user can write the folder, and the checksum shows that `code` is what `store` wrote.
-        #[expect(unsafe_code)]
-        unsafe { Component::deserialize(engine, code) }.ok()
+        entry.drain(..CHECKSUM_BYTES);
+        Some(Native(entry))
     }
 
-    pub fn store(&self, digest: &str, component: &Component) -> anyhow::Result<()> {
-        let code = component.serialize()?;
+    pub fn store(&self, digest: &str, Native(code): &Native) -> anyhow::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&Sha256::digest(&code))?;
-        file.write_all(&code)?;
+        file.write_all(&Sha256::digest(code))?;
+        file.write_all(code)?;
         file.persist(self.entry(digest))?;
         Ok(self.forget_oldest()?)
     }
@@ -85,15 +106,15 @@ mod tests {
     fn an_entry_is_used_until_it_is_damaged() {
         let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::default());
         let cache = CodeCache::open(folder.path().join("cache"), &engine).unwrap();
-        cache.store("digest", &Component::from_binary(&engine, b"\0asm\x0d\0\x01\0").unwrap()).unwrap();
-        assert!(cache.load(&engine, "digest").is_some());
-        assert!(cache.load(&engine, "another").is_none());
+        cache.store("digest", &Native::compile(&engine, b"\0asm\x0d\0\x01\0").unwrap()).unwrap();
+        assert!(cache.load("digest").unwrap().load(&engine).is_ok());
+        assert!(cache.load("another").is_none());
 
         let mut entry = fs::read(cache.entry("digest")).unwrap();
         let middle = entry.len() / 2;
         entry[middle] ^= 1;
         fs::write(cache.entry("digest"), entry).unwrap();
-        assert!(cache.load(&engine, "digest").is_none());
+        assert!(cache.load("digest").is_none());
     }
 
     #[test]

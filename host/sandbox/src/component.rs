@@ -6,13 +6,16 @@ use anyhow::{Context as _, anyhow, bail, ensure};
 use bytes::Bytes;
 use davit_model::{Capabilities, Description};
 use sha2::{Digest, Sha256};
+use tokio::sync::{OnceCell, SemaphorePermit};
 use wasmtime::Store;
 use wasmtime::component::{Instance, InstancePre};
 
 use crate::call::{Call, export};
+use crate::code_cache::Native;
 use crate::config::MIB;
 use crate::engine::Process;
 use crate::imports::{Guest, exports as wit};
+use crate::runtimes::Runtime;
 use crate::scope::Scope;
 use crate::{Sandbox, validate};
 
@@ -27,7 +30,7 @@ pub(crate) type Slot = tokio::sync::Mutex<Weak<Component>>;
 pub struct Component {
     digest: String,
     description: Description,
-    pub(crate) code: Arc<Code>,
+    pub(crate) code: Placed,
     _slot: Arc<Slot>,
 }
 
@@ -42,7 +45,7 @@ impl Component {
     }
 
     pub fn capabilities(&self) -> Capabilities {
-        self.code.capabilities()
+        self.code.first.capabilities()
     }
 }
 
@@ -91,6 +94,36 @@ macro_rules! code {
 
 code!(workloads, containers, watch, update, logs, exec, attach, port_forward, stats, node_groups);
 
+/// A component's code in each runtime that it needs.
+pub(crate) struct Placed {
+    /// In the pool if it fits there.
+    first: Arc<Code>,
+    pooled: bool,
+    /// Made when a call first does not go to the pool.
+    on_demand: OnceCell<Arc<Code>>,
+}
+
+impl Placed {
+    /// The place must be held until the instance has been dropped.
+    pub async fn for_call<'a>(
+        &self,
+        sandbox: &'a Sandbox,
+        call: Call,
+    ) -> anyhow::Result<(Arc<Code>, Option<SemaphorePermit<'a>>)> {
+        // A stream would hold its place for hours.
+        let place = (self.pooled && !call.is_stream()).then(|| sandbox.0.runtimes.place_in_pool()).flatten();
+        if place.is_some() || !self.pooled {
+            return Ok((self.first.clone(), place));
+        }
+        let copy = || async {
+            let (process, first) = (sandbox.0.clone(), self.first.clone());
+            let copy = move || link(&process.runtimes.on_demand, &Native::of(first.linked.component())?);
+            tokio::task::spawn_blocking(copy).await?
+        };
+        Ok((self.on_demand.get_or_try_init(copy).await?.clone(), None))
+    }
+}
+
 impl Sandbox {
     /// `source` names the component in errors. Equal bytes give the same component.
     pub async fn load(&self, source: &str, bytes: Bytes) -> anyhow::Result<Arc<Component>> {
@@ -107,14 +140,14 @@ impl Sandbox {
             return Ok(component);
         }
         let (process, key) = (self.0.clone(), digest.clone());
-        let code = Arc::new(tokio::task::spawn_blocking(move || link(&process, &key, &bytes)).await??);
+        let code = tokio::task::spawn_blocking(move || place(&process, &key, &bytes)).await??;
         let description = self.describe(&code).await?;
         let component = Arc::new(Component { digest, description, code, _slot: slot.clone() });
         *loaded = Arc::downgrade(&component);
         Ok(component)
     }
 
-    async fn describe(&self, code: &Arc<Code>) -> anyhow::Result<Description> {
+    async fn describe(&self, code: &Placed) -> anyhow::Result<Description> {
         let scope = Arc::new(Scope::bare(self));
         let described = scope.run(code, Call::Describe, |mut store, instance, code: Arc<Code>| async move {
             if let Err(mismatch) = code.check_types(&mut store, &instance) {
@@ -140,24 +173,32 @@ fn check_header(bytes: &[u8]) -> anyhow::Result<()> {
     }
 }
 
-fn link(process: &Process, digest: &str, bytes: &[u8]) -> anyhow::Result<Code> {
-    let component = compile(process, digest, bytes)?;
-    check_version(&component)?;
-    let linked = process.linker.instantiate_pre(&component).map_err(|error| other_wit(&error))?;
-    Code::index(linked).map_err(|error| other_wit(&error))
+fn place(process: &Process, digest: &str, bytes: &[u8]) -> anyhow::Result<Placed> {
+    let native = compile(process, digest, bytes)?;
+    let in_pool = process.runtimes.pooled.as_ref().and_then(|runtime| link(runtime, &native).ok());
+    let pooled = in_pool.is_some();
+    let first = in_pool.map_or_else(|| link(&process.runtimes.on_demand, &native), Ok)?;
+    Ok(Placed { first, pooled, on_demand: OnceCell::new() })
 }
 
-fn compile(process: &Process, digest: &str, bytes: &[u8]) -> anyhow::Result<wasmtime::component::Component> {
+fn link(runtime: &Runtime, native: &Native) -> anyhow::Result<Arc<Code>> {
+    let component = native.load(&runtime.engine)?;
+    check_version(&component)?;
+    let linked = runtime.linker()?.instantiate_pre(&component).map_err(|error| other_wit(&error))?;
+    Code::index(linked).map(Arc::new).map_err(|error| other_wit(&error))
+}
+
+fn compile(process: &Process, digest: &str, bytes: &[u8]) -> anyhow::Result<Native> {
     let cache = process.code_cache.as_ref();
-    if let Some(component) = cache.and_then(|cache| cache.load(&process.engine, digest)) {
-        return Ok(component);
+    if let Some(native) = cache.and_then(|cache| cache.load(digest)) {
+        return Ok(native);
     }
-    let component = wasmtime::component::Component::from_binary(&process.engine, bytes)
+    let native = Native::compile(&process.runtimes.on_demand.engine, bytes)
         .map_err(|error| anyhow!("it is truncated or damaged ({}); copy or build it again", error.root_cause()))?;
-    if let Some(Err(error)) = cache.map(|cache| cache.store(digest, &component)) {
+    if let Some(Err(error)) = cache.map(|cache| cache.store(digest, &native)) {
         tracing::info!(%error, "the compiled provider was not cached");
     }
-    Ok(component)
+    Ok(native)
 }
 
 fn check_version(component: &wasmtime::component::Component) -> anyhow::Result<()> {

@@ -1,34 +1,26 @@
 //! What all providers of a process share.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use prometheus_client::registry::Registry;
-use wasmtime::component::Linker;
-use wasmtime::{Config, Engine};
 
 use crate::Budget;
 use crate::code_cache::CodeCache;
 use crate::component::Slot;
 use crate::credentials::Credential;
 use crate::egress::RequestBudget;
-use crate::imports::{self, Guest};
 use crate::limits::{MemoryPool, ProcessLanes, Ticker};
 use crate::metrics::Metrics;
+use crate::runtimes::Runtimes;
 use crate::shared::Shared;
-
-const GUEST_STACK_BYTES: usize = 512 << 10;
-/// Imports run on the guest's stack, TLS handshakes included.
-const HOST_STACK_BYTES: usize = 2 << 20;
 
 /// Make one for the process, and clone it.
 #[derive(Clone)]
 pub struct Sandbox(pub(crate) Arc<Process>);
 
 pub(crate) struct Process {
-    pub engine: Engine,
-    pub linker: Linker<Guest>,
+    pub runtimes: Runtimes,
     pub ticker: Ticker,
     pub code_cache: Option<CodeCache>,
     pub budget: Budget,
@@ -44,21 +36,12 @@ impl Sandbox {
     /// Compiled code is kept in `cache_dir`, if that folder can be made and is private.
     pub fn new(cache_dir: Option<PathBuf>, budget: Budget) -> anyhow::Result<Self> {
         // Fails only when another part of the program has installed it already.
-        #[expect(deprecated, reason = "ring lacks post-quantum algorithms, but builds with no extra tools")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = davit_tls::provider().as_ref().clone().install_default();
 
-        let mut config = Config::new();
-        config
-            .epoch_interruption(true)
-            .max_wasm_stack(GUEST_STACK_BYTES)
-            .async_stack_size(GUEST_STACK_BYTES + HOST_STACK_BYTES)
-            .wasm_backtrace_max_frames(NonZeroUsize::new(12))
-            .generate_address_map(false);
-        let engine = Engine::new(&config)?;
+        let runtimes = Runtimes::new()?;
         Ok(Self(Arc::new(Process {
-            linker: imports::linker(&engine)?,
-            ticker: Ticker::start(&engine)?,
-            code_cache: cache_dir.and_then(|folder| CodeCache::open(folder, &engine)),
+            ticker: Ticker::start(runtimes.engines())?,
+            code_cache: cache_dir.and_then(|folder| CodeCache::open(folder, &runtimes.on_demand.engine)),
             lanes: ProcessLanes::new(&budget),
             memory: MemoryPool::default(),
             metrics: Metrics::default(),
@@ -66,7 +49,7 @@ impl Sandbox {
             credentials: Shared::default(),
             request_budgets: Shared::default(),
             budget,
-            engine,
+            runtimes,
         })))
     }
 

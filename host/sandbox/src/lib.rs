@@ -19,6 +19,7 @@ mod limits;
 mod metrics;
 mod provider;
 mod relay;
+mod runtimes;
 mod scope;
 mod script;
 mod settings;

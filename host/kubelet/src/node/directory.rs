@@ -4,7 +4,6 @@ use davit_lifecycle::{Event, PodExt, field_path};
 use davit_model::{PodDirectory, PodEntry, PodNetwork};
 
 use super::Node;
-use crate::pods::subject_of;
 
 impl PodDirectory for Node {
     fn by_uid(&self, uid: &str) -> Option<PodEntry> {
@@ -28,11 +27,13 @@ impl PodDirectory for Node {
     }
 
     fn record_event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {
-        if let Some(entry) = self.by_uid(uid).filter(|entry| entry.workload.is_some()) {
+        let Some(slot) = self.slots.get(uid) else { return };
+        let entry = slot.entry();
+        if entry.workload.is_some() {
             let about = entry.pod.all_containers().find(|(_, spec)| Some(spec.name.as_str()) == container);
             let field_path = about.map(|(role, spec)| field_path(role, &spec.name));
             let event = Event { warning, reason: reason.into(), message: message.into(), field_path };
-            self.record(subject_of(&entry.pod), event);
+            self.record(slot.subject.clone(), event);
         }
     }
 }

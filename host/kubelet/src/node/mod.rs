@@ -149,7 +149,7 @@ impl Node {
 
     pub fn record_node_event(&self, warning: bool, reason: &str, message: &str) {
         // kubectl looks for a Node's events under its name, as the kubelet files them.
-        let subject = Subject { namespace: None, name: self.name.clone(), uid: self.name.clone() };
+        let subject = Arc::new(Subject { namespace: None, name: self.name.clone(), uid: self.name.as_str().into() });
         self.record(subject, Event { warning, reason: reason.into(), message: message.into(), field_path: None });
     }
 
@@ -182,7 +182,7 @@ impl Node {
         let _ = self.tenure.subscribe().wait_for(|tenure| tenure.may_change(self.epoch.elapsed())).await;
     }
 
-    pub(crate) fn record(&self, subject: Subject, event: Event) {
+    pub(crate) fn record(&self, subject: Arc<Subject>, event: Event) {
         if event.warning || self.config.borrow().normal_events {
             self.events.record(subject, event);
         }

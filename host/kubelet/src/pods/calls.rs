@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use super::Term;
 use super::slot::Slot;
-use super::{Term, subject_of};
 use crate::NodeConfig;
+use crate::events::Subject;
 use crate::inputs::{Fetched, Inputs, PodSources};
 use crate::node::View;
 use crate::sources::Listener;
@@ -63,6 +64,7 @@ impl Memory {
 pub(super) struct Caller {
     pub term: Arc<Term>,
     pub memory: Arc<Memory>,
+    pub subject: Arc<Subject>,
     pub pod: Arc<Pod>,
     pub id: WorkloadId,
     pub ips: Vec<String>,
@@ -166,7 +168,7 @@ impl Caller {
             );
             let event =
                 Event { warning: true, reason: "FailedToRetrieveImagePullSecret".into(), message, field_path: None };
-            self.term.node.record(subject_of(&self.pod), event);
+            self.term.node.record(self.subject.clone(), event);
         }
     }
 

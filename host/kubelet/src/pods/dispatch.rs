@@ -11,14 +11,16 @@ use kube::Api;
 use kube::runtime::watcher::Event;
 use tracing::Instrument;
 
-use super::slot::Slot;
+use super::slot::{Kept, Slot};
+use super::watched::WatchedPod;
 use super::{Term, worker};
 use crate::cluster::timely;
 use crate::watching::watch;
 
 pub(super) async fn run(term: &Arc<Term>) {
     let node = &term.node;
-    let mut events = watch(Api::<Pod>::all(node.cluster.client.clone()), &format!("spec.nodeName={}", node.name));
+    let mut events =
+        watch(Api::<WatchedPod>::all(node.cluster.client.clone()), &format!("spec.nodeName={}", node.name));
     let (mut providers, mut configs) = (term.backend.info(), node.config.subscribe());
     providers.mark_changed();
     let mut listed = Vec::new();
@@ -26,10 +28,10 @@ pub(super) async fn run(term: &Arc<Term>) {
         tokio::select! {
             Some(event) = events.next() => match event {
                 Ok(Event::Init) => listed.clear(),
-                Ok(Event::InitApply(pod)) => listed.push(slimmed(pod)),
+                Ok(Event::InitApply(pod)) => listed.push(pod.0),
                 Ok(Event::InitDone) => take_list(term, std::mem::take(&mut listed)).await,
-                Ok(Event::Apply(pod)) => apply(term, slimmed(pod), Arrival::New).await,
-                Ok(Event::Delete(pod)) => node.slots.get(pod.pod_uid()).iter().for_each(|slot| gone(term, slot)),
+                Ok(Event::Apply(pod)) => apply(term, pod.0, Arrival::New).await,
+                Ok(Event::Delete(pod)) => node.slots.get(pod.0.pod_uid()).iter().for_each(|slot| gone(term, slot)),
                 Err(error) => node.note_error(format!("cannot watch this node's pods: {error}")),
             },
             Ok(()) = providers.changed() => {
@@ -43,15 +45,10 @@ pub(super) async fn run(term: &Arc<Term>) {
     }
 }
 
-fn slimmed(mut pod: Pod) -> Arc<Pod> {
-    pod.metadata.managed_fields = None;
-    Arc::new(pod)
-}
-
 /// A list is the whole truth: a pod that it lacks was deleted while nobody was watching.
 async fn take_list(term: &Arc<Term>, mut pods: Vec<Arc<Pod>>) {
     let uids: HashSet<_> = pods.iter().map(|pod| pod.pod_uid()).collect();
-    for slot in term.node.slots.all().iter().filter(|slot| !uids.contains(slot.entry().pod.pod_uid())) {
+    for slot in term.node.slots.all().iter().filter(|slot| !uids.contains(&*slot.subject.uid)) {
         gone(term, slot);
     }
     // Pods that an earlier owner admitted keep their room.
@@ -66,7 +63,11 @@ async fn take_list(term: &Arc<Term>, mut pods: Vec<Arc<Pod>>) {
 
 async fn apply(term: &Arc<Term>, pod: Arc<Pod>, arrival: Arrival) {
     if let Some(slot) = term.node.slots.get(pod.pod_uid()) {
-        return slot.post(|mail| mail.pod = Some(pod));
+        // The echo of a status write is not worth waking a pod for.
+        if !matches!(&slot.state.lock().pod, Kept::Packed(packed) if packed.version == pod.metadata.resource_version) {
+            slot.post(|mail| mail.pod = Some(pod));
+        }
+        return;
     }
     let mut verdict = judge(term, &pod);
     if verdict.as_ref().is_err_and(|refusal| refusal.reason == "NodeAffinity") {
@@ -77,8 +78,8 @@ async fn apply(term: &Arc<Term>, pod: Arc<Pod>, arrival: Arrival) {
     let arrival = if pod.pod_status().start_time.is_some() { Arrival::Found } else { arrival };
     let machine = Machine::new(pod.clone(), term.facts.lock().clone(), arrival, verdict, Timestamp::now());
     let share = machine.is_active().then(|| term.usage.lock().claim(&pod));
-    let slot = Arc::new(Slot::new(machine.entry(), share));
-    term.node.slots.insert(&pod, &slot);
+    let slot = Arc::new(Slot::new(&machine, share));
+    term.node.slots.insert(&slot);
     let span = tracing::error_span!("pod", pod = %format_args!("{}/{}", pod.pod_namespace(), pod.pod_name()));
     term.workers.spawn(worker::run(term.clone(), slot, Box::new(machine), arrival).instrument(span));
 }
@@ -109,8 +110,8 @@ fn gone(term: &Term, slot: &Slot) {
 /// Tells each pod of the provider that now serves, and gives held pods another hearing.
 fn node_changed(term: &Term) {
     for slot in term.node.slots.all() {
-        let held = Some(slot.state.lock()).filter(|state| state.held).map(|state| state.entry.pod.clone());
-        let verdict = held.map(|pod| judge(term, &pod));
+        let held = slot.state.lock().held;
+        let verdict = held.then(|| Box::new(judge(term, &slot.entry().pod)));
         slot.post(|mail| (mail.node_changed, mail.verdict) = (true, verdict));
     }
 }

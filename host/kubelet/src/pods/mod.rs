@@ -4,17 +4,18 @@ mod calls;
 mod dispatch;
 mod observer;
 mod pacing;
+mod packed;
 mod slot;
 mod sweep;
+mod watched;
 mod worker;
 mod writer;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_lifecycle::{NodeFacts, PodExt, Usage};
+use davit_lifecycle::{NodeFacts, Usage};
 use davit_model::{Backend, ProviderInfo};
-use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -23,7 +24,6 @@ use tokio_util::task::TaskTracker;
 pub(crate) use slot::Slots;
 
 use crate::Node;
-use crate::events::Subject;
 
 /// How long calls and writes under way get to finish when the node is given up. One that is cut off is safe, but a
 /// create that cannot be repeated would leave its pod lost.
@@ -46,10 +46,6 @@ impl Term {
     fn provider(&self) -> Arc<ProviderInfo> {
         self.facts.lock().provider.clone()
     }
-}
-
-pub(crate) fn subject_of(pod: &Pod) -> Subject {
-    Subject { namespace: Some(pod.pod_namespace().into()), name: pod.pod_name().into(), uid: pod.pod_uid().into() }
 }
 
 /// Returns after `ending`, once no worker is left.

@@ -3,19 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use davit_lifecycle::{PodExt, Share, Verdict};
+use davit_lifecycle::{Machine, PodExt, Share, Standing, Verdict};
 use davit_model::PodEntry;
 use k8s_openapi::api::core::v1::Pod;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
+use super::packed::PackedPod;
+use crate::events::Subject;
 use crate::sources::Listener;
 
 /// News for a pod's worker. Later news replaces earlier, so a slow worker holds no queue.
 #[derive(Default)]
 pub(super) struct Mail {
     pub pod: Option<Arc<Pod>>,
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<Box<Verdict>>,
     pub gone: bool,
     pub node_changed: bool,
     pub workload_changed: bool,
@@ -28,27 +30,49 @@ pub(super) struct Mail {
 }
 
 pub(crate) struct Slot {
+    pub subject: Arc<Subject>,
     mail: Mutex<Mail>,
     pub(super) arrived: Notify,
     pub(super) state: Mutex<SlotState>,
 }
 
 pub(super) struct SlotState {
-    pub entry: PodEntry,
+    pub pod: Kept,
+    pub standing: Standing,
     /// The pod's part of the node's capacity, while it is active.
     pub share: Option<Share>,
     pub held: bool,
     pub gone: bool,
 }
 
+#[derive(Clone)]
+pub(super) enum Kept {
+    Open(Arc<Pod>),
+    Packed(PackedPod),
+}
+
 impl Slot {
-    pub(super) fn new(entry: PodEntry, share: Option<Share>) -> Self {
-        let state = SlotState { entry, share, held: false, gone: false };
-        Self { mail: Mutex::default(), arrived: Notify::new(), state: Mutex::new(state) }
+    pub(super) fn new(machine: &Machine, share: Option<Share>) -> Self {
+        let pod = machine.pod();
+        let (namespace, name, uid) = (Some(pod.pod_namespace().into()), pod.pod_name().into(), pod.pod_uid().into());
+        let (pod, standing) = (Kept::Open(pod.clone()), machine.standing());
+        Self {
+            subject: Arc::new(Subject { namespace, name, uid }),
+            mail: Mutex::default(),
+            arrived: Notify::new(),
+            state: Mutex::new(SlotState { pod, standing, share, held: false, gone: false }),
+        }
     }
 
     pub fn entry(&self) -> PodEntry {
-        self.state.lock().entry.clone()
+        let (kept, standing) = {
+            let state = self.state.lock();
+            (state.pod.clone(), state.standing.clone())
+        };
+        standing.into_entry(match kept {
+            Kept::Open(pod) => pod,
+            Kept::Packed(pod) => pod.unpack(),
+        })
     }
 
     pub(super) fn post(&self, write: impl FnOnce(&mut Mail)) {
@@ -76,13 +100,17 @@ pub(crate) struct Slots(RwLock<Index>);
 
 #[derive(Default)]
 struct Index {
-    by_uid: HashMap<String, Arc<Slot>>,
+    by_uid: HashMap<Arc<str>, Arc<Slot>>,
     /// By `namespace/name`, the newest pod to bear it. An older one may still be being cleaned up.
     by_name: HashMap<String, Arc<Slot>>,
 }
 
 fn full_name(namespace: &str, name: &str) -> String {
     format!("{namespace}/{name}")
+}
+
+fn name_of(slot: &Slot) -> String {
+    full_name(slot.subject.namespace.as_deref().unwrap_or_default(), &slot.subject.name)
 }
 
 impl Slots {
@@ -102,17 +130,16 @@ impl Slots {
         self.0.read().by_uid.len()
     }
 
-    pub(super) fn insert(&self, pod: &Pod, slot: &Arc<Slot>) {
+    pub(super) fn insert(&self, slot: &Arc<Slot>) {
         let mut index = self.0.write();
-        index.by_uid.insert(pod.pod_uid().into(), slot.clone());
-        index.by_name.insert(full_name(pod.pod_namespace(), pod.pod_name()), slot.clone());
+        index.by_uid.insert(slot.subject.uid.clone(), slot.clone());
+        index.by_name.insert(name_of(slot), slot.clone());
     }
 
-    pub(super) fn remove(&self, pod: &Pod) {
-        let mut index = self.0.write();
-        let name = full_name(pod.pod_namespace(), pod.pod_name());
-        let removed = index.by_uid.remove(pod.pod_uid());
-        if removed.zip(index.by_name.get(&name)).is_some_and(|(removed, named)| Arc::ptr_eq(&removed, named)) {
+    pub(super) fn remove(&self, slot: &Arc<Slot>) {
+        let (mut index, name) = (self.0.write(), name_of(slot));
+        index.by_uid.remove(&slot.subject.uid);
+        if index.by_name.get(&name).is_some_and(|named| Arc::ptr_eq(slot, named)) {
             index.by_name.remove(&name);
         }
     }

@@ -43,7 +43,8 @@ async fn sweep(term: &Term) -> anyhow::Result<bool> {
     let listed = term.backend.list().await.map_err(|error| anyhow!(error.message))?;
     let slots = &term.node.slots;
     listed.iter().filter_map(|id| slots.get(&id.uid)).for_each(|slot| slot.post(|mail| mail.listed = true));
-    let attempt_of = |uid: &str| slots.get(uid).map(|slot| slot.entry().workload.map_or(0, |id| id.attempt));
+    let attempt_of =
+        |uid: &str| slots.get(uid).map(|slot| slot.state.lock().standing.workload.as_ref().map_or(0, |id| id.attempt));
     let mut strays: Vec<_> = strays(&listed, attempt_of).collect();
     if strays.iter().any(|(_, stray)| *stray == Stray::Unclaimed) {
         let uids = pod_uids(term).await.context("listing pods")?;

@@ -12,8 +12,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::calls::{Caller, Memory};
 use super::pacing::Poller;
-use super::slot::Slot;
-use super::{Term, subject_of, writer};
+use super::packed::PackedPod;
+use super::slot::{Kept, Slot};
+use super::{Term, writer};
 use crate::checks::Target;
 
 struct Worker {
@@ -61,7 +62,7 @@ impl Worker {
         let news = [
             mail.node_changed.then(|| Input::Node(self.term.facts.lock().clone())),
             mail.pod.map(Input::Pod),
-            mail.verdict.map(Input::Verdict),
+            mail.verdict.map(|verdict| Input::Verdict(*verdict)),
             mail.gone.then_some(Input::PodGone),
             mail.workload_changed.then_some(Input::Changed),
             mail.sources_changed.then_some(Input::SourcesChanged),
@@ -98,7 +99,8 @@ impl Worker {
     /// Comes before any write, so that a pod's room is free by the time the scheduler hears that it has ended.
     fn share_state(&self) {
         let mut state = self.slot.state.lock();
-        (state.entry, state.held) = (self.machine.entry(), self.machine.is_held());
+        state.pod = Kept::Open(self.machine.pod().clone());
+        (state.standing, state.held) = (self.machine.standing(), self.machine.is_held());
         match state.share.take() {
             Some(share) if self.machine.is_active() => state.share = Some(share),
             Some(share) => {
@@ -144,13 +146,14 @@ impl Worker {
         } else {
             tracing::debug!(reason = event.reason, "{}", event.message);
         }
-        self.term.node.record(subject_of(pod), event);
+        self.term.node.record(self.slot.subject.clone(), event);
     }
 
     fn caller(&self) -> Caller {
         Caller {
             term: self.term.clone(),
             memory: self.memory.clone(),
+            subject: self.slot.subject.clone(),
             pod: self.machine.pod().clone(),
             id: self.machine.workload_id(),
             ips: self.machine.pod_ips(),
@@ -176,15 +179,26 @@ impl Worker {
         }
     }
 
+    /// None unless the pod is likely to rest for a while.
+    fn pack(&mut self) -> Option<PackedPod> {
+        let rests = self.under_way.is_empty() && self.machine.pod().metadata.deletion_timestamp.is_none();
+        let packed = PackedPod::new(Some(self.machine.pod()).filter(|_| rests)?)?;
+        self.machine.set_pod_aside();
+        self.slot.state.lock().pod = Kept::Packed(packed.clone());
+        Some(packed)
+    }
+
     async fn wait(&mut self) {
         let after = |at: Timestamp| Timestamp::now().duration_until(at).max(jiff::SignedDuration::ZERO).unsigned_abs();
         let machine_at = self.machine.wake_at().and_then(|at| Instant::now().checked_add(after(at)));
         let wake = [machine_at, self.poller.due(), self.memory.renew_at()].into_iter().flatten().min();
+        let packed = self.pack();
         let answer = tokio::select! {
             Some(input) = self.under_way.next() => Some(input),
             () = self.slot.arrived.notified() => None,
             () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => None,
         };
+        packed.inspect(|pod| self.machine.take_back(pod.unpack()));
         let is_change = matches!(answer, Some(Input::Replied(_) | Input::Published(_) | Input::Removed(_)));
         self.changes_under_way -= usize::from(is_change);
         let polls = self.poller.take_due().then_some(Input::Changed);
@@ -196,7 +210,7 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.poller.set_pace(&self.term, davit_lifecycle::Pace::Never);
-        self.term.node.slots.remove(self.machine.pod());
-        self.term.node.events.forget(self.machine.pod().pod_uid());
+        self.term.node.slots.remove(&self.slot);
+        self.term.node.events.forget(&self.slot.subject.uid);
     }
 }

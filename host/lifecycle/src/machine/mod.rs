@@ -14,11 +14,11 @@ mod starting;
 mod stopping;
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use davit_model::{PodEntry, Role, Waiting, WorkloadId, WorkloadState};
+use davit_model::{Role, Waiting, WorkloadId, WorkloadState};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, Pod, PodStatus};
+use k8s_openapi::api::core::v1::{Container, Pod};
 
 pub use protocol::*;
 
@@ -102,10 +102,11 @@ struct Calls {
 impl Machine {
     pub fn new(pod: Arc<Pod>, node: Arc<NodeFacts>, arrival: Arrival, verdict: Verdict, now: Timestamp) -> Self {
         let status = pod.pod_status();
-        let tracks: Vec<_> = pod
+        let mut tracks: Vec<_> = pod
             .all_containers()
             .map(|(role, container)| Track::new(role, &container, pod.container_status(&container.name), now))
             .collect();
+        tracks.shrink_to_fit();
         let mut conditions = status.conditions.iter().flatten();
         let had_network = conditions.any(|held| held.type_ == "PodReadyToStartContainers" && held.status == "True");
         let record = Record::read(status).unwrap_or_else(|| {
@@ -225,15 +226,22 @@ impl Machine {
         }
     }
 
-    pub fn entry(&self) -> PodEntry {
-        // A watcher can see a status, and ask for logs, before the reply to its write has come.
-        let with_status =
-            |status: &Arc<PodStatus>| Pod { status: Some(PodStatus::clone(status)), ..Pod::clone(&self.pod) };
-        PodEntry {
-            pod: self.writes.sending.as_ref().map_or_else(|| self.pod.clone(), |status| Arc::new(with_status(status))),
+    pub fn standing(&self) -> Standing {
+        Standing {
+            sending: self.writes.sending.clone(),
             workload: self.touched.then(|| self.workload_id()),
             earlier_restarts: self.record.restarts.clone().into_iter().collect(),
         }
+    }
+
+    /// Lets go of the pod, so that the caller can keep it in less memory. Call nothing else until [`Self::take_back`].
+    pub fn set_pod_aside(&mut self) {
+        static NONE: LazyLock<Arc<Pod>> = LazyLock::new(Arc::default);
+        self.pod = NONE.clone();
+    }
+
+    pub fn take_back(&mut self, pod: Arc<Pod>) {
+        self.pod = pod;
     }
 
     /// Whether the host starts and stops each container, as against the backend running the pod whole.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_model::{Error, Image, Outcome, ProviderInfo, Report, Signal};
+use davit_model::{Error, Image, Outcome, PodEntry, ProviderInfo, Report, Signal, WorkloadId};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 
 use crate::Verdict;
@@ -188,6 +188,25 @@ pub enum Action {
     /// Delete the pod object, on condition that it still has its UID.
     Remove,
     Event(Event),
+}
+
+/// What a machine knows that its pod does not say.
+#[derive(Debug, Clone)]
+pub struct Standing {
+    pub(super) sending: Option<Arc<PodStatus>>,
+    /// None for a pod that was never handed to the provider.
+    pub workload: Option<WorkloadId>,
+    pub(super) earlier_restarts: Vec<(String, u32)>,
+}
+
+impl Standing {
+    pub fn into_entry(self, mut pod: Arc<Pod>) -> PodEntry {
+        // A watcher can see a status, and ask for logs, before the reply to its write has come.
+        if let Some(status) = self.sending {
+            Arc::make_mut(&mut pod).status = Some(Arc::unwrap_or_clone(status));
+        }
+        PodEntry { pod, workload: self.workload, earlier_restarts: self.earlier_restarts }
+    }
 }
 
 /// How often the workload is worth polling.

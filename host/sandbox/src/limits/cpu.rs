@@ -12,10 +12,14 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{Instant, Sleep};
 use wasmtime::Engine;
 
-use crate::call::Fault;
+use crate::call::{Call, Fault};
 use crate::scope::Scope;
 
-const TICK: Duration = Duration::from_millis(2);
+/// Each tick costs a waking, and most calls are over well within one.
+const TICK: Duration = Duration::from_millis(5);
+/// While some guest computes at length, its turns are kept short for the others' sake.
+const QUICK_TICK: Duration = Duration::from_micros(500);
+const QUICK_TICKS: u32 = 500;
 /// A call that has computed for less than this is never made to wait.
 const UNPACED: Duration = Duration::from_millis(10);
 /// A longer turn means that the whole process was stopped.
@@ -31,24 +35,28 @@ const IDLE_SHARE: u32 = 20;
 struct Activity {
     running: AtomicUsize,
     ran: AtomicBool,
+    hurried: AtomicBool,
     ended: AtomicBool,
 }
 
-/// Advances the engine's epoch, but only while guests run.
+/// Advances the engines' epochs, but only while guests run.
 pub(crate) struct Ticker {
     activity: Arc<Activity>,
     thread: Thread,
 }
 
 impl Ticker {
-    pub fn start(engine: &Engine) -> std::io::Result<Self> {
+    pub fn start(engines: Vec<Engine>) -> std::io::Result<Self> {
         let activity = Arc::new(Activity::default());
-        let (engine, seen) = (engine.clone(), activity.clone());
+        let seen = activity.clone();
         let ticking = thread::Builder::new().name("epochs".into()).spawn(move || {
+            let mut quick_ticks = 0_u32;
             while !seen.ended.load(SeqCst) {
                 if seen.ran.swap(false, SeqCst) || seen.running.load(SeqCst) > 0 {
-                    thread::sleep(TICK);
-                    engine.increment_epoch();
+                    quick_ticks =
+                        if seen.hurried.swap(false, SeqCst) { QUICK_TICKS } else { quick_ticks.saturating_sub(1) };
+                    thread::sleep(if quick_ticks > 0 { QUICK_TICK } else { TICK });
+                    engines.iter().for_each(Engine::increment_epoch);
                 } else {
                     thread::park();
                 }
@@ -123,7 +131,7 @@ impl CpuMeter {
         account.debt
     }
 
-    pub async fn run<F: Future + Unpin>(&self, scope: &Scope, mut work: F) -> Result<F::Output, Fault> {
+    pub async fn run<F: Future + Unpin>(&self, scope: &Scope, call: Call, mut work: F) -> Result<F::Output, Fault> {
         let (allowed_ms, percent) = (scope.limits.cpu_ms.get(), scope.limits.cpu_percent.get());
         let mut pause: Option<Pin<Box<Sleep>>> = None;
         std::future::poll_fn(|context| {
@@ -139,7 +147,9 @@ impl CpuMeter {
                 return Poll::Ready(Err(Fault::Cpu(allowed_ms)));
             }
             // `work` has arranged its own waking, and the pause is looked at then.
-            if progress.is_pending() && debt > UNPACED {
+            // Moving data excuses a stream, whose reader sets its pace, but not a call that floods its backend.
+            if progress.is_pending() && (if call.is_stream() { debt } else { self.total() }) > UNPACED {
+                scope.sandbox.0.ticker.activity.hurried.store(true, SeqCst);
                 // On a busy machine a turn holds its thread for longer than it computes, and that is what others feel.
                 let until = scope.usage.cpu.book(began.elapsed().min(LONGEST_TURN), percent);
                 pause = (until > Instant::now()).then(|| Box::pin(tokio::time::sleep_until(until)));
