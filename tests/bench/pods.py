@@ -9,7 +9,7 @@ from bench import meters
 from bench.load import Load
 from bench.report import Figures
 from bench.subjects import DAVIT, FLOOR, METRICS, NODE, Subject
-from harness import Object, config_map, container, pod, secret
+from harness import Daemon, Object, config_map, container, pod, secret
 
 READY = "Until Ready (s)"
 GONE = "Until gone (s)"
@@ -32,16 +32,21 @@ def typical(name: str) -> Object:
     return pod(name, NODE, main, volumes=volumes, terminationGracePeriodSeconds=30)
 
 
+def _memory(kubelet: Daemon | None) -> tuple[float, float]:
+    """All that is resident, and the part that is not code, which the kernel pages in and out as it likes."""
+    return (meters.memory_mib(kubelet), meters.memory_mib(kubelet, "RssAnon")) if kubelet else (0, 0)
+
+
 def burst(subject: Subject, count: int, manifest: Callable[[str], Object]) -> Figures:
     with subject.running() as (cluster, kubelet), Load(cluster, manifest, floor=subject.name == FLOOR) as load:
         load.namespace.create(config_map("shared", {"a.conf": "x" * 1000}), secret("shared", {"KEY": "value"}))
         before = meters.read_when_quiet(cluster, kubelet)
-        empty_mib = meters.memory_mib(kubelet) if kubelet else 0
+        empty_mib, empty_heap = _memory(kubelet)
         figures = {READY: load.start([f"p{index}" for index in range(count)])}
         started = meters.read_when_quiet(cluster, kubelet)
         time.sleep(_REST_SECONDS if kubelet else 0)
         rest = meters.read(cluster, kubelet) - started
-        full_mib = meters.memory_mib(kubelet) if kubelet else 0
+        full_mib, full_heap = _memory(kubelet)
         figures[GONE] = load.end_all()
         work = meters.read_when_quiet(cluster, kubelet) - before - rest
         sandbox = meters.sandbox_seconds(METRICS) if subject.name == DAVIT else None
@@ -56,7 +61,8 @@ def burst(subject: Subject, count: int, manifest: Callable[[str], Object]) -> Fi
         if sandbox:
             figures["Of which the sandbox (%)"] = 100 * sandbox / work.kubelet_cpu
         figures["Memory with no pods (MiB)"] = empty_mib
-        figures["Memory per pod (KiB)"] = 1024 * (full_mib - empty_mib) / count
+        figures["Memory with all pods (MiB)"] = full_mib
+        figures["Heap per pod (KiB)"] = 1024 * (full_heap - empty_heap) / count
         figures["CPU at rest (% of a core)"] = 100 * rest.kubelet_cpu / rest.seconds
         figures["Requests at rest, heartbeats aside"] = rest.count(reads=True) + rest.count(reads=False) + rest.events()
     return figures

@@ -23,7 +23,7 @@ class Subject:
 
     @contextmanager
     def running(self) -> Iterator[tuple[Cluster, Daemon | None]]:
-        with Cluster(controllers=False, audit=False) as cluster:
+        with Cluster(controllers=False, audit=False, thrifty=False) as cluster:
             if self.name == FLOOR:
                 cluster.api.create({"kind": "Node", "metadata": {"name": NODE}})
                 yield cluster, None

@@ -35,7 +35,11 @@ def _embed(file: Path) -> str:
 class Cluster:
     """etcd and the API server, and with `controllers` the scheduler and the controller manager too."""
 
-    def __init__(self, *, controllers: bool = True, audit: bool = True, api_server_flags: Sequence[str] = ()) -> None:
+    def __init__(
+        self, *, controllers: bool = True, audit: bool = True, thrifty: bool = True, api_server_flags: Sequence[str] = ()
+    ) -> None:
+        # Collecting garbage less often saves these programs a good part of their CPU time.
+        self._env: Environment = {"GOGC": 400} if thrifty else {}
         self.folder = scratch("cluster")
         self.ca = Authority()
         self.admin = self.ca.issue("admin", ["system:masters"])
@@ -55,8 +59,7 @@ class Cluster:
         self.prepare_namespace("default")
 
     def _start(self, program: str, arguments: Sequence[str]) -> Daemon:
-        # Collecting garbage less often saves these programs a good part of their CPU time.
-        self._daemons.append(Daemon(program, [tool(program), *arguments], {"GOGC": 400}, quiet=True))
+        self._daemons.append(Daemon(program, [tool(program), *arguments], self._env, quiet=True))
         return self._daemons[-1]
 
     def _start_etcd(self) -> str:

@@ -67,9 +67,13 @@ impl Framing for Wire {
     }
 
     fn output(&mut self, message: Vec<u8>) -> Result<Vec<Output>> {
-        let mut pieces = Vec::new();
+        let mut pieces: Vec<(bool, Vec<u8>)> = Vec::new();
         match &mut self.frames {
-            Some(frames) => frames.push(&message, |stderr, data| pieces.push((stderr, data.to_vec()))),
+            // Podman's frames hold 8 KiB at most, and each piece has a cost on every hop to the user.
+            Some(frames) => frames.push(&message, |stderr, data| match pieces.last_mut() {
+                Some((false, stdout)) if !stderr => stdout.extend_from_slice(data),
+                _ => pieces.push((stderr, data.to_vec())),
+            }),
             None => pieces.push((true, message)),
         }
         let mut outputs = Vec::new();

@@ -55,7 +55,7 @@ enum Command {
     Inspect(inspect::Args),
     /// Serve a provider's node groups to cluster-autoscaler
     Autoscaler(autoscaler::Args),
-    /// Run a provider against scripted exchanges and a fake clock, with no cluster
+    /// Test a provider with no cluster: play or record scenarios, or hold it to the interface's promises
     Test(scenario::Args),
     /// Run a command on a node as a Job, stream its logs, and exit with its status
     Submit(Box<submit::Args>),

@@ -28,6 +28,8 @@ pub struct Cluster {
     pub(crate) objects: Objects,
     pub(crate) services: Services,
     requests: Semaphore,
+    /// Bounds what the events of all nodes take together.
+    pub(crate) event_turns: Semaphore,
     busy_until: Mutex<Instant>,
 }
 
@@ -38,6 +40,7 @@ impl Cluster {
             services: Services::new(client.clone()),
             client,
             requests: Semaphore::new(CONCURRENT_REQUESTS),
+            event_turns: Semaphore::new(CONCURRENT_REQUESTS),
             busy_until: Mutex::new(Instant::now()),
         })
     }

@@ -30,7 +30,7 @@ const MOST_SERIES: usize = 64;
 const GIVE_WAY_FOR: Duration = Duration::from_millis(200);
 /// An event usually comes just before the status write for the same change, which matters more.
 const STATUS_HEAD_START: Duration = Duration::from_millis(20);
-/// Each waking costs more than a request does.
+/// Sent together, events take fewer wakings. Those about one object still go in order.
 const SENT_TOGETHER: usize = 32;
 const TRIES: u32 = 6;
 
@@ -113,6 +113,7 @@ impl Recorder {
     pub async fn flush(&self, cluster: &Cluster, node: &str) {
         while let Some(first) = self.next() {
             if !first.event.warning && cluster.busy_until() > Instant::now() {
+                let _turn = cluster.event_turns.acquire().await;
                 tokio::time::sleep_until(cluster.busy_until().min(Instant::now() + GIVE_WAY_FOR)).await;
             }
             let room = if cluster.busy_until() > Instant::now() { 0 } else { SENT_TOGETHER - 1 };
@@ -160,6 +161,7 @@ impl History {
 }
 
 async fn send_in_order(cluster: &Cluster, node: &str, events: &[Queued]) {
+    let _turn = cluster.event_turns.acquire().await;
     for queued in events {
         for attempt in 0..TRIES {
             let Err(error) = send(cluster, node, queued).await else { break };

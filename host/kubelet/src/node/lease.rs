@@ -159,7 +159,7 @@ pub(super) async fn hold(node: &Node, mut lease: Lease, ending: &CancellationTok
                 _ = views.wait_for(|view| view.uid.is_some() && view.uid != owned_by) => {}
             }
             let started = Instant::now();
-            match timeout(RENEW_WITHIN, renew_or_reread(node, &mut lease, &me)).await {
+            match timeout(RENEW_WITHIN, Box::pin(renew_or_reread(node, &mut lease, &me))).await {
                 Ok(Ok(true)) => due = started + RENEW_EVERY.mul_f64(1.0 - 0.04 * fastrand::f64()),
                 Ok(Ok(false)) => return,
                 failed => {
@@ -179,7 +179,7 @@ pub(super) async fn hold(node: &Node, mut lease: Lease, ending: &CancellationTok
     node.tenure.send_modify(|tenure| tenure.give_up());
     if kept {
         // If this fails the Lease expires, which is only slower.
-        let _ = timeout(RENEW_WITHIN, release(node, &me)).await;
+        let _ = timeout(RENEW_WITHIN, Box::pin(release(node, &me))).await;
     } else {
         tracing::warn!("another replica has taken this node; standing by");
         ending.cancel();

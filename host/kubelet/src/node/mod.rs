@@ -1,4 +1,6 @@
 //! One node: its configuration, what is known of it, and the tasks that serve it while this replica owns it.
+//!
+//! Large futures that seldom run are boxed here and below, so that they take no room in a node at rest.
 
 mod directory;
 mod health;
@@ -104,7 +106,7 @@ impl Node {
         let terms = async {
             self.cluster.services.start();
             let mut first = true;
-            while let Some(lease) = stop.run_until_cancelled(lease::acquire(&self, first)).await {
+            while let Some(lease) = stop.run_until_cancelled(Box::pin(lease::acquire(&self, first))).await {
                 let (ending, served) = (stop.child_token(), CancellationToken::new());
                 let serve = async {
                     let _served = served.drop_guard_ref();

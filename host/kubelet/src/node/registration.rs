@@ -56,10 +56,8 @@ pub(super) async fn run(
         announce_swap(node, &serving, &provider);
         serving = provider.clone();
         node.until_holds_lease().await;
-        let wake = match registration
-            .reconcile(&Wanted { config: &config, provider: &provider, checked: &checked })
-            .await
-        {
+        let wanted = Wanted { config: &config, provider: &provider, checked: &checked };
+        let wake = match Box::pin(registration.reconcile(&wanted)).await {
             Ok(()) => registration.heartbeat_at,
             Err(error) => {
                 let (code, message) =

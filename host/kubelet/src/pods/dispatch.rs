@@ -71,7 +71,7 @@ async fn apply(term: &Arc<Term>, pod: Arc<Pod>, arrival: Arrival) {
     }
     let mut verdict = judge(term, &pod);
     if verdict.as_ref().is_err_and(|refusal| refusal.reason == "NodeAffinity") {
-        refresh_labels(term).await;
+        Box::pin(refresh_labels(term)).await;
         verdict = judge(term, &pod);
     }
     // Only a pod that nobody has reported on is sure to have no workload.

@@ -26,7 +26,7 @@ pub(super) async fn run(term: &Term) {
     loop {
         term.node.until_holds_lease().await;
         let interval = term.node.config().sweep_interval;
-        match sweep(term).await {
+        match Box::pin(sweep(term)).await {
             Ok(true) => failures = 0,
             Ok(false) => failures = failures.saturating_add(1),
             Err(error) => {

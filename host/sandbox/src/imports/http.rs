@@ -9,6 +9,7 @@ use crate::egress;
 
 impl Host for Guest {
     async fn send(&mut self, request: Request) -> wasmtime::Result<Result<Response>> {
+        self.cpu.requested();
         let response = async { egress::exchange(&self.scope, self.call, request, Mode::Body).await?.whole().await };
         Ok(response.await.inspect(|response| self.cpu.moved(response.body.len())))
     }
@@ -17,6 +18,7 @@ impl Host for Guest {
         if let Err(error) = self.room_for_pipe() {
             return Ok(Err(error));
         }
+        self.cpu.requested();
         let released = CancellationToken::new();
         let opened =
             async { egress::exchange(&self.scope, self.call, request, mode).await?.streamed(released.clone()).await };

@@ -20,13 +20,15 @@ const TICK: Duration = Duration::from_millis(5);
 /// While some guest computes at length, its turns are kept short for the others' sake.
 const QUICK_TICK: Duration = Duration::from_micros(500);
 const QUICK_TICKS: u32 = 500;
-/// A call that has computed for less than this is never made to wait.
+/// A call that has used less than this is never made to wait.
 const UNPACED: Duration = Duration::from_millis(10);
 /// A longer turn means that the whole process was stopped.
 const LONGEST_TURN: Duration = Duration::from_millis(250);
 /// What a guest earns by moving data, so that a stream is not ended for being long.
 const CREDIT_PER_MESSAGE: Duration = Duration::from_micros(500);
 const CREDIT_PER_BYTE: Duration = Duration::from_nanos(200);
+/// What a request counts for in pacing, since most of its work is done outside the call.
+const REQUEST_WEIGHT: Duration = Duration::from_millis(1);
 const MAX_SAVINGS: Duration = Duration::from_millis(200);
 /// A guest also earns one part in this many of the time that it spends blocked.
 const IDLE_SHARE: u32 = 20;
@@ -102,6 +104,7 @@ struct Account {
     total: Duration,
     debt: Duration,
     credit: Duration,
+    requests: u32,
 }
 
 /// One call's CPU time, that of the imports it calls included.
@@ -115,6 +118,10 @@ impl CpuMeter {
 
     pub fn moved(&self, bytes: usize) {
         self.0.lock().credit += CREDIT_PER_MESSAGE + CREDIT_PER_BYTE * u32::try_from(bytes).unwrap_or(u32::MAX);
+    }
+
+    pub fn requested(&self) {
+        self.0.lock().requests += 1;
     }
 
     pub fn idled(&self, time: Duration) {
@@ -134,6 +141,7 @@ impl CpuMeter {
     pub async fn run<F: Future + Unpin>(&self, scope: &Scope, call: Call, mut work: F) -> Result<F::Output, Fault> {
         let (allowed_ms, percent) = (scope.limits.cpu_ms.get(), scope.limits.cpu_percent.get());
         let mut pause: Option<Pin<Box<Sleep>>> = None;
+        let mut load = Duration::ZERO;
         std::future::poll_fn(|context| {
             if let Some(sleep) = &mut pause {
                 ready!(sleep.as_mut().poll(context));
@@ -146,12 +154,15 @@ impl CpuMeter {
             if progress.is_pending() && debt > Duration::from_millis(allowed_ms.into()) {
                 return Poll::Ready(Err(Fault::Cpu(allowed_ms)));
             }
-            // `work` has arranged its own waking, and the pause is looked at then.
+            let requests = REQUEST_WEIGHT * std::mem::take(&mut self.0.lock().requests);
+            load += turn + requests;
             // Moving data excuses a stream, whose reader sets its pace, but not a call that floods its backend.
-            if progress.is_pending() && (if call.is_stream() { debt } else { self.total() }) > UNPACED {
-                scope.sandbox.0.ticker.activity.hurried.store(true, SeqCst);
+            let is_heavy = (if call.is_stream() { debt } else { load }) > UNPACED;
+            // `work` has arranged its own waking, and the pause is looked at then.
+            if progress.is_pending() && is_heavy {
+                scope.sandbox.0.ticker.activity.hurried.fetch_or(turn > QUICK_TICK / 2, SeqCst);
                 // On a busy machine a turn holds its thread for longer than it computes, and that is what others feel.
-                let until = scope.usage.cpu.book(began.elapsed().min(LONGEST_TURN), percent);
+                let until = scope.usage.cpu.book(began.elapsed().min(LONGEST_TURN) + requests, percent);
                 pause = (until > Instant::now()).then(|| Box::pin(tokio::time::sleep_until(until)));
             }
             progress.map(Ok)
