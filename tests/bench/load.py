@@ -32,10 +32,14 @@ class Load:
         threading.Thread(target=self._follow, daemon=True).start()
 
     def _follow(self) -> None:
-        # A watch that is cut off starts again with the pods that exist, so a deletion would have to be missed too.
+        version = "0"
         while not self._closed:
             with suppress(OSError, ApiError):
-                for change, pod in self.namespace.api.watch("pods"):
+                for change, pod in self.namespace.api.watch("pods", resourceVersion=version):
+                    if change == "ERROR":
+                        self._failure = f"the watch broke: {pod['message']}"
+                        return
+                    version = pod["metadata"]["resourceVersion"]
                     self._saw(change, pod, time.monotonic())
 
     def _saw(self, change: str, pod: Object, now: float) -> None:

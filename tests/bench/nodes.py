@@ -27,7 +27,8 @@ def many(count: int) -> Figures:
             davit.wait_until(all_ready, "every node to be Ready", timeout=600)
             took, before = time.monotonic() - began, meters.read(cluster, davit)
             renewals: dict[str, list[float]] = {}
-            for _, lease in cluster.api.within("kube-node-lease").watch("leases", timeoutSeconds=_WATCH_SECONDS):
+            leases = cluster.api.within("kube-node-lease")
+            for _, lease in leases.watch("leases", resourceVersion=0, timeoutSeconds=_WATCH_SECONDS):
                 renewed = datetime.fromisoformat(lease["spec"]["renewTime"]).timestamp()
                 renewals.setdefault(lease["metadata"]["name"], []).append(renewed)
             rest = meters.read(cluster, davit) - before

@@ -25,7 +25,7 @@ def many() -> Figures:
         Load(cluster, plain) as load,
     ):
         load.start([f"p{index}" for index in range(_PODS)])
-        changes = cluster.api.watch("nodes")
+        changes = cluster.api.watch("nodes", resourceVersion=0)
         for number in range(1, COUNT + 2):
             component, began = components[number % 2], time.monotonic()
             replace(file, component)
