@@ -113,6 +113,7 @@ impl Recorder {
     pub async fn flush(&self, cluster: &Cluster, node: &str) {
         while let Some(first) = self.next() {
             if !first.event.warning && cluster.busy_until() > Instant::now() {
+                // Waiting with a turn in hand keeps the trickles of many nodes from adding up to a flood.
                 let _turn = cluster.event_turns.acquire().await;
                 tokio::time::sleep_until(cluster.busy_until().min(Instant::now() + GIVE_WAY_FOR)).await;
             }
@@ -161,7 +162,6 @@ impl History {
 }
 
 async fn send_in_order(cluster: &Cluster, node: &str, events: &[Queued]) {
-    let _turn = cluster.event_turns.acquire().await;
     for queued in events {
         for attempt in 0..TRIES {
             let Err(error) = send(cluster, node, queued).await else { break };
@@ -176,6 +176,7 @@ async fn send_in_order(cluster: &Cluster, node: &str, events: &[Queued]) {
 
 async fn send(cluster: &Cluster, node: &str, queued: &Queued) -> kube::Result<()> {
     let Queued { subject, event, series, last } = queued;
+    let _turn = cluster.event_turns.acquire().await;
     let path = format!("/api/v1/namespaces/{}/events", subject.namespace.as_deref().unwrap_or("default"));
     // A name holds 253 characters, and a pod's may already have as many.
     let stem = subject.name[..subject.name.floor_char_boundary(230)].trim_end_matches(['-', '.']);

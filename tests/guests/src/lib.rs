@@ -69,6 +69,7 @@ impl Provider for Rogue {
     }
 
     fn check() -> Result<Health> {
+        vices::leave_a_trace();
         if let Some(vice) = Settings::load().get("check") {
             vices::commit(vice, &Workload::default())?;
         }

@@ -1,11 +1,19 @@
 //! The ways to misbehave. Those that the host survives without ending the call finish with an error that says so.
 
 use std::hint::black_box;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use davit_sdk::http::Request;
 use davit_sdk::*;
 
 const FLOOD: usize = 5000;
+
+/// Every check sets this, and no later call may find it set.
+static LEFT_BEHIND: AtomicBool = AtomicBool::new(false);
+
+pub fn leave_a_trace() {
+    LEFT_BEHIND.store(true, Relaxed);
+}
 
 pub fn commit(vice: &str, workload: &Workload) -> Result<Outcome> {
     let uid = &workload.id.uid;
@@ -56,7 +64,7 @@ fn recurse(depth: u64) -> u64 {
     if black_box(true) { black_box(recurse(depth + 1)) ^ depth } else { depth }
 }
 
-/// What WASI gives away.
+/// What WASI and reused memory give away.
 fn snoop() -> Vec<&'static str> {
     use wasip2::sockets::network::IpAddressFamily::Ipv4;
     use wasip2::sockets::{instance_network, ip_name_lookup, tcp_create_socket, udp_create_socket};
@@ -75,6 +83,7 @@ fn snoop() -> Vec<&'static str> {
         ("tcp", tcp_create_socket::create_tcp_socket(Ipv4).is_ok()),
         ("udp", udp_create_socket::create_udp_socket(Ipv4).is_ok()),
         ("names", resolves),
+        ("an earlier call's memory", LEFT_BEHIND.load(Relaxed)),
         ("password", Settings::load().get("password").is_some()),
     ];
     finds.into_iter().filter(|(_, found)| *found).map(|(what, _)| what).collect()

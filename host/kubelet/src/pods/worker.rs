@@ -179,7 +179,7 @@ impl Worker {
         }
     }
 
-    /// None unless the pod is likely to rest for a while.
+    /// None for a pod that will not rest for long: one with work under way, or one that is being deleted.
     fn pack(&mut self) -> Option<PackedPod> {
         let rests = self.under_way.is_empty() && self.machine.pod().metadata.deletion_timestamp.is_none();
         let packed = PackedPod::new(Some(self.machine.pod()).filter(|_| rests)?)?;
