@@ -13,6 +13,8 @@ DAVIT = "Davit"
 CAPACITY = "--capacity=cpu=100000,memory=100Ti,pods=200000"
 METRICS = "127.0.0.1:10255"
 PLACEHOLDERS = "{kubeconfig} {node} {ip} {port} {cert} {key} {ca}"
+# With this etcd the feature refuses some clients' watches, and they fall back to polling.
+_NO_WATCH_LIST = "--feature-gates=WatchList=false"
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Subject:
 
     @contextmanager
     def running(self) -> Iterator[tuple[Cluster, Daemon | None]]:
-        with Cluster(controllers=False, audit=False, thrifty=False) as cluster:
+        with Cluster(controllers=False, audit=False, thrifty=False, api_server_flags=[_NO_WATCH_LIST]) as cluster:
             if self.name == FLOOR:
                 cluster.api.create({"kind": "Node", "metadata": {"name": NODE}})
                 yield cluster, None
