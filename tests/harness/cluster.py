@@ -36,7 +36,12 @@ class Cluster:
     """etcd and the API server, and with `controllers` the scheduler and the controller manager too."""
 
     def __init__(
-        self, *, controllers: bool = True, audit: bool = True, thrifty: bool = True, api_server_flags: Sequence[str] = ()
+        self,
+        *,
+        controllers: bool = True,
+        audit: bool = True,
+        thrifty: bool = True,
+        api_server_flags: Sequence[str] = (),
     ) -> None:
         # Collecting garbage less often saves these programs a good part of their CPU time.
         self._env: Environment = {"GOGC": 400} if thrifty else {}
