@@ -79,3 +79,32 @@ steps:
       - request: *exec
         reply: {stream: []}
     error: {kind: unknown-outcome}
+---
+name: debug keeps a failed pod that is deleted before its phase has followed its container
+settings: {debug: "true"}
+facts: {api: &remote {server: "https://remote.example", namespace: batch}, nodes: *remote}
+pods:
+  11111111-2222-3333-4444-555555555555: {metadata: {deletionGracePeriodSeconds: 30}}
+steps:
+  - call: workloads.stop
+    http:
+      - &failing
+        request: GET /api/v1/namespaces/batch/pods/web-ef2877b297f74672be40
+        reply:
+          json:
+            metadata: {name: web-ef2877b297f74672be40}
+            spec: {nodeName: far, restartPolicy: Never, containers: [{name: main}]}
+            status: {phase: Running, containerStatuses: [{name: main, state: {terminated: {exitCode: 5}}}]}
+      - request: GET /api/v1/namespaces/batch/pods/web-ef2877b297f74672be40/log
+        reply: {body: "it broke\n"}
+    result: {again-ms: 500}
+  - call: workloads.delete
+    http:
+      - *failing
+      - request: PATCH /api/v1/namespaces/batch/pods/web-ef2877b297f74672be40
+        json: {metadata: {labels: {davit.dev/kept: "true"}}}
+        reply: {status: 200}
+      - request: GET /api/v1/namespaces/batch/configmaps
+        reply: {json: {metadata: {}}}
+      - request: GET /api/v1/namespaces/batch/secrets
+        reply: {json: {metadata: {}}}

@@ -32,6 +32,8 @@ pub fn stop(id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
     // A grace of 0 would remove the pod without waiting for its kubelet.
     let grace_seconds = grace_seconds.max(1);
     match (local_grace, pod.metadata.deletion_grace_period_seconds) {
+        // It is ending by itself, and `delete` will keep it.
+        (_, None) if remote.config.debug && pod.has_failed() => {}
         (Some(_), None) => {
             mark_stopping(&remote, &pod, json!({"metadata": {"finalizers": [FINALIZER]}}))?;
             delete_pod(&remote, &pod, grace_seconds)?;
