@@ -119,8 +119,7 @@ fn arguments() -> Vec<OsString> {
 fn main() -> ExitCode {
     let Cli { command, logging } = Cli::parse_from(arguments());
     logging.start();
-    // It fails only if one is installed already.
-    let _ = davit_tls::provider().as_ref().clone().install_default();
+    davit_tls::install_provider();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(command));
         // Dropping it would wait for a compilation that nobody wants any more.

@@ -35,9 +35,7 @@ pub(crate) struct Process {
 impl Sandbox {
     /// Compiled code is kept in `cache_dir`, if that folder can be made and is private.
     pub fn new(cache_dir: Option<PathBuf>, budget: Budget) -> anyhow::Result<Self> {
-        // Fails only when another part of the program has installed it already.
-        let _ = davit_tls::provider().as_ref().clone().install_default();
-
+        davit_tls::install_provider();
         let runtimes = Runtimes::new()?;
         Ok(Self(Arc::new(Process {
             ticker: Ticker::start(runtimes.engines())?,

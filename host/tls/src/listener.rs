@@ -12,7 +12,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::pem::provider;
+use crate::provider;
 
 const HANDSHAKE: Duration = Duration::from_secs(15);
 const MAX_CONNECTIONS: usize = 4096;
