@@ -31,7 +31,7 @@ def compare(megabytes: int) -> dict[str, Figures]:
 
 
 def _measure(cluster: Cluster, kubelet: Daemon, size: int) -> Figures:
-    with Load(cluster, lambda name: pod(name, NODE)) as load:
+    with Load(cluster, lambda name: pod(name, NODE), kubelet) as load:
         figures = {"Pod start, p50 (s)": statistics.median(load.start([f"p{index}"]) for index in range(_STARTS))}
         load.end_all()
     ns = Namespace(cluster)

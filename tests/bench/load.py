@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Self
 
-from harness import ApiError, Cluster, Namespace, Object, condition
+from harness import ApiError, Cluster, Daemon, Namespace, Object, condition
 
 CONNECTIONS = 8
 _CONDITIONS = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
@@ -16,16 +16,17 @@ _PATIENCE_SECONDS = 180
 
 
 class Load:
-    """With `floor`, it also plays an ideal kubelet: one patch to start a pod, and one delete to end it."""
+    """With no kubelet, it also plays an ideal one: one patch to start a pod, and one delete to end it."""
 
-    def __init__(self, cluster: Cluster, manifest: Callable[[str], Object], *, floor: bool = False) -> None:
+    def __init__(self, cluster: Cluster, manifest: Callable[[str], Object], kubelet: Daemon | None) -> None:
         self.namespace = Namespace(cluster)
         self.sent: dict[str, float] = {}
         self.ready: dict[str, float] = {}
         self.gone: dict[str, float] = {}
         self._manifest = manifest
         self._users = ThreadPoolExecutor(CONNECTIONS)
-        self._floor = ThreadPoolExecutor(CONNECTIONS) if floor else None
+        self._kubelet = kubelet
+        self._floor = None if kubelet else ThreadPoolExecutor(CONNECTIONS)
         self._progress = threading.Condition()
         self._failure = ""
         self._closed = False
@@ -81,6 +82,8 @@ class Load:
             while len(reached) < len(self.sent):
                 if len(reached) > count:
                     count, since = len(reached), time.monotonic()
+                if self._kubelet and self._kubelet.died:
+                    raise RuntimeError(f"the kubelet exited:\n{self._kubelet.log()[-3000:]}")
                 if self._failure or time.monotonic() - since > _PATIENCE_SECONDS:
                     raise RuntimeError(self._failure or f"only {count} of {len(self.sent)} pods are {what}")
                 self._progress.wait(1)

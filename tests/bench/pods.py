@@ -8,12 +8,13 @@ from collections.abc import Callable
 from bench import meters
 from bench.load import Load
 from bench.report import Figures
-from bench.subjects import DAVIT, FLOOR, METRICS, NODE, Subject
+from bench.subjects import DAVIT, METRICS, NODE, Subject
 from harness import Daemon, Object, config_map, container, pod, secret
 
 READY = "Until Ready (s)"
 GONE = "Until gone (s)"
 CPU = "Own CPU per 1,000 pods (s)"
+SERIAL = "Create to Ready, p50 (ms)"
 _REST_SECONDS = 20
 
 
@@ -38,7 +39,7 @@ def _memory(kubelet: Daemon | None) -> tuple[float, float]:
 
 
 def burst(subject: Subject, count: int, manifest: Callable[[str], Object]) -> Figures:
-    with subject.running() as (cluster, kubelet), Load(cluster, manifest, floor=subject.name == FLOOR) as load:
+    with subject.running() as (cluster, kubelet), Load(cluster, manifest, kubelet) as load:
         load.namespace.create(config_map("shared", {"a.conf": "x" * 1000}), secret("shared", {"KEY": "value"}))
         before = meters.read_when_quiet(cluster, kubelet)
         empty_mib, empty_heap = _memory(kubelet)
@@ -69,19 +70,19 @@ def burst(subject: Subject, count: int, manifest: Callable[[str], Object]) -> Fi
 
 
 def serial(subject: Subject, count: int = 100) -> Figures:
-    with subject.running() as (cluster, _), Load(cluster, plain, floor=subject.name == FLOOR) as load:
+    with subject.running() as (cluster, kubelet), Load(cluster, plain, kubelet) as load:
         waits = []
         for index in range(count):
             waits.append(1000 * load.start([f"p{index}"]))
             time.sleep(0.1)
-    return {"Create to Ready, p50 (ms)": statistics.median(waits)}
+    return {SERIAL: statistics.median(waits)}
 
 
 def churn(subject: Subject, minutes: float) -> Figures:
     """Fifty pods come and go every ten seconds. Memory is read with none left."""
     names = (f"p{index}" for index in itertools.count())
     samples = []
-    with subject.running() as (cluster, kubelet), Load(cluster, typical) as load:
+    with subject.running() as (cluster, kubelet), Load(cluster, typical, kubelet) as load:
         assert kubelet
         load.namespace.create(config_map("shared", {"a.conf": "x"}), secret("shared", {"KEY": "value"}))
         began = time.monotonic()

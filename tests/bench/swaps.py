@@ -22,7 +22,7 @@ def many() -> Figures:
     with (
         Cluster(controllers=False, audit=False) as cluster,
         DavitNode(cluster, file, name=NODE).wait_ready() as davit,
-        Load(cluster, plain) as load,
+        Load(cluster, plain, davit) as load,
     ):
         load.start([f"p{index}" for index in range(_PODS)])
         changes = cluster.api.watch("nodes", resourceVersion=0)
