@@ -125,7 +125,7 @@ impl Reply {
                     )
                 })?;
                 match self.upgrade {
-                    Mode::Websocket => streams::websocket(connection, released).await,
+                    Mode::Websocket => streams::websocket(connection, streams::PING_AFTER, released).await,
                     Mode::Raw | Mode::Body => streams::raw(connection, released),
                 }
             }

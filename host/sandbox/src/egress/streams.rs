@@ -1,12 +1,14 @@
 //! Tasks that connect pipes to bodies, files and upgraded connections. Pipes are bounded, so a slow side slows the other.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use davit_model::{Message, Pipe, PipeWriter};
 use futures::{SinkExt, Stream, StreamExt};
 use reqwest::Upgraded;
-use tokio::io::{AsyncRead, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Notify;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error as SocketError, Message as Frame};
@@ -20,7 +22,7 @@ const READ_BYTES: usize = 64 << 10;
 /// How long a dropped pipe has to deliver what was written to it.
 const LINGER: Duration = Duration::from_secs(30);
 /// Keeps load balancers from closing a quiet session.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
+pub(super) const PING_AFTER: Duration = Duration::from_secs(30);
 
 /// Ends when the source ends or fails, or nobody reads.
 async fn deliver(source: impl Stream<Item = Message>, writer: PipeWriter) {
@@ -80,7 +82,23 @@ pub(super) fn raw(connection: Upgraded, released: CancellationToken) -> Pipe {
     near
 }
 
-pub(super) async fn websocket(connection: Upgraded, released: CancellationToken) -> Pipe {
+/// Notifies `silence` whenever `source` has been waited on for a whole `period`.
+fn noting_silence<S: Stream + Unpin>(source: S, period: Duration, silence: Arc<Notify>) -> impl Stream<Item = S::Item> {
+    futures::stream::unfold((source, silence), move |(mut source, silence)| async move {
+        loop {
+            match tokio::time::timeout(period, source.next()).await {
+                Ok(item) => return Some((item?, (source, silence))),
+                Err(_) => silence.notify_one(),
+            }
+        }
+    })
+}
+
+pub(super) async fn websocket(
+    connection: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ping_after: Duration,
+    released: CancellationToken,
+) -> Pipe {
     let config = WebSocketConfig::default()
         .read_buffer_size(READ_BYTES)
         .max_message_size(Some(MAX_MESSAGE_BYTES))
@@ -88,6 +106,9 @@ pub(super) async fn websocket(connection: Upgraded, released: CancellationToken)
     let (mut outgoing, incoming) =
         WebSocketStream::from_raw_socket(connection, Role::Client, Some(config)).await.split();
     let (near, Pipe { mut reader, writer }) = Pipe::pair();
+    // A server that has sent everything and closed answers a ping with a reset, which loses what is still on its way.
+    let silence = Arc::new(Notify::new());
+    let incoming = noting_silence(incoming, ping_after, silence.clone());
 
     // A WebSocket has no half-close, and a server answers Close by ending its output. So that waits for the drop.
     let dropped = released.clone();
@@ -104,7 +125,7 @@ pub(super) async fn websocket(connection: Upgraded, released: CancellationToken)
                     }
                 },
                 () = dropped.cancelled(), if !writing => return outgoing.close().await,
-                () = tokio::time::sleep(PING_INTERVAL) => Frame::Ping(Default::default()),
+                () = silence.notified() => Frame::Ping(Default::default()),
             };
             outgoing.send(frame).await?;
         }
@@ -123,4 +144,27 @@ pub(super) async fn websocket(connection: Upgraded, released: CancellationToken)
     });
     relay(sending, deliver(received, writer), released);
     near
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_websocket_is_pinged_only_once_its_output_has_been_read() {
+        let (ours, theirs) = tokio::io::duplex(1 << 16);
+        let mut server = WebSocketStream::from_raw_socket(theirs, Role::Server, None).await;
+        for _ in 0..20 {
+            server.send(Frame::binary("output")).await.unwrap();
+        }
+        let ping_after = Duration::from_millis(10);
+        let mut pipe = websocket(ours, ping_after, CancellationToken::new()).await;
+        assert!(timeout(ping_after * 5, server.next()).await.is_err());
+        for _ in 0..20 {
+            assert_eq!(pipe.reader.recv().await, Some(Message::Data("output".into())));
+        }
+        assert!(server.next().await.unwrap().unwrap().is_ping());
+    }
 }
