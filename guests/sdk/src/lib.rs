@@ -25,6 +25,11 @@ mod settings;
 pub mod testing;
 pub mod time;
 
+/// Unlike the standard library's copy, this starts with the heap that `davit build` sets aside.
+#[cfg(all(target_arch = "wasm32", feature = "allocator"))]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 pub use bindings::attach::Guest as Attach;
 pub use bindings::containers::Guest as Containers;
 pub use bindings::exec::Guest as Exec;

@@ -189,8 +189,10 @@ impl<'a> Relay<'a> {
             Output::Stderr(data) => (self.user.stderr, data),
             Output::End => return self.ended = true,
         };
-        if let Some(pipe) = pipe {
-            self.to_user.extend(data.chunks(PIECE).map(|piece| (pipe, piece.to_vec())));
+        match pipe {
+            Some(pipe) if (1..=PIECE).contains(&data.len()) => self.to_user.push_back((pipe, data)),
+            Some(pipe) => self.to_user.extend(data.chunks(PIECE).map(|piece| (pipe, piece.to_vec()))),
+            None => {}
         }
     }
 }

@@ -17,6 +17,7 @@ mod output;
 mod provider;
 mod retry;
 mod run;
+mod runtime;
 mod scenario;
 mod signals;
 mod status;
@@ -120,7 +121,7 @@ fn main() -> ExitCode {
     let Cli { command, logging } = Cli::parse_from(arguments());
     logging.start();
     davit_tls::install_provider();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let outcome = runtime::start().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(command));
         // Dropping it would wait for a compilation that nobody wants any more.
         runtime.shutdown_background();

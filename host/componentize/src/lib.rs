@@ -11,6 +11,8 @@ pub const TARGET: &str = "wasm32-unknown-unknown";
 
 /// What to tell someone whose Rust cannot build guests.
 pub const ADD_TARGET: &str = "run `rustup target add wasm32-unknown-unknown`";
+/// Enough for most calls. Growing an instance's memory, and shrinking it for the next, costs system calls.
+const INITIAL_HEAP: usize = 128 << 10;
 
 pub struct Component {
     /// Its package's name, without any `davit-` prefix.
@@ -54,6 +56,7 @@ impl Project {
 
         let mut cargo = self.cargo()?;
         cargo.args(["build", "--release", "--target", TARGET, "--message-format", "json-render-diagnostics"]);
+        cargo.arg("--config").arg(format!("target.{TARGET}.rustflags = ['-Clink-arg=--initial-heap={INITIAL_HEAP}']"));
         cargo.args(guests.iter().flat_map(|guest| ["--package", &guest.package_id]));
         if let Some(folder) = &self.target_dir {
             cargo.arg("--target-dir").arg(folder);

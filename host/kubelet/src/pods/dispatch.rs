@@ -64,7 +64,7 @@ async fn take_list(term: &Arc<Term>, mut pods: Vec<Arc<Pod>>) {
 async fn apply(term: &Arc<Term>, pod: Arc<Pod>, arrival: Arrival) {
     if let Some(slot) = term.node.slots.get(pod.pod_uid()) {
         // The echo of a status write is not worth waking a pod for.
-        if !matches!(&slot.state.lock().pod, Kept::Packed(packed) if packed.version == pod.metadata.resource_version) {
+        if !matches!(&slot.state.lock().pod, Kept::Packed(packed) if packed.has_version_of(&pod)) {
             slot.post(|mail| mail.pod = Some(pod));
         }
         return;

@@ -37,6 +37,7 @@ struct Term {
     usage: Mutex<Usage>,
     observer: observer::Observer,
     pacing: pacing::Pacing,
+    packer: packed::Packer,
     workers: TaskTracker,
     /// True once the first pod list has been taken in.
     listed: watch::Sender<bool>,
@@ -64,6 +65,7 @@ pub(crate) async fn run(node: &Arc<Node>, backend: &Arc<dyn Backend>, ending: &C
         usage: Mutex::default(),
         observer,
         pacing: pacing::Pacing::default(),
+        packer: packed::Packer::default(),
         workers: TaskTracker::new(),
         listed: watch::Sender::new(false),
     });

@@ -1,24 +1,44 @@
-//! A pod at rest, kept as JSON: parsed, it takes five to ten times the memory.
+//! A pod at rest, kept as compressed JSON: parsed, it takes twenty times the memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use k8s_openapi::api::core::v1::Pod;
+use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
+
+/// A longer dictionary would slow every pod down.
+const DICTIONARY_BYTES: usize = 4096;
+
+/// A node's pods are much alike, so the first serves as the dictionary for all.
+#[derive(Default)]
+pub(super) struct Packer(OnceLock<Arc<[u8]>>);
 
 #[derive(Clone)]
-pub(super) struct PackedPod {
-    json: Arc<str>,
-    pub version: Option<String>,
+pub(super) struct PackedPod(Arc<Packed>);
+
+struct Packed {
+    bytes: Box<[u8]>,
+    dictionary: Arc<[u8]>,
+    version: Option<String>,
+}
+
+impl Packer {
+    pub fn pack(&self, pod: &Pod) -> Option<PackedPod> {
+        let json = serde_json::to_vec(pod).ok()?;
+        let dictionary = self.0.get_or_init(|| json[json.len().saturating_sub(DICTIONARY_BYTES)..].into()).clone();
+        // A copy, since shrinking in place would keep most of the room.
+        let bytes = compress_prepend_size_with_dict(&json, &dictionary).as_slice().into();
+        Some(PackedPod(Arc::new(Packed { bytes, dictionary, version: pod.metadata.resource_version.clone() })))
+    }
 }
 
 impl PackedPod {
-    pub fn new(pod: &Pod) -> Option<Self> {
-        serde_json::to_string(pod)
-            .ok()
-            .map(|json| Self { json: json.into(), version: pod.metadata.resource_version.clone() })
+    pub fn has_version_of(&self, pod: &Pod) -> bool {
+        self.0.version == pod.metadata.resource_version
     }
 
     pub fn unpack(&self) -> Arc<Pod> {
-        serde_json::from_str(&self.json).expect("a pod is read back as it was written")
+        let json = decompress_size_prepended_with_dict(&self.0.bytes, &self.0.dictionary).ok();
+        json.and_then(|json| serde_json::from_slice(&json).ok()).expect("a pod is read back as it was written")
     }
 }
 
@@ -49,6 +69,21 @@ mod tests {
         let mut whole: Pod = serde_json::from_value(json.clone()).unwrap();
         whole.metadata.managed_fields = None;
         let WatchedPod(watched) = serde_json::from_value(json).unwrap();
-        assert_eq!(*PackedPod::new(&watched).unwrap().unpack(), whole);
+        assert_eq!(*Packer::default().pack(&watched).unwrap().unpack(), whole);
+    }
+
+    #[test]
+    fn pods_of_any_size_come_back_whichever_was_first() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let pods = [0, 1, 4000, 70_000, 250_000].map(|length| {
+            let text: String = std::iter::repeat_with(|| random.char('a'..='d')).take(length).collect();
+            serde_json::from_value::<Pod>(json!({"metadata": {"annotations": {"a": text}}})).unwrap()
+        });
+        for first in &pods {
+            let packer = Packer::default();
+            for pod in [first].into_iter().chain(&pods) {
+                assert_eq!(*packer.pack(pod).unwrap().unpack(), *pod);
+            }
+        }
     }
 }

@@ -23,6 +23,8 @@ struct Worker {
     machine: Box<Machine>,
     memory: Arc<Memory>,
     poller: Poller,
+    /// The pod as it last rested, which serves again after a probe or a poll.
+    packed: Option<PackedPod>,
     under_way: FuturesUnordered<BoxFuture<'static, Input>>,
     /// How many of those are calls or writes, which are worth finishing before a hand-over.
     changes_under_way: usize,
@@ -35,6 +37,7 @@ pub(super) async fn run(term: Arc<Term>, slot: Arc<Slot>, machine: Box<Machine>,
     let mut worker = Worker {
         memory: Arc::new(Memory::new(&slot, arrival)),
         poller: Poller::default(),
+        packed: None,
         under_way: FuturesUnordered::new(),
         changes_under_way: 0,
         draining: false,
@@ -181,8 +184,13 @@ impl Worker {
 
     /// None for a pod that will not rest for long: one with work under way, or one that is being deleted.
     fn pack(&mut self) -> Option<PackedPod> {
-        let rests = self.under_way.is_empty() && self.machine.pod().metadata.deletion_timestamp.is_none();
-        let packed = PackedPod::new(Some(self.machine.pod()).filter(|_| rests)?)?;
+        let pod = self.machine.pod();
+        if !self.under_way.is_empty() || pod.metadata.deletion_timestamp.is_some() {
+            return None;
+        }
+        self.packed =
+            self.packed.take().filter(|packed| packed.has_version_of(pod)).or_else(|| self.term.packer.pack(pod));
+        let packed = self.packed.clone()?;
         self.machine.set_pod_aside();
         self.slot.state.lock().pod = Kept::Packed(packed.clone());
         Some(packed)

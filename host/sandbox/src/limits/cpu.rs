@@ -128,14 +128,14 @@ impl CpuMeter {
         self.0.lock().credit += time / IDLE_SHARE;
     }
 
-    /// Returns the debt.
-    fn charge(&self, turn: Duration) -> Duration {
+    /// Returns the debt, and the weight of the turn's requests.
+    fn charge(&self, turn: Duration) -> (Duration, Duration) {
         let mut account = self.0.lock();
         account.total += turn;
         let owed = account.debt + turn;
         account.debt = owed.saturating_sub(account.credit);
         account.credit = account.credit.saturating_sub(owed).min(MAX_SAVINGS);
-        account.debt
+        (account.debt, REQUEST_WEIGHT * std::mem::take(&mut account.requests))
     }
 
     pub async fn run<F: Future + Unpin>(&self, scope: &Scope, call: Call, mut work: F) -> Result<F::Output, Fault> {
@@ -150,11 +150,10 @@ impl CpuMeter {
             let (began, before) = (Instant::now(), thread_time());
             let progress = scope.sandbox.0.ticker.during(|| Pin::new(&mut work).poll(context));
             let turn = thread_time().saturating_sub(before);
-            let debt = self.charge(turn);
+            let (debt, requests) = self.charge(turn);
             if progress.is_pending() && debt > Duration::from_millis(allowed_ms.into()) {
                 return Poll::Ready(Err(Fault::Cpu(allowed_ms)));
             }
-            let requests = REQUEST_WEIGHT * std::mem::take(&mut self.0.lock().requests);
             load += turn + requests;
             // Moving data excuses a stream, whose reader sets its pace, but not a call that floods its backend.
             let is_heavy = (if call.is_stream() { debt } else { load }) > UNPACED;

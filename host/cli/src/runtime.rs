@@ -1,0 +1,24 @@
+//! The threads that do the work.
+
+use tokio::runtime::{Builder, Runtime};
+
+pub fn start() -> std::io::Result<Runtime> {
+    let mut builder = Builder::new_multi_thread();
+    #[cfg(target_os = "linux")]
+    builder.on_thread_start(wait_for_turns);
+    builder.enable_all().build()
+}
+
+/// On a busy machine, a thread that does not interrupt others for each packet handles several at once, for less CPU
+/// time. Its share of the CPU stays the same, and on an idle core it runs at once. An operator's own policy is kept.
+#[cfg(target_os = "linux")]
+fn wait_for_turns() {
+    // SAFETY: both calls concern this thread alone, `sched_param` is plain integers, and it outlives the call.
+    #[expect(unsafe_code)]
+    unsafe {
+        if libc::sched_getscheduler(0) == libc::SCHED_OTHER {
+            // A refusal only loses the saving.
+            libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
+        }
+    }
+}
