@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import containers, nodes, pods, report, swaps
-from bench.subjects import DAVIT, FLOOR, PLACEHOLDERS, Subject
+from bench.subjects import DAVIT, FLOOR, FULL_FLOOR, PLACEHOLDERS, Subject
 from bench.turns import Turns
 from harness import ROOT, box
 
@@ -15,7 +15,7 @@ SUITES = ("burst", "serial", "typical", "nodes", "containers", "swaps", "churn")
 
 def peer(text: str) -> Subject:
     name, _, command = text.partition("=")
-    if not command or name in (DAVIT, FLOOR):
+    if not command or name in (DAVIT, FLOOR, FULL_FLOOR):
         raise argparse.ArgumentTypeError(f"write it as NAME=COMMAND, with a name other than {DAVIT} and {FLOOR}")
     return Subject(name, command)
 
@@ -44,15 +44,16 @@ def main() -> None:
 
     box.enter()
     turns, davit = Turns(), Subject(DAVIT)
-    everyone = [Subject(FLOOR), davit, *options.peer]
+    floor, kubelets = Subject(FLOOR), [davit, *options.peer]
     if "burst" in suites:
         title = f"{options.pods:,} pods at once"
         burst = partial(pods.burst, count=options.pods, manifest=pods.plain)
+        everyone = [floor, Subject(FULL_FLOOR), *kubelets]
         results = turns.measure(title, everyone, burst, options.runs, [pods.READY, pods.GONE])
         report.chart(options.chart, title, results, [pods.READY, pods.GONE, pods.CPU], DAVIT)
         print(f"==> The chart is {options.chart}", file=sys.stderr)
     if "serial" in suites:
-        turns.measure("One pod at a time", everyone, pods.serial, options.runs, [pods.SERIAL])
+        turns.measure("One pod at a time", [floor, *kubelets], pods.serial, options.runs, [pods.SERIAL])
     if "typical" in suites:
         burst = partial(pods.burst, count=options.pods, manifest=pods.typical)
         turns.measure(f"{options.pods:,} typical pods", [davit], burst, options.runs)

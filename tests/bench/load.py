@@ -15,10 +15,19 @@ _CONDITIONS = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
 _PATIENCE_SECONDS = 180
 
 
-class Load:
-    """With no kubelet, it also plays an ideal one: one patch to start a pod, and one delete to end it."""
+def _now() -> str:
+    return time.strftime("%FT%TZ", time.gmtime())
 
-    def __init__(self, cluster: Cluster, manifest: Callable[[str], Object], kubelet: Daemon | None) -> None:
+
+class Load:
+    """With no kubelet, it also plays an ideal one: one patch to start a pod, and one delete to end it.
+
+    With `end_status` that one also says how each pod ended before it deletes it, as a real kubelet does.
+    """
+
+    def __init__(
+        self, cluster: Cluster, manifest: Callable[[str], Object], kubelet: Daemon | None, *, end_status: bool = False
+    ) -> None:
         self.namespace = Namespace(cluster)
         self.sent: dict[str, float] = {}
         self.ready: dict[str, float] = {}
@@ -26,6 +35,7 @@ class Load:
         self._manifest = manifest
         self._users = ThreadPoolExecutor(CONNECTIONS)
         self._kubelet = kubelet
+        self._end_status = end_status
         self._floor = None if kubelet else ThreadPoolExecutor(CONNECTIONS)
         self._progress = threading.Condition()
         self._failure = ""
@@ -47,8 +57,8 @@ class Load:
         name, deleting = pod["metadata"]["name"], "deletionTimestamp" in pod["metadata"]
         if self._floor and change == "ADDED":
             self._floor.submit(self._start_ideally, pod)
-        elif self._floor and change == "MODIFIED" and pod["metadata"].get("deletionGracePeriodSeconds"):
-            self._floor.submit(self.namespace.api.delete, "pods", name, 0)
+        elif self._floor and pod["metadata"].get("deletionGracePeriodSeconds") and pod["status"]["phase"] == "Running":
+            self._floor.submit(self._end_ideally, pod)
         with self._progress:
             if change == "DELETED":
                 self.gone[name] = now
@@ -60,15 +70,22 @@ class Load:
                 self._progress.notify()
 
     def _start_ideally(self, pod: Object) -> None:
-        now = time.strftime("%FT%TZ", time.gmtime())
-        running = {"ready": True, "started": True, "state": {"running": {"startedAt": now}}}
+        self._publish(pod, "Running", {"running": {"startedAt": _now()}})
+
+    def _end_ideally(self, pod: Object) -> None:
+        if self._end_status:
+            self._publish(pod, "Succeeded", {"terminated": {"exitCode": 0, "finishedAt": _now()}})
+        self.namespace.api.delete("pods", pod["metadata"]["name"], 0)
+
+    def _publish(self, pod: Object, phase: str, state: Object) -> None:
+        now, ready = _now(), phase == "Running"
+        each = {"ready": ready, "started": ready, "state": state}
+        holds = {kind: ready or "Ready" not in kind for kind in _CONDITIONS}
         status = {
-            "phase": "Running",
-            "startTime": now,
-            "conditions": [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in _CONDITIONS],
-            "containerStatuses": [
-                {"name": c["name"], "image": c["image"], **running} for c in pod["spec"]["containers"]
-            ],
+            "phase": phase,
+            "startTime": pod["status"].get("startTime", now),
+            "conditions": [{"type": kind, "status": str(holds[kind]), "lastTransitionTime": now} for kind in holds],
+            "containerStatuses": [{"name": c["name"], "image": c["image"], **each} for c in pod["spec"]["containers"]],
         }
         self.namespace.api.patch("pods", f"{pod['metadata']['name']}/status", {"status": status})
 

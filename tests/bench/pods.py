@@ -8,7 +8,7 @@ from collections.abc import Callable
 from bench import meters
 from bench.load import Load
 from bench.report import Figures
-from bench.subjects import DAVIT, METRICS, NODE, Subject
+from bench.subjects import DAVIT, FULL_FLOOR, METRICS, NODE, Subject
 from harness import Daemon, Object, config_map, container, pod, secret
 
 READY = "Until Ready (s)"
@@ -39,7 +39,10 @@ def _memory(kubelet: Daemon | None) -> tuple[float, float]:
 
 
 def burst(subject: Subject, count: int, manifest: Callable[[str], Object]) -> Figures:
-    with subject.running() as (cluster, kubelet), Load(cluster, manifest, kubelet) as load:
+    with (
+        subject.running() as (cluster, kubelet),
+        Load(cluster, manifest, kubelet, end_status=subject.name == FULL_FLOOR) as load,
+    ):
         load.namespace.create(config_map("shared", {"a.conf": "x" * 1000}), secret("shared", {"KEY": "value"}))
         before = meters.read_when_quiet(cluster, kubelet)
         empty_mib, empty_heap = _memory(kubelet)

@@ -9,6 +9,7 @@ from harness import NODE_IP, Cluster, Daemon, DavitNode, free_port
 
 NODE = "bench"
 FLOOR = "floor"
+FULL_FLOOR = "floor with end status"
 DAVIT = "Davit"
 CAPACITY = "--capacity=cpu=100000,memory=100Ti,pods=200000"
 METRICS = "127.0.0.1:10255"
@@ -26,7 +27,7 @@ class Subject:
     @contextmanager
     def running(self) -> Iterator[tuple[Cluster, Daemon | None]]:
         with Cluster(controllers=False, audit=False, thrifty=False, api_server_flags=[_NO_WATCH_LIST]) as cluster:
-            if self.name == FLOOR:
+            if self.name in (FLOOR, FULL_FLOOR):
                 cluster.api.create({"kind": "Node", "metadata": {"name": NODE}})
                 yield cluster, None
                 return
