@@ -1,16 +1,12 @@
 # Where the kubernetes provider, in front of a kubelet, differs from that kubelet. The form is that of podman.yaml.
-- reason: Only the remote kubelet's warnings are passed on, each once, and as events of the pod that name the container in their text.
+- reason: Only the remote kubelet's warnings are passed on, each once.
   answers:
     - deletion.post_start_failure:events.*
-    - deletion.pre_stop_failure:events.*
     - images.always_pulls_what_is_present:events.*
-    - images.invalid_name:events.*
-    - images.never_pull:events.*
     - images.pull_error_then_back_off:events.*
     - images.pull_error_then_back_off:failures
     - images.pull_if_not_present:*
     - init.crash_loop:events.*
-    - phases.command_not_found:events.*
     - phases.running:events.Pulled
     - probes.*:event*
     - probes.start_up_probe_holds_the_others:stopped
