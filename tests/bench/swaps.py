@@ -9,7 +9,7 @@ from bench.pods import plain
 from bench.report import Figures
 from bench.subjects import NODE
 from harness import Cluster, DavitNode, scratch
-from harness.configured import digest, replace, variant
+from harness.configured import DIGEST_ANNOTATION, digest, replace, variant
 
 COUNT = 400
 _PODS = 100
@@ -30,7 +30,7 @@ def many() -> Figures:
             component, began = components[number % 2], time.monotonic()
             replace(file, component)
             wanted = digest(component)
-            next(node for _, node in changes if node["metadata"]["annotations"]["davit.dev/provider-sha256"] == wanted)
+            next(node for _, node in changes if node["metadata"]["annotations"][DIGEST_ANNOTATION] == wanted)
             waits.append(time.monotonic() - began)
             memory.append(meters.memory_mib(davit, "RssAnon"))
     # The first swap compiles.

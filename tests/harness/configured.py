@@ -13,6 +13,8 @@ from harness.davit import Davit
 from harness.machine import DAVIT, NODE_IP, PROVIDERS, free_port, scratch, unique
 from harness.process import Environment, Word, run
 
+DIGEST_ANNOTATION = "davit.dev/provider-sha256"
+
 
 def node_table(provider: str | Path = "sim", **keys: object) -> Object:
     return {"name": unique("node"), "provider": str(provider), "port": free_port(), **keys}
@@ -47,7 +49,7 @@ def digest(component: bytes) -> str:
 
 
 def served_digest(cluster: Cluster, node: str) -> str:
-    return str(cluster.node(node)["metadata"]["annotations"]["davit.dev/provider-sha256"])
+    return str(cluster.node(node)["metadata"]["annotations"][DIGEST_ANNOTATION])
 
 
 def status(davit: Davit) -> Object:

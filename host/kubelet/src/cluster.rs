@@ -67,6 +67,10 @@ impl Cluster {
         Box::pin(timely(self.client.request_text(request.map_err(kube::Error::HttpError)?))).await
     }
 
+    pub(crate) fn is_in_burst(&self) -> bool {
+        self.busy_until() > Instant::now() + BUSY_AT_MOST / 2
+    }
+
     /// Until when events should give way to requests on pods' behalf.
     pub(crate) fn busy_until(&self) -> Instant {
         *self.busy_until.lock()
