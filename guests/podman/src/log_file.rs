@@ -6,24 +6,35 @@ use davit_sdk::{LogChunk, Timestamp, time};
 #[derive(Debug, Default, PartialEq)]
 pub struct Position {
     pub records: u64,
+    /// How many lines have begun. Podman cuts a line into records wherever a read happens to end.
+    pub lines: u64,
     /// The time of the last record, as written, and how many records in a row bear it.
     pub stamp: Vec<u8>,
     pub with_stamp: u64,
 }
 
+/// What to pass over first.
+#[derive(Clone, Copy, Default)]
+pub enum Skip {
+    #[default]
+    Nothing,
+    Records(u64),
+    Lines(u64),
+}
+
 #[derive(Default)]
 pub struct Reader {
-    /// How many records to pass over first.
-    pub skip: u64,
+    pub skip: Skip,
     pub since: Option<Timestamp>,
     pub timestamps: bool,
     pub position: Position,
     time: Option<Timestamp>,
     unfinished: Vec<u8>,
+    within_line: bool,
 }
 
 impl Reader {
-    pub fn new(skip: u64, since: Option<Timestamp>, timestamps: bool) -> Self {
+    pub fn new(skip: Skip, since: Option<Timestamp>, timestamps: bool) -> Self {
         Self { skip, since, timestamps, ..Self::default() }
     }
 
@@ -52,8 +63,12 @@ impl Reader {
         let Some([tag, b' ', text @ ..]) = line.get(position.stamp.len() + " stdout ".len()..) else { return };
         position.records += 1;
         position.with_stamp += 1;
-        if position.records <= self.skip {
-            return;
+        position.lines += u64::from(!self.within_line);
+        self.within_line = *tag == b'P';
+        match self.skip {
+            Skip::Records(count) if position.records <= count => return,
+            Skip::Lines(count) if position.lines <= count => return,
+            _ => {}
         }
         if self.time.is_none() && (self.timestamps || self.since.is_some()) {
             self.time = position.time();
@@ -107,14 +122,16 @@ mod tests {
     }
 
     #[test]
-    fn reading_starts_at_a_record_or_a_time() {
-        assert_eq!(text(Reader::new(3, None, false), 64).0, b"o\n");
-        assert_eq!(text(Reader::new(0, Some(2 * time::SECOND), false), 64).0, b"\ntwo\n");
+    fn reading_starts_at_a_record_a_line_or_a_time() {
+        assert_eq!(text(Reader::new(Skip::Records(3), None, false), 64).0, b"o\n");
+        let (last_line, position) = text(Reader::new(Skip::Lines(2), None, false), 64);
+        assert_eq!((&*last_line, position.lines), (&b"two\n"[..], 3));
+        assert_eq!(text(Reader::new(Skip::Nothing, Some(2 * time::SECOND), false), 64).0, b"\ntwo\n");
     }
 
     #[test]
     fn timestamps_give_one_chunk_a_record() {
-        let chunks = Reader::new(0, None, true).push(FILE);
+        let chunks = Reader::new(Skip::Nothing, None, true).push(FILE);
         assert!(chunks.iter().map(|chunk| chunk.time.unwrap() / time::SECOND).eq([1, 2, 3, 3]));
     }
 }

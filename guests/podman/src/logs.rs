@@ -6,7 +6,7 @@ use std::io::Read;
 use davit_sdk::*;
 
 use crate::frames::Frames;
-use crate::log_file::{self, Position, Reader};
+use crate::log_file::{self, Position, Reader, Skip};
 use crate::names::Names;
 use crate::translate::layout;
 use crate::{Podman, api, archive};
@@ -51,23 +51,23 @@ impl Log {
         if follow && self.request.since > Some(host::now()) {
             return self.send_from_podman(follow, 0);
         }
-        let mut skip = 0;
+        let mut skip = Skip::Nothing;
         if let Some(tail) = self.request.tail {
             if archive::stat(&self.infra, &self.path)?.is_some_and(|stat| stat.size > LARGEST_FILE_TO_TAIL) {
                 return self.send_from_podman(follow, tail);
             }
-            let counted = self.send_from_file(u64::MAX)?.unwrap_or_default();
-            skip = counted.records.saturating_sub(tail.into());
+            let counted = self.send_from_file(Skip::Records(u64::MAX))?.unwrap_or_default();
+            skip = Skip::Lines(counted.lines.saturating_sub(tail.into()));
         }
         let Some(position) = self.send_from_file(skip)?.filter(|_| follow) else { return Ok(()) };
         match self.follow(&position)? {
-            Some(records) => self.send_from_file(records).map(drop),
+            Some(records) => self.send_from_file(Skip::Records(records)).map(drop),
             None => Ok(()),
         }
     }
 
     /// None if the reader has gone.
-    fn send_from_file(&self, skip: u64) -> Result<Option<Position>> {
+    fn send_from_file(&self, skip: Skip) -> Result<Option<Position>> {
         let mut reader = Reader::new(skip, self.request.since, self.request.timestamps);
         let mut block = vec![0; BLOCK_BYTES];
         let mut wanted = true;
