@@ -13,13 +13,11 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
+use crate::load::Load;
 use crate::sources::{Objects, Services};
 
 /// Bounds connections, and leaves the rate to the API server. Leases do not queue here.
 const CONCURRENT_REQUESTS: usize = 32;
-/// Each request keeps the cluster busy for this long, so fifty a second keep it busy throughout.
-const BUSY_PER_REQUEST: Duration = Duration::from_millis(20);
-const BUSY_AT_MOST: Duration = Duration::from_millis(500);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
@@ -30,7 +28,7 @@ pub struct Cluster {
     requests: Semaphore,
     /// Bounds what the events of all nodes take together.
     pub(crate) event_turns: Semaphore,
-    busy_until: Mutex<Instant>,
+    load: Mutex<Load>,
 }
 
 impl Cluster {
@@ -41,15 +39,14 @@ impl Cluster {
             client,
             requests: Semaphore::new(CONCURRENT_REQUESTS),
             event_turns: Semaphore::new(CONCURRENT_REQUESTS),
-            busy_until: Mutex::new(Instant::now()),
+            load: Mutex::new(Load::idle(Instant::now())),
         })
     }
 
     /// Waits for a turn to make a request on a pod's behalf.
     pub(crate) async fn turn(&self) -> Option<SemaphorePermit<'_>> {
         let turn = self.requests.acquire().await.ok();
-        let (now, mut busy_until) = (Instant::now(), self.busy_until.lock());
-        *busy_until = (now.max(*busy_until) + BUSY_PER_REQUEST).min(now + BUSY_AT_MOST);
+        self.load.lock().note_request(Instant::now(), CONCURRENT_REQUESTS - self.requests.available_permits());
         turn
     }
 
@@ -68,12 +65,12 @@ impl Cluster {
     }
 
     pub(crate) fn is_in_burst(&self) -> bool {
-        self.busy_until() > Instant::now() + BUSY_AT_MOST / 2
+        self.load.lock().burst_until > Instant::now()
     }
 
     /// Until when events should give way to requests on pods' behalf.
     pub(crate) fn busy_until(&self) -> Instant {
-        *self.busy_until.lock()
+        self.load.lock().busy_until
     }
 }
 
