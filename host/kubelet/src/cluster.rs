@@ -13,11 +13,13 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-use crate::load::Load;
 use crate::sources::{Objects, Services};
 
 /// Bounds connections, and leaves the rate to the API server. Leases do not queue here.
 const CONCURRENT_REQUESTS: usize = 32;
+/// Each request keeps the cluster busy for this long, so fifty a second keep it busy throughout.
+const BUSY_PER_REQUEST: Duration = Duration::from_millis(20);
+const BUSY_AT_MOST: Duration = Duration::from_millis(500);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
@@ -28,7 +30,7 @@ pub struct Cluster {
     requests: Semaphore,
     /// Bounds what the events of all nodes take together.
     pub(crate) event_turns: Semaphore,
-    load: Mutex<Load>,
+    busy_until: Mutex<Instant>,
 }
 
 impl Cluster {
@@ -39,14 +41,15 @@ impl Cluster {
             client,
             requests: Semaphore::new(CONCURRENT_REQUESTS),
             event_turns: Semaphore::new(CONCURRENT_REQUESTS),
-            load: Mutex::new(Load::idle(Instant::now())),
+            busy_until: Mutex::new(Instant::now()),
         })
     }
 
     /// Waits for a turn to make a request on a pod's behalf.
     pub(crate) async fn turn(&self) -> Option<SemaphorePermit<'_>> {
         let turn = self.requests.acquire().await.ok();
-        self.load.lock().note_request(Instant::now(), CONCURRENT_REQUESTS - self.requests.available_permits());
+        let (now, mut busy_until) = (Instant::now(), self.busy_until.lock());
+        *busy_until = (now.max(*busy_until) + BUSY_PER_REQUEST).min(now + BUSY_AT_MOST);
         turn
     }
 
@@ -64,13 +67,9 @@ impl Cluster {
         Box::pin(timely(self.client.request_text(request.map_err(kube::Error::HttpError)?))).await
     }
 
-    pub(crate) fn is_in_burst(&self) -> bool {
-        self.load.lock().burst_until > Instant::now()
-    }
-
     /// Until when events should give way to requests on pods' behalf.
     pub(crate) fn busy_until(&self) -> Instant {
-        self.load.lock().busy_until
+        *self.busy_until.lock()
     }
 }
 

@@ -7,7 +7,6 @@ mod cluster;
 mod config;
 mod events;
 mod inputs;
-mod load;
 mod node;
 mod pods;
 mod sources;

@@ -2,10 +2,8 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use davit_lifecycle::{Arrival, Machine, NodeFacts, PodExt, Verdict};
-use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, Pod};
 use kube::Api;
@@ -15,12 +13,8 @@ use tracing::Instrument;
 use super::slot::{Kept, Slot};
 use super::watched::WatchedPod;
 use super::{Term, worker};
-use crate::cluster::{Cluster, timely};
+use crate::cluster::timely;
 use crate::watching::watch;
-
-const LULL: Duration = Duration::from_millis(1);
-/// A longer pause saves little more.
-const GATHER_FOR: Duration = Duration::from_millis(60);
 
 pub(super) async fn run(term: &Arc<Term>) {
     let node = &term.node;
@@ -31,7 +25,7 @@ pub(super) async fn run(term: &Arc<Term>) {
     let mut listed = Vec::new();
     loop {
         tokio::select! {
-            Some(event) = next_in_groups(&mut events, &node.cluster) => match event {
+            Some(event) = term.burst.next(&mut events) => match event {
                 Ok(Event::Init) => listed.clear(),
                 Ok(Event::InitApply(pod)) => listed.push(pod.0),
                 Ok(Event::InitDone) => take_list(term, std::mem::take(&mut listed)).await,
@@ -48,17 +42,6 @@ pub(super) async fn run(term: &Arc<Term>) {
             Ok(()) = configs.changed() => node_changed(term),
         }
     }
-}
-
-/// In a burst, a pause after each lull lets pods move in groups, for less CPU time than waking for each.
-async fn next_in_groups<S: Stream + Unpin>(events: &mut S, cluster: &Cluster) -> Option<S::Item> {
-    if cluster.is_in_burst() {
-        match tokio::time::timeout(LULL, events.next()).await {
-            Ok(event) => return event,
-            Err(_) => tokio::time::sleep(GATHER_FOR).await,
-        }
-    }
-    events.next().await
 }
 
 /// A list is the whole truth: a pod that it lacks was deleted while nobody was watching.

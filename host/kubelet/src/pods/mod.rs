@@ -1,5 +1,6 @@
 //! A node's pods: one watch, and for each pod a task that drives its [`davit_lifecycle::Machine`].
 
+mod burst;
 mod calls;
 mod dispatch;
 mod observer;
@@ -35,6 +36,7 @@ struct Term {
     backend: Arc<dyn Backend>,
     facts: Mutex<Arc<NodeFacts>>,
     usage: Mutex<Usage>,
+    burst: burst::Burst,
     observer: observer::Observer,
     pacing: pacing::Pacing,
     packer: packed::Packer,
@@ -63,6 +65,7 @@ pub(crate) async fn run(node: &Arc<Node>, backend: &Arc<dyn Backend>, ending: &C
         backend: backend.clone(),
         facts: Mutex::new(Arc::new(NodeFacts { ip: node.config().ip.to_string(), provider, term: fastrand::u32(..) })),
         usage: Mutex::default(),
+        burst: burst::Burst::default(),
         observer,
         pacing: pacing::Pacing::default(),
         packer: packed::Packer::default(),

@@ -83,6 +83,7 @@ async fn send(
     let (node, namespace, name) = (&term.node, pod.pod_namespace(), pod.pod_name());
     let (subresource, verb) = if method == Method::PATCH { ("/status", "write the status of") } else { ("", "delete") };
     let _turn = node.cluster.turn().await;
+    let _writing = term.burst.begin_write();
     if !node.holds_lease() {
         return Err(WriteError::Failed);
     }
