@@ -7,7 +7,7 @@ from pathlib import Path
 
 type Figures = dict[str, float]
 
-_PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH, _ROW_HEIGHT = 300, 105, 140, 22
+_PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH, _ROW_HEIGHT = 320, 135, 135, 22
 
 
 def _number(value: float) -> str:
