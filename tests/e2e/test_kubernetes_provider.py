@@ -211,7 +211,8 @@ def test_endings_keep_their_exit_codes(ns, plain, far):
     ns.wait_phase("removed", "Failed")
     wait_for(lambda: not remains_of(far, deleted), "the deleted pod's copy to go")
     ns.api.patch("pods", "deleted", {"metadata": {"finalizers": None}}, "merge")
-    assert copy_of(far, late) and not copy_of(far, removed)
+    wait_for(lambda: not copy_of(far, removed), "the remote kubelet to finish the delete")
+    assert copy_of(far, late)
 
 
 def test_remote_errors_and_an_expired_watch_fail_no_pod(ns, plain, far, gateway):

@@ -117,16 +117,30 @@ class Podman(Daemon):
             connection.request("GET", f"/v4.0.0/libpod/{path}")
             return json.load(connection.getresponse())
 
+    def _list(self, path: str) -> list[Object]:
+        """Podman 4 answers with an error if an entry is removed while it lists."""
+        listed: Any = None
+
+        def answers() -> bool:
+            nonlocal listed
+            listed = self.get(path)
+            return isinstance(listed, list)
+
+        self.wait_until(answers, f"a list from {path}")
+        return list(listed)
+
     def pods(self) -> list[Object]:
-        return list(self.get("pods/json"))
+        return self._list("pods/json")
 
     def containers(self) -> list[Object]:
         """The instances of pods' own containers that Davit made, running or not."""
-        return [entry for entry in self.get("containers/json?all=true") if "davit.dev/image" in (entry["Labels"] or {})]
+        return [
+            entry for entry in self._list("containers/json?all=true") if "davit.dev/image" in (entry["Labels"] or {})
+        ]
 
     def remains_of(self, uid: str) -> list[str]:
         """The names of the pods, containers and volumes that Davit made for one Kubernetes pod."""
-        listed = self.pods() + self.get("containers/json?all=true") + self.get("volumes/json")
+        listed = self.pods() + self._list("containers/json?all=true") + self._list("volumes/json")
         names = (entry.get("Name") or entry["Names"][0] for entry in listed)
         return [name for name in names if uid in name]
 
