@@ -139,8 +139,13 @@ def test_a_provider_that_fails_its_check_or_loses_the_pods_is_refused(cluster, n
         assert ns.pod("kept")["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]
 
 
-def resident_kib(daemon):
-    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{daemon.process.pid}/status").read_text())[1])
+def heap_kib(daemon):
+    return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{daemon.process.pid}/status").read_text())[1])
+
+
+def loaded_code(daemon):
+    """How many copies of compiled code it holds: the executable mappings that have no file."""
+    return len(re.findall(r" r-xp \S+ \S+ 0 *$", Path(f"/proc/{daemon.process.pid}/maps").read_text(), re.M))
 
 
 def test_a_hundred_swaps_while_pods_come_and_go(cluster, ns, davit, podman, tmp_path):
@@ -178,22 +183,22 @@ def test_a_hundred_swaps_while_pods_come_and_go(cluster, ns, davit, podman, tmp_
         try:
             for number in range(1, 101):
                 swap(cluster, node.node, file, components[number % 2])
-                memory.append(resident_kib(node))
+                memory.append(heap_kib(node))
         finally:
             enough.set()
         churning.result()
 
-    assert status(node)["nodes"][0]["swaps"] == 100
+    wait_for(lambda: status(node)["nodes"][0]["swaps"] == 100)
     assert len(started) > 4
     assert sorted((runs / "all").read_text().split()) == sorted(started)
     assert set(restarts) == {0}
     assert ns.pod("steady")["metadata"]["resourceVersion"] == steady["metadata"]["resourceVersion"]
     assert condition(cluster.node(node.node), "Ready")["lastTransitionTime"] == ready["lastTransitionTime"]
     assert [event["message"] for event in ns.events() if event["type"] == "Warning"] == []
-    # One component's code is several MiB, so keeping even one in twenty would show.
-    early, late = min(memory[20:40]), min(memory[80:])
-    print(f"{len(started)} pods; resident KiB: {early} after 20 swaps, {late} after 80")
-    assert late - early < 4096, memory
+    # The serving component has a copy for short calls and one for streams.
+    wait_for(lambda: loaded_code(node) in (1, 2), "the replaced components' code to be freed")
+    # A reading is up to 6 MiB higher while two components are loaded. Keeping each swap's file would add over 40 MiB.
+    assert min(memory[80:]) < max(memory[:20]) + 4096, memory
     ns.api.delete("pods", "steady")
     ns.wait_gone("steady")
     assert not [found for found in podman.pods() if found["Labels"].get("davit.dev/node") == node.node]

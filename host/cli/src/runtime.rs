@@ -1,12 +1,17 @@
 //! The threads that do the work.
 
+use std::time::Duration;
+
 use tokio::runtime::{Builder, Runtime};
+
+/// A thread that has loaded a component holds on to several MiB of freed memory until it ends.
+const IDLE_THREAD_LIFE: Duration = Duration::from_millis(100);
 
 pub fn start() -> std::io::Result<Runtime> {
     let mut builder = Builder::new_multi_thread();
     #[cfg(target_os = "linux")]
     builder.on_thread_start(wait_for_turns);
-    builder.enable_all().build()
+    builder.thread_keep_alive(IDLE_THREAD_LIFE).enable_all().build()
 }
 
 /// On a busy machine, a thread that does not interrupt others for each packet handles several at once, for less CPU
