@@ -15,8 +15,9 @@ SUITES = ("burst", "serial", "typical", "nodes", "containers", "swaps", "churn")
 
 def peer(text: str) -> Subject:
     name, _, command = text.partition("=")
-    if not command or name in (DAVIT, FLOOR, FULL_FLOOR):
-        raise argparse.ArgumentTypeError(f"write it as NAME=COMMAND, with a name other than {DAVIT} and {FLOOR}")
+    taken = (DAVIT, FLOOR, FULL_FLOOR)
+    if not command or name in taken:
+        raise argparse.ArgumentTypeError(f"write it as NAME=COMMAND, with a name other than these: {', '.join(taken)}")
     return Subject(name, command)
 
 

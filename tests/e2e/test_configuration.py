@@ -124,7 +124,7 @@ def test_a_bad_edit_changes_nothing_and_says_where(cluster, ns):
         squatter.close()
         davit.send_signal(signal.SIGHUP)
         wait_for(lambda: labels(cluster, first)["edited"])
-        assert status(davit)["processes"][0]["config_error"] is None
+        wait_for(lambda: status(davit)["processes"][0]["config_error"] is None)
 
 
 def test_a_mounted_config_map_is_followed_and_sighup_rereads(cluster):

@@ -33,7 +33,7 @@ pub fn stop(id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
     let grace_seconds = grace_seconds.max(1);
     match (local_grace, pod.metadata.deletion_grace_period_seconds) {
         // It is ending by itself, and `delete` will keep it.
-        (_, None) if remote.config.debug && pod.has_failed() => {}
+        (_, None) if is_kept(&remote, &pod) => {}
         (Some(_), None) => {
             mark_stopping(&remote, &pod, json!({"metadata": {"finalizers": [FINALIZER]}}))?;
             delete_pod(&remote, &pod, grace_seconds)?;
@@ -56,6 +56,10 @@ fn mark_stopping(remote: &Remote, pod: &RemotePod, mut patch: Value) -> Result<(
     remote.patch("pods", &pod.metadata.name, &patch).if_present().map(drop)
 }
 
+fn is_kept(remote: &Remote, pod: &RemotePod) -> bool {
+    remote.config.debug && pod.has_failed() && !pod.is_deleted()
+}
+
 fn delete_pod(remote: &Remote, pod: &RemotePod, grace_seconds: u32) -> Result<()> {
     let options = json!({"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": pod.metadata.uid}});
     remote.delete("pods", &pod.metadata.name).json(&options).if_present().map(drop)
@@ -64,7 +68,7 @@ fn delete_pod(remote: &Remote, pod: &RemotePod, grace_seconds: u32) -> Result<()
 pub fn delete(id: &WorkloadId) -> Result<Outcome> {
     let (remote, marks) = (Remote::connect()?, Marks::of(id));
     match remote.pod(&marks)? {
-        Some(pod) if remote.config.debug && pod.has_failed() && !pod.is_deleted() => {
+        Some(pod) if is_kept(&remote, &pod) => {
             // Without these labels the sweep leaves it alone.
             let labels = json!({marks::OWNER: null, marks::WORKLOAD: null, KEPT: "true"});
             remote.patch("pods", &marks.name, &json!({"metadata": {"labels": labels}})).if_present()?;

@@ -1,4 +1,4 @@
-//! A pod at rest, kept as compressed JSON: parsed, it takes twenty times the memory.
+//! A pod at rest, kept as compressed JSON: parsed, it takes many times the memory.
 
 use std::sync::{Arc, OnceLock};
 
