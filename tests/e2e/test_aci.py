@@ -227,7 +227,8 @@ def test_virtual_kubelets_groups_are_adopted_and_only_davits_orphans_are_swept(n
         aci.write(running, "from before")
         assert ns.logs("running") == "from before\n"
         wait_for(lambda: orphan.gone_at, "the orphan, on the list's last page, to be swept")
-        assert [request.path.endswith(group_of(aci, reused).name) for request in aci.seen("PUT")] == [True]
+        fresh = group_of(aci, reused)
+        assert [request.path.endswith(fresh.name) for request in aci.seen("PUT")] == [True]
 
         ns.clear()
         wait_for(lambda: aci.resources() == kept, "only the others' groups to be left")

@@ -11,7 +11,7 @@ import pytest
 import websockets.sync.server
 import yaml
 
-from harness import Authority, free_port, scratch
+from harness import Authority, free_port, scratch, wait_for
 from harness.configured import replace
 from isolation.fleet import Fleet, reaching, request
 from isolation.server import Answer, Server
@@ -76,7 +76,8 @@ def fleet(cluster, world):
     table["settings"] |= {"password": PASSWORD, "files": f"{folder}/granted,{folder}/absent"}
     table["grants"]["files"] = [folder / "granted", folder / "absent"]
     tables = {
-        "main": table | {"limits": {"response_mib": 1, "cpu_ms": CPU_MS}},
+        "main": table | {"limits": {"response_mib": 1}},
+        "tight": reaching(open={"origin": api}) | {"limits": {"response_mib": 1, "cpu_ms": CPU_MS}},
         "sibling": reaching(
             pinned={"origin": cluster.url, "ca_file": cluster.ca.cert},
             mispinned={"origin": cluster.url, "ca_file": world.authority.cert},
@@ -180,9 +181,10 @@ def test_a_long_stream_outlasts_the_limits_on_size_and_cpu(fleet, world, steps):
     world.api.routes["/long"] = lambda _: Answer(
         converse=lambda _, write: [write.write(b"x" * 2**20) for _ in range(100)]
     )
-    call, before = steps(request("/long", "open", how="count")), fleet.metric("cpu_seconds_total", "main")
+    call = steps(request("/long", "open", how="count"), node="tight")
+    before = fleet.metric("cpu_seconds_total", "tight")
     assert call() == [{"bytes": 100 * 2**20}]
-    assert fleet.metric("cpu_seconds_total", "main") - before > CPU_MS / 1000
+    wait_for(lambda: fleet.metric("cpu_seconds_total", "tight") - before > CPU_MS / 1000, "the call to be counted")
 
 
 def test_retry_after_pauses_every_node_of_the_budget(world, steps):

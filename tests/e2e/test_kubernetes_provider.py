@@ -10,6 +10,7 @@ import random
 import re
 import subprocess
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -152,6 +153,23 @@ def test_a_job_runs_once_and_stays_finished_without_its_remote_copy(ns, plain, f
     assert not copy_of(far, local)
 
 
+def echo_and_exit(ns, name, text, ending):
+    """Returns the exit code and the first line of errors.
+
+    A real kubelet may drop output that is unread when its command ends, so `cat` lasts until all has come back.
+    """
+    command = ["timeout", "90", *ns.kubectl_command("exec", "-i", name, "--", "sh", "-c", f"cat; {ending}")]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, encoding="utf-8", **pipes) as session, ThreadPoolExecutor(1) as reader:
+        echoed = reader.submit(session.stdout.read, len(text))
+        session.stdin.write(text)
+        session.stdin.flush()
+        is_whole = echoed.result() == text
+        rest, errors = session.communicate()
+    assert is_whole and not rest, errors
+    return session.returncode, errors.splitlines()[0]
+
+
 def test_streams_and_edits_pass_through(ns, plain, far):
     mounts, volumes = mounted(site={"configMap": {"name": "site"}})
     main = container('httpd -p 8080 -h /site; echo up; while read l; do echo "got $l"; done', volumeMounts=mounts)
@@ -160,8 +178,7 @@ def test_streams_and_edits_pass_through(ns, plain, far):
     wait_for(lambda: re.fullmatch(r"\S+Z up\n", ns.logs("web", timestamps="true")), "the first line")
 
     text = "".join(f"{number} é\n" for number in range(300_000))
-    result = ns.kubectl("exec", "-i", "web", "--", "sh", "-c", "cat; echo 'a  b' >&2; exit 7", stdin=text, check=False)
-    assert (result.returncode, result.stdout == text, result.stderr.splitlines()[0]) == (7, True, "a  b")
+    assert echo_and_exit(ns, "web", text, "echo 'a  b' >&2; exit 7") == (7, "a  b")
 
     port = free_port()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -225,7 +242,7 @@ def test_remote_errors_and_an_expired_watch_fail_no_pod(ns, plain, far, gateway)
         for status in (503, 404, 429, 400):
             gateway.fail_with = status
             holds(lambda: {p["status"]["phase"] for p in ns.pods()} == {"Running", "Pending"}, "no pod fails", 1)
-        assert gateway.failed > 1
+        wait_for(lambda: gateway.failed > 1, "the provider to try again")
     finally:
         gateway.expire_next_watch = True
         gateway.fail_with = None
@@ -376,8 +393,8 @@ def test_statistics_pass_through(ns, davit, remote, far, cluster):
         summary = json.loads(cluster.api.request("GET", f"/api/v1/nodes/{node.node}/proxy/stats/summary"))
         return summary["pods"][0]["containers"][0]
 
-    main = wait_for(lambda: usage()["memory"]["workingSetBytes"] and usage(), "usage", pause=0.5)
-    assert main["name"] == "main" and main["cpu"]["usageCoreNanoSeconds"] > 0
+    wait_for(lambda: usage()["memory"]["workingSetBytes"] and usage()["cpu"]["usageCoreNanoSeconds"], pause=0.5)
+    assert usage()["name"] == "main"
 
 
 def test_it_keeps_the_contract(remote, far):

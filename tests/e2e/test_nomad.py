@@ -28,7 +28,7 @@ def nomad(podman):
         for job in agent.request("GET", "jobs"):
             agent.request("DELETE", f"job/{job['ID']}?purge=true")
         # Otherwise they would be left in the Podman that other tests share.
-        wait_for(lambda: not [c for c in podman.get("containers/json?all=true") if is_nomads(c)], "Nomad to tidy up")
+        wait_for(lambda: not any(map(is_nomads, podman.listing("containers/json?all=true"))), "Nomad to tidy up")
 
 
 def is_nomads(podman_container):

@@ -16,7 +16,7 @@ def node(module_davit, each_podman):
 
 
 def objects(podman, uid):
-    listed = podman.get("pods/json") + podman.get("volumes/json") + podman.get("containers/json?all=true")
+    listed = podman.pods() + podman.listing("volumes/json") + podman.listing("containers/json?all=true")
     mine = [entry for entry in listed if (entry["Labels"] or {}).get("davit.dev/uid") == uid]
     return sorted((entry.get("Name") or entry["Names"][0]).removeprefix(f"davit_{uid}_0") for entry in mine)
 

@@ -68,7 +68,8 @@ def test_old_applications_are_adopted_and_half_made_ones_leave_nothing(mesh, ns,
     assert container_status(ns.wait_ready("old"))["state"]["running"]["startedAt"] == "2018-05-30T17:02:49Z"
     adopted.fate = "Failed"
     assert "could not be downloaded" in ns.wait_phase("old", "Failed")["status"]["message"]
-    assert refusals.hits and adopted.puts == 1
+    wait_for(lambda: refusals.hits, "the half-made pod's application to be refused")
+    assert adopted.puts == 1
 
     ns.kubectl("delete", "pods", "--all", "--timeout=90s")
     wait_for(lambda: mesh.resources() == strangers, "only the strangers' networks to be left")

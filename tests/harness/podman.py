@@ -117,7 +117,7 @@ class Podman(Daemon):
             connection.request("GET", f"/v4.0.0/libpod/{path}")
             return json.load(connection.getresponse())
 
-    def _list(self, path: str) -> list[Object]:
+    def listing(self, path: str) -> list[Object]:
         """Podman 4 answers with an error if an entry is removed while it lists."""
         listed: Any = None
 
@@ -130,17 +130,17 @@ class Podman(Daemon):
         return list(listed)
 
     def pods(self) -> list[Object]:
-        return self._list("pods/json")
+        return self.listing("pods/json")
 
     def containers(self) -> list[Object]:
         """The instances of pods' own containers that Davit made, running or not."""
         return [
-            entry for entry in self._list("containers/json?all=true") if "davit.dev/image" in (entry["Labels"] or {})
+            entry for entry in self.listing("containers/json?all=true") if "davit.dev/image" in (entry["Labels"] or {})
         ]
 
     def remains_of(self, uid: str) -> list[str]:
         """The names of the pods, containers and volumes that Davit made for one Kubernetes pod."""
-        listed = self.pods() + self._list("containers/json?all=true") + self._list("volumes/json")
+        listed = self.pods() + self.listing("containers/json?all=true") + self.listing("volumes/json")
         names = (entry.get("Name") or entry["Names"][0] for entry in listed)
         return [name for name in names if uid in name]
 
