@@ -1,5 +1,6 @@
 """The Helm chart, installed on a real API server."""
 
+import base64
 import json
 import shutil
 import tomllib
@@ -11,7 +12,6 @@ import yaml
 from harness import (
     DAVIT,
     NODE_IP,
-    ROOT,
     Davit,
     Namespace,
     box,
@@ -23,9 +23,9 @@ from harness import (
     tool,
     wait_for,
 )
+from harness.chart import CHART
 from harness.configured import http_get, node_table, toml
 
-CHART = ROOT / "deploy/chart"
 MOUNTED_ACCOUNT = Path("/run/secrets/kubernetes.io/serviceaccount")
 
 
@@ -40,22 +40,49 @@ def sign_in(cluster, namespace, account):
     return {"KUBECONFIG": "", "KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": cluster.port}
 
 
-@pytest.fixture
-def install(cluster):
-    """Installs the chart, and runs here what its Deployment would: with its arguments, ConfigMap and account."""
-    home, processes = Namespace(cluster), []
-    helm = (tool("helm"), "--kubeconfig", cluster.kubeconfig, "--namespace", home.name)
+def files_in(volume, namespace):
+    """What a kubelet would put in the volume."""
+    files = {}
+    for source in volume["projected"]["sources"] if "projected" in volume else [volume]:
+        if "configMap" in source:
+            data = namespace.api.get("configmaps", source["configMap"]["name"])["data"]
+            files |= {name: text.encode() for name, text in data.items()}
+        if "secret" in source:
+            data = namespace.api.get("secrets", source["secret"]["name"])["data"]
+            files |= {name: base64.b64decode(content) for name, content in data.items()}
+    return files
 
-    def install(folder, *options):
-        run(*helm, "install", "davit", CHART, *options)
+
+@pytest.fixture
+def home(cluster):
+    """The release's namespace."""
+    return Namespace(cluster)
+
+
+@pytest.fixture
+def helm(cluster, home):
+    def helm(*arguments, values=None, check=True):
+        options = ["--kubeconfig", cluster.kubeconfig, "--namespace", home.name, *(["--values=-"] if values else [])]
+        return run(tool("helm"), *arguments, *options, stdin=json.dumps(values), check=check)
+
+    yield helm
+    helm("uninstall", "davit", "--ignore-not-found")
+
+
+@pytest.fixture
+def install(cluster, home, helm):
+    """Installs the chart, and runs here what its Deployment would: with its arguments, volumes and account."""
+    processes = []
+
+    def install(folder, *options, values=None):
+        helm("install", "davit", CHART, *options, values=values)
         spec = home.api.get("deployments", "davit")["spec"]["template"]["spec"]
         [main] = spec["containers"]
         mounts = {mount["mountPath"]: folder / mount["name"] for mount in main["volumeMounts"]}
         for volume in spec["volumes"]:
             (folder / volume["name"]).mkdir()
-            files = home.api.get("configmaps", volume["configMap"]["name"])["data"] if "configMap" in volume else {}
-            for name, text in files.items():
-                (folder / volume["name"] / name).write_text(text)
+            for name, content in files_in(volume, home).items():
+                (folder / volume["name"] / name).write_bytes(content)
 
         def local(text):
             for path, here in mounts.items():
@@ -76,7 +103,6 @@ def install(cluster):
         davit.close()
     if box.inside():
         shutil.rmtree(MOUNTED_ACCOUNT, ignore_errors=True)
-    run(*helm, "uninstall", "davit")
 
 
 def refused(cluster, account):
@@ -136,3 +162,50 @@ def test_the_chart_grants_what_its_nodes_need_and_no_more(cluster, ns, install, 
     ]:
         assert not allowed(cluster, account, *request), request
     cluster.remove_node(node["name"])
+
+
+def test_nodes_sign_in_with_credentials_from_secrets(cluster, home, install, tmp_path):
+    given, existing = node_table(kubeconfig="given.conf"), node_table(kubeconfig="existing.conf")
+    home.create(secret("mine", {"existing.conf": cluster.node_kubeconfig(existing["name"]).read_text()}))
+    files = {"given.conf": cluster.node_kubeconfig(given["name"]).read_text()}
+    values = {"config": toml(given, existing), "configStorage": "Secret"}
+    davit, account = install(tmp_path, values=values | {"credentials": {"files": files, "existingSecret": "mine"}})
+    for node in (given, existing):
+        cluster.wait_node(node["name"])
+    assert home.api.get("configmaps", "davit") == {}
+    assert not allowed(cluster, account, "create", "nodes")
+    assert davit.stop() == 0
+    for node in (given, existing):
+        cluster.remove_node(node["name"])
+
+
+def test_a_release_is_upgraded_refuses_a_typo_and_leaves_no_rights_behind(cluster, ns, home, helm):
+    account = f"system:serviceaccount:{home.name}:davit"
+
+    def reads_secrets_in(namespace):
+        return allowed(cluster, account, "list", "secrets", namespace)
+
+    def upgrade(values, check=True):
+        return helm("upgrade", "davit", CHART, "--reuse-values", values=values, check=check)
+
+    assert "EVERY Secret" in helm("install", "davit", CHART).stdout
+    wait_for(lambda: reads_secrets_in("kube-system"), "the rights that the notes warn of")
+    assert home.kubectl("get", "poddisruptionbudget/davit", "--output=jsonpath={.spec.maxUnavailable}").stdout == "1"
+
+    in_zone = {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a"]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [in_zone]}}}
+    values = {"config": toml(node_table(namespaces=[ns.name])), "replicaCount": 1, "affinity": affinity}
+    values |= {"credentials": {"files": {"token": "hidden"}}, "grafanaDashboard": {"enabled": True}}
+    assert "EVERY Secret" not in upgrade(values).stdout
+    wait_for(lambda: reads_secrets_in(ns.name) and not reads_secrets_in("kube-system"), "the rights to narrow")
+    spec = home.api.get("deployments", "davit")["spec"]
+    assert spec["replicas"] == 1
+    assert files_in(spec["template"]["spec"]["volumes"][0], home).keys() == {"davit.toml", "token"}
+
+    assert "did you mean `namespaces`" in upgrade({"config": toml(node_table(namespace=[ns.name]))}, check=False).stderr
+    assert home.api.get("configmaps", "davit")["data"] == {"davit.toml": values["config"]}
+
+    helm("uninstall", "davit")
+    for resource in ("clusterroles", "clusterrolebindings", "roles", "rolebindings"):
+        names = [found["metadata"]["name"] for found in cluster.api.items(resource)]
+        assert [name for name in names if name.startswith(f"{home.name}:")] == []

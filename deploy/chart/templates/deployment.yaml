@@ -1,3 +1,4 @@
+{{- $config := include "davit.config" . | fromJson -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -5,7 +6,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "davit.labels" . | nindent 4 }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ include "davit.replicas" . }}
   # A successor stands by before a replica stops, so that nodes are handed over at once.
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
@@ -13,41 +14,29 @@ spec:
     matchLabels: {{- include "davit.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "davit.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- include "davit.labelsWith" (dict "root" . "more" .Values.podLabels) | nindent 8 }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
-      serviceAccountName: {{ include "davit.name" . }}
+      serviceAccountName: {{ include "davit.serviceAccountName" . | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       securityContext: {{ toJson .Values.podSecurityContext }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
-      affinity:
-        # Davit cannot run on a node that it serves.
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions: [{key: type, operator: NotIn, values: [virtual-kubelet]}]
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels: {{- include "davit.selector" . | nindent 20 }}
+      affinity: {{- include "davit.affinity" . | nindent 8 }}
       containers:
         - name: davit
-          image: {{ printf "%s:%v" .Values.image.repository (default .Chart.AppVersion .Values.image.tag) | quote }}
+          image: {{ include "davit.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
             - --config=/etc/davit/davit.toml
             - --node-ip=$(POD_IP)
-            - --metrics-addr=:{{ .Values.metricsPort }}
+            - --metrics-addr=:{{ int .Values.metricsPort }}
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
             {{- range .Values.extraArgs }}
-            - {{ quote . }}
+            - {{ ternary . (toJson .) (kindIs "string" .) | quote }}
             {{- end }}
           env:
             - name: POD_IP
@@ -58,7 +47,7 @@ spec:
             - {{ toJson . }}
             {{- end }}
           ports:
-            - {name: metrics, containerPort: {{ .Values.metricsPort }}}
+            - {name: metrics, containerPort: {{ int .Values.metricsPort }}}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
@@ -78,8 +67,22 @@ spec:
             {{- end }}
       volumes:
         - name: config
+          {{- $credentials := default dict .Values.credentials }}
+          {{- if or $config.isSecret $credentials.files $credentials.existingSecret }}
+          # One folder, so that `config` can refer to a credential by its file name.
+          projected:
+            sources:
+              - {{ ternary "secret" "configMap" $config.isSecret }}: {name: {{ include "davit.name" . }}}
+              {{- if $credentials.files }}
+              - secret: {name: {{ include "davit.name" . }}-credentials}
+              {{- end }}
+              {{- with $credentials.existingSecret }}
+              - secret: {name: {{ quote . }}}
+              {{- end }}
+          {{- else }}
           configMap:
             name: {{ include "davit.name" . }}
+          {{- end }}
         - {name: home, emptyDir: {}}
         {{- range .Values.volumes }}
         - {{ toJson . }}

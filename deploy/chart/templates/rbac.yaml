@@ -1,3 +1,28 @@
+{{/* A role and its binding. Takes root, suffix, rules and, unless it is for the whole cluster, namespace. */}}
+{{- define "davit.role" -}}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) -}}
+{{- $metadata := dict "name" (printf "%s%s" (include "davit.globalName" .root) .suffix) -}}
+{{- $_ := set $metadata "labels" (include "davit.labels" .root | fromYaml) -}}
+{{- if .namespace }}{{ $_ := set $metadata "namespace" .namespace }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- .rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $metadata.name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "davit.serviceAccountName" .root | quote }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{ end }}
+
 {{- define "davit.rules.cluster" }}
 # RBAC cannot limit `create` by name.
 - {apiGroups: [""], resources: [nodes], verbs: [create]}
@@ -30,41 +55,21 @@
 - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [create, get]}
 {{- end }}
 
-{{- $config := fromToml .Values.config }}
-{{- if $config.Error }}{{ fail (printf "`config` is not valid TOML: %s" $config.Error) }}{{ end }}
-{{- $names := list }}
-{{- $namespaces := list }}
-{{- $everywhere := false }}
-{{- $certificates := false }}
-{{- $defaults := default dict $config.defaults }}
-{{- range $table := $config.node }}
-  {{- $node := deepCopy $defaults }}
-  {{- range $key, $value := $table }}{{ $_ := set $node $key $value }}{{ end }}
-  {{- /* A node with credentials of its own needs nothing from the ServiceAccount. */}}
-  {{- if not (or $node.kubeconfig $node.bootstrap_kubeconfig) }}
-    {{- $names = append $names (required "each [[node]] in `config` needs a name" $node.name) }}
-    {{- $namespaces = concat $namespaces (default list $node.namespaces) }}
-    {{- $everywhere = or $everywhere (not (hasKey $node "namespaces")) }}
-    {{- $certificates = or $certificates $node.rotate_server_certificates }}
-  {{- end }}
-{{- end }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: {{ include "davit.name" . }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "davit.labels" . | nindent 4 }}
-  annotations: {{ toJson .Values.serviceAccount.annotations }}
+{{- $needs := include "davit.config" . | fromJson }}
 {{- /* An empty resourceNames would mean every name. */}}
-{{- if $names }}
-{{- $of := dict "names" $names }}
+{{- if and (dig "rbac" "create" true .Values.AsMap) $needs.nodes }}
+{{- $of := dict "names" $needs.nodes }}
 {{- include "davit.role" (dict "root" . "suffix" "" "rules" (include "davit.rules.cluster" $of)) }}
 {{- include "davit.role" (dict "root" . "suffix" ":leases" "namespace" "kube-node-lease" "rules" (include "davit.rules.leases" $of)) }}
 {{- include "davit.role" (dict "root" . "suffix" ":client-ca" "namespace" "kube-system" "rules" (include "davit.rules.clientCa" $of)) }}
-{{- range ternary (list "") (uniq $namespaces) $everywhere }}
+{{- if $needs.unconfinedNodes }}
+{{- include "davit.role" (dict "root" . "suffix" ":inputs" "rules" (include "davit.rules.inputs" $of)) }}
+{{- else }}
+{{- range $needs.namespaces }}
 {{- include "davit.role" (dict "root" $ "suffix" ":inputs" "namespace" . "rules" (include "davit.rules.inputs" $of)) }}
 {{- end }}
-{{- if $certificates }}
+{{- end }}
+{{- if $needs.certificates }}
 {{- include "davit.role" (dict "root" . "suffix" ":certificates" "rules" (include "davit.rules.certificates" $of)) }}
 {{- end }}
 {{- end }}

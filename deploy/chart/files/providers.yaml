@@ -1,0 +1,31 @@
+# The bundled providers. tests/e2e/test_chart_config.py compares this with what `davit inspect` prints.
+
+# virtual-kubelet's names for them.
+aliases: {azure: aci, azurebatch: azure-batch, mock: sim}
+
+# The names and aliases of their settings.
+settings:
+  aci:
+    [resource-group, ResourceGroup, region, os, OperatingSystem, reads-per-hour, public-ip, subnet, SubnetName,
+     subnet-cidr, SubnetCIDR, vnet, VNetName, vnet-resource-group, vnet-subscription, log-analytics-id,
+     log-analytics-key, log-analytics-file, cluster-resource-id, stream-origins, auth-file, tenant-id, subscription-id,
+     client-id, client-secret, federated-token-file, managed-identity, identity-client-id, metadata-url, cloud,
+     authority-host, cluster-file]
+  azure-batch:
+    [account, region, account-url, pool, job, pause-image, container-states, api-version, resource-group, auth-file,
+     tenant-id, subscription-id, client-id, client-secret, federated-token-file, managed-identity, identity-client-id,
+     metadata-url, cloud, authority-host, cluster-file]
+  brightbox:
+    [cluster-name, api-url, client, client-secret, client-secret-file, user-name, password, password-file, account]
+  kubernetes:
+    [kubeconfig, context, namespace, read-nodes, fit-check, node-selector, tolerations, limit-headroom, cpu-headroom,
+     memory-headroom, default-memory, default-disk, image, script, script-config-map, shell, files, extra-files,
+     program, shared-dir, ship-image, user, dns-servers, state-interval, debug]
+  nomad:
+    [address, token-file, client-cert, client-key, ca-cert, namespace, region, datacenters, node-pool, driver, network,
+     mhz-per-core, memory-mib]
+  podman: [socket, network, seccomp-dir]
+  sfmesh:
+    [resource-group, region, auth-file, tenant-id, subscription-id, client-id, client-secret, federated-token-file,
+     managed-identity, identity-client-id, metadata-url, cloud, authority-host, cluster-file]
+  sim: [groups, boot-seconds]
