@@ -1,4 +1,4 @@
-//! Builds the first-party providers from source, for `src/bundled.rs` to embed.
+//! Builds the first-party providers from source, for `src/main.rs` to embed.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -13,8 +13,6 @@ fn main() -> Result<()> {
     println!("cargo::rerun-if-env-changed=DAVIT_BUNDLE");
     watch(&root.join("guests/Cargo.toml"));
 
-    fs::write(out.join("sdk_sources.rs"), sdk_sources(root)?)?;
-
     let crates = guest_crates(root).context("cannot read the guests folder")?;
     let names: Vec<_> = crates.iter().filter(|(_, is_provider)| *is_provider).map(|(name, _)| name).collect();
     let obstacle = reason_not_to_bundle()?;
@@ -25,33 +23,10 @@ fn main() -> Result<()> {
         }
     }
     let source = format!(
-        "pub const NAMES: &[&str] = &{names:?};
-        pub const NOT_BUILT: &str = {:?};
-        static COMPONENTS: &[(&str, &[u8])] = &[{entries}];",
+        "Bundle {{ names: &{names:?}, components: &[{entries}], not_built: {:?} }}",
         obstacle.as_deref().unwrap_or("it is not a member in guests/Cargo.toml: add it and build davit again")
     );
     Ok(fs::write(out.join("bundled.rs"), source)?)
-}
-
-/// An expression that lists the files which `davit new` copies, each with its text.
-fn sdk_sources(root: &Path) -> Result<String> {
-    let folders = ["wit", "guests/sdk/src"].map(|folder| root.join(folder));
-    folders.iter().for_each(|folder| watch(folder));
-    let manifests = ["guests/Cargo.toml", "guests/Cargo.lock", "guests/sdk/Cargo.toml"].map(|file| root.join(file));
-    let mut pending = [&folders[..], &manifests].concat();
-    let mut entries = Vec::new();
-    while let Some(path) = pending.pop() {
-        if path.is_dir() {
-            for entry in fs::read_dir(&path)? {
-                pending.push(entry?.path());
-            }
-        } else if path.extension().is_some_and(|kind| ["rs", "wit", "toml", "lock"].iter().any(|known| kind == *known))
-        {
-            entries.push(format!("({:?}, include_str!({path:?}))", path.strip_prefix(root)?));
-        }
-    }
-    entries.sort();
-    Ok(format!("&[{}]", entries.join(",")))
 }
 
 /// Each crate's folder name, and whether it is a provider rather than a library.

@@ -1,34 +1,26 @@
-//! The `davit` command.
+//! The `davit` command: arguments and output. The work is in the other crates.
+//!
+//! `main` parses the command line, starts logging and the runtime, and calls one file of `commands`. The build script
+//! compiles the first-party providers, which are embedded here.
 
-mod author;
-mod autoscaler;
-mod bundled;
-mod check;
-mod cluster;
-mod config;
-mod contract;
-mod files;
-mod inspect;
-mod listen;
+mod commands;
 mod logging;
-mod monitor;
-mod oci;
 mod output;
-mod provider;
-mod retry;
-mod run;
 mod runtime;
-mod scenario;
 mod signals;
-mod status;
-mod submit;
-mod translate;
-mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use davit_config::RunArgs;
+use davit_config::bundled::{self, Bundle};
+
+use crate::commands::{
+    autoscaler, build, check, inspect, new, providers, pull, push, run, status, submit, test, translate,
+};
+
+const BUNDLE: Bundle = include!(concat!(env!("OUT_DIR"), "/bundled.rs"));
 
 /// The system's allocator takes a sixth of the CPU time of a burst of pods, and keeps the burst's memory.
 #[global_allocator]
@@ -47,9 +39,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run one node from flags, or many from a configuration file
-    Run(Box<config::Args>),
+    Run(Box<RunArgs>),
     /// Try the configuration, components, grants, cluster and backends, and change nothing
-    Check(Box<config::Args>),
+    Check(Box<RunArgs>),
     /// Show the running nodes' providers, health, pods and recent errors
     Status(status::Args),
     /// Show a component's version, capabilities, settings, pod features and wanted grants
@@ -57,17 +49,17 @@ enum Command {
     /// Serve a provider's node groups to cluster-autoscaler
     Autoscaler(autoscaler::Args),
     /// Test a provider with no cluster: play or record scenarios, or hold it to the interface's promises
-    Test(scenario::Args),
+    Test(test::Args),
     /// Run a command on a node as a Job, stream its logs, and exit with its status
-    Submit(Box<submit::Args>),
+    Submit(Box<davit_submit::Request>),
     /// Start a provider in Rust, in a new folder
-    New(author::new::Args),
+    New(new::Args),
     /// Build a provider in Rust into a component
-    Build(author::build::Args),
+    Build(build::Args),
     /// Put a component in an OCI registry
-    Push(oci::commands::PushArgs),
+    Push(push::Args),
     /// Fetch a component from an OCI registry
-    Pull(oci::commands::PullArgs),
+    Pull(pull::Args),
     /// Print the requests that a pod would cause, and send nothing
     Translate(translate::Args),
     /// List the bundled providers
@@ -86,14 +78,14 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Status(args) => status::run(args).await,
         Command::Inspect(args) => inspect::run(args).await,
         Command::Autoscaler(args) => autoscaler::run(args).await,
-        Command::Test(args) => scenario::run(args).await,
+        Command::Test(args) => test::run(args).await,
         Command::Submit(args) => submit::run(*args).await,
-        Command::New(args) => author::new::run(args),
-        Command::Build(args) => author::build::run(args).await,
-        Command::Push(args) => oci::commands::push(args).await,
-        Command::Pull(args) => oci::commands::pull(args).await,
+        Command::New(args) => new::run(args),
+        Command::Build(args) => build::run(args).await,
+        Command::Push(args) => push::run(args).await,
+        Command::Pull(args) => pull::run(args).await,
         Command::Translate(args) => translate::run(args).await,
-        Command::Providers => inspect::list(),
+        Command::Providers => providers::run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "davit", &mut script);
@@ -120,6 +112,7 @@ fn arguments() -> Vec<OsString> {
 fn main() -> ExitCode {
     let Cli { command, logging } = Cli::parse_from(arguments());
     logging.start();
+    bundled::register(BUNDLE);
     davit_tls::install_provider();
     let outcome = runtime::start().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(command));

@@ -1,0 +1,218 @@
+//! One node's options as they are written. A `[[node]]` table and the flags of `davit run` are the same structure.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::builder::BoolishValueParser;
+use davit_api::{ClientCa, ServingCertificate};
+use davit_kubelet::NodeConfig;
+use serde::Deserialize;
+
+use crate::cluster::Credentials;
+use crate::files;
+use crate::node::{Endpoint, NodeSpec, ProviderTaint};
+use crate::provider::{ProviderSpec, Settings};
+use crate::values::{Allowance, Amount, Entry, Interval, Label, Name, Os, Port, Taint, entries};
+
+const DEFAULT_PORT: u16 = 10250;
+
+#[derive(Clone, Default, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[command(next_help_heading = "Node (beside --config: for each node whose table does not say)")]
+pub struct NodeOptions {
+    /// The Node's name [default: davit-PROVIDER]
+    #[arg(long = "node-name", alias = "nodename", value_name = "NAME", conflicts_with = "config")]
+    pub name: Option<Name>,
+    #[arg(skip)]
+    pub provider: Option<String>,
+    /// Refuse a provider that is not bundled unless it has a cosign signature by a public key in this file
+    #[arg(long, value_name = "FILE")]
+    pub verify_key: Option<PathBuf>,
+    /// The port of the kubelet API; 0 takes a free one [default: 10250]
+    #[arg(long)]
+    pub port: Option<Port>,
+    /// The address at which the API server reaches this process [default: from the route to the API server]
+    #[arg(long, value_name = "IP")]
+    pub node_ip: Option<IpAddr>,
+    /// The address to listen on [default: the node IP, or every address if that is not this machine's]
+    #[arg(long, value_name = "IP")]
+    pub listen: Option<IpAddr>,
+    /// The cluster to join [default: $KUBECONFIG, ~/.kube/config, then the pod's ServiceAccount]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// What the node can hold, such as cpu=20,memory=100Gi,pods=20 [default: what the provider reports]
+    #[arg(long, value_name = "RESOURCE=QUANTITY", value_delimiter = ',', value_parser = Amount::parse)]
+    #[serde(deserialize_with = "entries")]
+    pub capacity: Vec<Amount>,
+    /// Run pods of these namespaces only [default: all]
+    #[arg(long = "namespace", alias = "namespaces", value_name = "NAME", value_delimiter = ',')]
+    pub namespaces: Option<Vec<String>>,
+    /// A label for the Node
+    #[arg(long = "label", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = Label::parse)]
+    #[serde(deserialize_with = "entries")]
+    pub labels: Vec<Label>,
+    #[arg(skip)]
+    pub taints: Vec<Taint>,
+    /// Leave out the taint virtual-kubelet.io/provider, so that any pod may be scheduled here
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub disable_taint: Option<bool>,
+    /// What pods may ask of the backend's machine: host-path, host-namespaces, privileged [default: none]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub allow: Option<Vec<Allowance>>,
+    /// Whether the provider is given pods' service-account tokens [default: if it keeps them private]
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub service_account_tokens: Option<bool>,
+    /// linux or windows [default: the provider's]
+    #[arg(long)]
+    pub os: Option<Os>,
+    /// The cluster's DNS servers, for pods' resolv.conf
+    #[arg(long, value_name = "IP", value_delimiter = ',')]
+    pub cluster_dns: Option<Vec<IpAddr>>,
+    /// The cluster's DNS domain [default: cluster.local]
+    #[arg(long, value_name = "DOMAIN")]
+    pub cluster_domain: Option<Name>,
+    /// Marks this cluster's workloads in the backend [default: the UID of Service default/kubernetes]
+    #[arg(long, value_name = "ID")]
+    pub cluster_id: Option<String>,
+    /// Send Warning events only
+    #[arg(long = "no-normal-events", num_args = 0, default_missing_value = "false")]
+    pub normal_events: Option<bool>,
+    /// How often the backend is searched for workloads with no pod [default: 1m]
+    #[arg(long, value_name = "INTERVAL")]
+    pub sweep_interval: Option<Interval>,
+
+    /// Trust callers of the kubelet API whose certificates this CA signed [default: the cluster's client CA]
+    #[arg(long, alias = "client-verify-ca", value_name = "FILE", help_heading = "Certificates")]
+    pub client_ca_file: Option<PathBuf>,
+    /// The kubelet API's certificate, reloaded when it changes [default: self-signed]
+    #[arg(long, value_name = "FILE", help_heading = "Certificates")]
+    pub tls_cert_file: Option<PathBuf>,
+    /// The key of --tls-cert-file
+    #[arg(long, value_name = "FILE", help_heading = "Certificates")]
+    pub tls_private_key_file: Option<PathBuf>,
+    /// Get the kubelet API's certificate from the cluster by a signing request, and renew it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Certificates")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub rotate_server_certificates: Option<bool>,
+    /// In place of --kubeconfig: trade this file's token for a certificate as system:node:NAME
+    #[arg(long, value_name = "FILE", help_heading = "Certificates")]
+    pub bootstrap_kubeconfig: Option<PathBuf>,
+    /// Where certificates from the cluster are kept [default: ~/.local/state/davit/pki]
+    #[arg(long, value_name = "FOLDER", help_heading = "Certificates")]
+    pub cert_dir: Option<PathBuf>,
+
+    #[arg(skip)]
+    pub settings: Settings,
+    #[arg(skip)]
+    pub grants: Option<davit_sandbox::Grants>,
+    #[arg(skip)]
+    pub limits: Option<davit_sandbox::Limits>,
+}
+
+impl NodeOptions {
+    /// Takes from `base` what this leaves out. Capacity, labels, taints and settings merge entry by entry.
+    pub fn over(mut self, base: &Self) -> Self {
+        // These say one thing between them, so they come from one place.
+        if self.kubeconfig.is_none() && self.bootstrap_kubeconfig.is_none() {
+            self.kubeconfig.clone_from(&base.kubeconfig);
+            self.bootstrap_kubeconfig.clone_from(&base.bootstrap_kubeconfig);
+        }
+        if self.tls_cert_file.is_none() && self.rotate_server_certificates != Some(true) {
+            self.tls_cert_file.clone_from(&base.tls_cert_file);
+            self.tls_private_key_file = self.tls_private_key_file.or_else(|| base.tls_private_key_file.clone());
+            self.rotate_server_certificates = self.rotate_server_certificates.or(base.rotate_server_certificates);
+        }
+        macro_rules! inherit {
+            ($($option:ident)*) => { $(self.$option = self.$option.or_else(|| base.$option.clone());)* };
+        }
+        inherit!(name provider port node_ip listen namespaces disable_taint allow service_account_tokens os cluster_dns);
+        inherit!(cluster_domain cluster_id normal_events sweep_interval client_ca_file cert_dir grants limits);
+        inherit!(verify_key);
+        self.capacity.splice(..0, base.capacity.iter().cloned());
+        self.labels.splice(..0, base.labels.iter().cloned());
+        self.taints.splice(..0, base.taints.iter().cloned());
+        self.settings = base.settings.clone().into_iter().chain(self.settings).collect();
+        self
+    }
+
+    /// Makes the paths that were written in a file relative to its folder.
+    pub fn within(mut self, folder: &Path) -> Self {
+        let paths = [
+            &mut self.kubeconfig,
+            &mut self.bootstrap_kubeconfig,
+            &mut self.client_ca_file,
+            &mut self.tls_cert_file,
+            &mut self.tls_private_key_file,
+            &mut self.cert_dir,
+            &mut self.verify_key,
+        ];
+        for path in paths.into_iter().flatten() {
+            *path = files::locate(folder, path);
+        }
+        self
+    }
+
+    pub fn into_spec(self, mut provider: ProviderSpec, origin: Option<String>) -> Result<NodeSpec> {
+        let name = self.name.clone().context("the node has no `name`")?.0;
+        provider.source.require_signature(self.verify_key.clone())?;
+        let mut kubelet = NodeConfig::new(name.clone(), IpAddr::from([0; 4]), 0);
+        kubelet.allow = Allowance::combine(self.allow.as_deref().unwrap_or_default());
+        let endpoint = Endpoint {
+            credentials: self.credentials(&name)?,
+            cluster_id: self.cluster_id.clone(),
+            ip: self.node_ip,
+            listen: self.listen,
+            port: self.port.map_or(DEFAULT_PORT, |port| port.0),
+            client_ca: self.client_ca_file.clone().map_or(ClientCa::Cluster, ClientCa::File),
+            certificate: self.certificate()?,
+        };
+        ensure!(
+            !endpoint.ip.is_some_and(|ip| ip.is_unspecified()),
+            "the node IP must be an address that the API server can dial; to listen on every address, set `listen`"
+        );
+        if let Some(namespaces) = &self.namespaces {
+            let names = namespaces.iter().map(|namespace| Ok(namespace.parse::<Name>()?.0));
+            kubelet.namespaces = Some(names.collect::<Result<_>>().context("namespaces")?);
+        }
+        kubelet.capacity = self.capacity.into_iter().map(|Amount(resource, amount)| (resource, amount)).collect();
+        kubelet.labels = self.labels.into_iter().map(|Label(key, value)| (key, value)).collect();
+        kubelet.os = self.os.map(|os| os.0);
+        provider.os.clone_from(&kubelet.os);
+        kubelet.service_account_tokens = self.service_account_tokens;
+        kubelet.cluster_dns = self.cluster_dns.unwrap_or_default();
+        kubelet.cluster_domain = self.cluster_domain.map_or(kubelet.cluster_domain, |domain| domain.0);
+        kubelet.normal_events = self.normal_events.unwrap_or(kubelet.normal_events);
+        kubelet.sweep_interval = self.sweep_interval.map_or(kubelet.sweep_interval, |interval| interval.0);
+        let provider_taint = (self.disable_taint != Some(true)).then(ProviderTaint::default);
+        Ok(NodeSpec { name, origin, endpoint, provider, kubelet, taints: self.taints, provider_taint })
+    }
+
+    fn certificate_folder(&self) -> Result<PathBuf> {
+        let folder = self.cert_dir.clone().or_else(files::certificate_folder);
+        folder.context("there is no home folder to keep certificates in; give --cert-dir")
+    }
+
+    fn credentials(&self, node: &str) -> Result<Credentials> {
+        Ok(match (self.kubeconfig.clone(), self.bootstrap_kubeconfig.clone()) {
+            (None, None) => Credentials::Ambient,
+            (Some(file), None) => Credentials::Kubeconfig(file),
+            (None, Some(file)) => {
+                Credentials::Bootstrap { file, node: node.into(), folder: self.certificate_folder()? }
+            }
+            (Some(_), Some(_)) => bail!("a bootstrap kubeconfig takes the place of a kubeconfig; give one of the two"),
+        })
+    }
+
+    fn certificate(&self) -> Result<ServingCertificate> {
+        let rotate = self.rotate_server_certificates == Some(true);
+        Ok(match (self.tls_cert_file.clone(), self.tls_private_key_file.clone(), rotate) {
+            (None, None, false) => ServingCertificate::SelfSigned,
+            (None, None, true) => ServingCertificate::Csr { folder: self.certificate_folder()? },
+            (Some(cert), Some(key), false) => ServingCertificate::Files { cert, key },
+            (_, _, true) => bail!("give either a TLS certificate file or rotate-server-certificates, not both"),
+            _ => bail!("a TLS certificate file needs its private key file, and the key its certificate; give both"),
+        })
+    }
+}

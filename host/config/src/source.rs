@@ -1,0 +1,152 @@
+//! From what the operator wrote to a component's bytes.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+
+use crate::remote::{self, Remote};
+use crate::{bundled, files};
+
+pub const MAX_COMPONENT_MIB: u64 = 256;
+
+/// virtual-kubelet's names, and ours.
+const ALIASES: [(&str, &str); 3] = [("azure", "aci"), ("azurebatch", "azure-batch"), ("mock", "sim")];
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Source {
+    /// The name as it was written, if it was a name and not a path.
+    name: Option<String>,
+    place: Place,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum Place {
+    Bundled(String),
+    File(PathBuf),
+    Registry(Remote),
+}
+
+pub struct Artifact {
+    pub bytes: Bytes,
+    /// It is granted what it asks for.
+    pub trusted: bool,
+}
+
+impl Source {
+    pub fn resolve(text: &str) -> Result<Self> {
+        Self::resolve_within(text, Path::new(""))
+    }
+
+    pub fn resolve_within(text: &str, folder: &Path) -> Result<Self> {
+        let text = text.trim();
+        if remote::without_scheme(text).is_some() {
+            return Ok(Self { name: None, place: Place::Registry(Remote::parse(text)?) });
+        }
+        if text.contains("://") {
+            bail!("{text} is a URL; download the component and give the path of its file, or use oci://");
+        }
+        if text.contains(['/', '.']) {
+            return Ok(Self { name: None, place: Place::File(files::locate(folder, Path::new(text))) });
+        }
+        let written = text.to_lowercase();
+        let name = ALIASES.iter().find(|(alias, _)| *alias == written).map_or(&*written, |(_, name)| name);
+        match Place::named(name) {
+            Some(place) => Ok(Self { name: Some(written), place }),
+            None if bundled::names().contains(&name) => bail!("provider {name} is missing: {}", bundled::not_built()),
+            None => {
+                let near = bundled::names().iter().find(|known| strsim::damerau_levenshtein(known, name) <= 2);
+                bail!(
+                    "there is no provider named `{text}`{}; give one of {}, or the path of a .wasm file",
+                    near.map(|near| format!(" (did you mean `{near}`?)")).unwrap_or_default(),
+                    bundled::names().join(", ")
+                )
+            }
+        }
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        match &self.place {
+            Place::Bundled(_) | Place::Registry(_) => None,
+            Place::File(path) => Some(path),
+        }
+    }
+
+    pub fn remote(&self) -> Option<&Remote> {
+        match &self.place {
+            Place::Registry(remote) => Some(remote),
+            _ => None,
+        }
+    }
+
+    /// Accepts only what a key in this file signed. A bundled provider is as trusted as the program itself.
+    pub fn require_signature(&mut self, key: Option<PathBuf>) -> Result<()> {
+        match &mut self.place {
+            Place::Registry(remote) => remote.key = key,
+            Place::File(path) if key.is_some() && self.name.is_none() => bail!(
+                "{} is a file, which has no cosign signature to verify; push and sign it, and give its oci:// reference",
+                path.display()
+            ),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Our name for the provider, or its file's name less the extension.
+    pub fn stem(&self) -> String {
+        match &self.place {
+            Place::Bundled(name) => name.clone(),
+            Place::File(path) => path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+            Place::Registry(remote) => remote.name().into(),
+        }
+    }
+
+    pub fn read(&self) -> Result<Artifact> {
+        Ok(self.artifact(self.place.read()?))
+    }
+
+    pub fn artifact(&self, bytes: Bytes) -> Artifact {
+        let is_copy_of = |name: &&str| Place::named(name).is_some_and(|place| place.holds(&bytes));
+        Artifact { trusted: self.name.is_some() || bundled::names().iter().any(is_copy_of), bytes }
+    }
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.place {
+            Place::Bundled(name) => name.fmt(out),
+            Place::File(path) => path.display().fmt(out),
+            Place::Registry(remote) => remote.fmt(out),
+        }
+    }
+}
+
+impl Place {
+    fn named(name: &str) -> Option<Self> {
+        let installed = files::folder_from_env("DAVIT_PROVIDERS").map(|folder| folder.join(format!("{name}.wasm")));
+        let installed = installed.filter(|path| path.exists()).map(Self::File);
+        installed.or_else(|| bundled::get(name).map(|_| Self::Bundled(name.to_owned())))
+    }
+
+    fn read(&self) -> Result<Bytes> {
+        match self {
+            Self::Bundled(name) => bundled::get(name).map(Bytes::from_static).context(bundled::not_built()),
+            Self::File(path) if !path.exists() => bail!(
+                "there is no component at {}; give the path of a .wasm file, or one of {}",
+                path.display(),
+                bundled::names().join(", ")
+            ),
+            Self::File(path) => files::read(path, MAX_COMPONENT_MIB).map(Bytes::from),
+            Self::Registry(remote) => bail!("this command takes a file; get it with `davit pull {remote}`"),
+        }
+    }
+
+    fn holds(&self, bytes: &[u8]) -> bool {
+        let other_size = |path: &Path| path.metadata().is_ok_and(|file| file.len() != bytes.len() as u64);
+        !matches!(self, Self::File(path) if other_size(path)) && self.read().is_ok_and(|held| held == bytes)
+    }
+}

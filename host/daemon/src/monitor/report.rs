@@ -1,0 +1,56 @@
+//! What a process reports about itself. `davit status --output json` prints these, so their fields only grow.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub process: ProcessReport,
+    pub nodes: Vec<NodeReport>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ProcessReport {
+    pub pid: u32,
+    pub version: String,
+    /// It has started its nodes, and is not stopping.
+    pub serving: bool,
+    pub config: Option<PathBuf>,
+    /// Why the file as it is now does not serve.
+    pub config_error: Option<String>,
+    pub reloads: u64,
+    pub reloads_refused: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NodeReport {
+    pub name: String,
+    pub pid: u32,
+    pub provider: String,
+    pub version: String,
+    pub digest: String,
+    pub health: Health,
+    pub message: String,
+    pub pods: u64,
+    pub queued_events: u64,
+    pub swaps: u64,
+    pub swaps_refused: u64,
+    /// Why the component that the operator wants does not serve.
+    pub swap_error: Option<String>,
+    pub recent_errors: Vec<RecentError>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Health {
+    Ready,
+    NotReady,
+    /// Another replica holds the Lease.
+    Standby,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RecentError {
+    pub time: jiff::Timestamp,
+    pub message: String,
+}

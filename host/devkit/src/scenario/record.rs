@@ -1,0 +1,247 @@
+//! `davit test --record`: makes a scenario's calls against the real backend, and writes down what happened.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use async_trait::async_trait;
+use bytes::Bytes;
+use davit_config::{ProviderSpec, is_called};
+use davit_model::{Description, Message, Pairs, Pipe, PipeReader, PipeWriter};
+use davit_registry::Loader;
+use davit_sandbox::{Component, Context, Incoming, Level, Mode, Outgoing, Provider, ProviderConfig, Sandbox, Script};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use url::Position;
+
+use super::call::Call;
+use super::file::Scenario;
+use super::scripted::ScriptedBackend;
+use super::shorthand::{self, Handles};
+use crate::redact::{Redactions, is_sensitive};
+
+/// A real backend may take minutes over one call.
+const STEP_LIMIT: Duration = Duration::from_secs(600);
+
+/// Headers that say nothing to a guest.
+const NOISE: [&str; 6] = ["connection", "content-length", "date", "server", "transfer-encoding", "upgrade"];
+
+/// What crossed a connection, in order: whether the backend sent it, and the message, or none for the end.
+type Traffic = Arc<Mutex<Vec<(bool, Option<Message>)>>>;
+
+/// The scenario's world, with the real backend behind it.
+struct Recorder {
+    live: Arc<Provider>,
+    facts: Vec<(String, Pairs)>,
+    scenario: ScriptedBackend,
+    began: (Instant, u64),
+    exchanges: Mutex<Vec<(Value, Mode, Traffic)>>,
+}
+
+/// Records each scenario with its provider, and writes them all to a new file.
+pub async fn record_to_file(loader: &Loader, scenarios: Vec<(&Scenario, ProviderSpec)>, path: &Path) -> Result<()> {
+    ensure!(!path.exists(), "{} exists; remove it, or record to another file", path.display());
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    ensure!(folder.is_none_or(Path::is_dir), "the folder for {} does not exist", path.display());
+    let mut documents = Vec::new();
+    for (scenario, mut spec) in scenarios {
+        let context = Context { cluster: scenario.cluster.clone(), node: scenario.node.clone(), ..Context::default() };
+        let live = loader.open(&mut spec, context).await?;
+        let (component, config) = loader.load(&spec).await?;
+        let recording = record(&loader.sandbox, &component, config, live, scenario).await?;
+        documents.push(serde_saphyr::to_string(&recording)?);
+    }
+    std::fs::write(path, documents.join("---\n")).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// `config` has the scenario's settings and the operator's. Returns the recorded scenario.
+async fn record(
+    sandbox: &Sandbox,
+    component: &Arc<Component>,
+    config: ProviderConfig,
+    live: Arc<Provider>,
+    scenario: &Scenario,
+) -> Result<Value> {
+    let mut redactions = Redactions::of_settings(&config);
+    let settings = settings(component.description(), &config);
+    let facts = live.facts().await.map_err(|error| anyhow!(error.message))?;
+    // The clock is the fake one, so that a replay makes the same requests, but it starts at the real time.
+    let (world, now) = (ScriptedBackend::new(scenario), Timestamp::from_second(Timestamp::now().as_second())?);
+    world.set_clock(now);
+    let began = (Instant::now(), world.now());
+    let recorder = Arc::new(Recorder { live, facts, scenario: world, began, exchanges: Mutex::default() });
+    let (cluster, node) = (scenario.cluster.clone(), scenario.node.clone());
+    let context = Context { cluster, node, pods: None, script: Some(recorder.clone()) };
+    let provider =
+        Provider::new(sandbox, component.clone(), ProviderConfig { trusted: true, ..config }, context).await?;
+
+    let (mut steps, mut handles) = (Vec::new(), Handles::default());
+    for step in scenario.steps.iter().map(|step| &step.value) {
+        recorder.scenario.begin(step);
+        let mut written =
+            json!({ "advance": step.advance.map(|by| format!("{by:#}")), "call": step.call, "with": step.with });
+        if let Some(name) = &step.call {
+            let call: Call = shorthand::read(&json!({ name: step.with }), &handles)?;
+            let ids = call.workload_ids();
+            let answer = tokio::time::timeout(STEP_LIMIT, call.make(&provider)).await;
+            let (result, output) = answer.map_err(|_| anyhow!("{name} does not end, so it cannot be recorded"))?;
+            match result {
+                Ok(value) => {
+                    handles.learn(&ids, &value);
+                    written["result"] = value;
+                }
+                Err(error) => written["error"] = shorthand::write(&error),
+            }
+            let exchanges = std::mem::take(&mut *recorder.exchanges.lock());
+            written["http"] = exchanges.into_iter().map(finish).collect();
+            written["output"] = output;
+        }
+        steps.push(tidy(written));
+    }
+    let facts: Value =
+        recorder.facts.iter().map(|(name, facts)| (name, facts.iter().cloned().collect::<Value>())).collect();
+    let files: Value = scenario.files.iter().map(|(path, data)| (path, bytes(&data.0))).collect();
+    let mut recording = tidy(json!({
+        "name": scenario.name, "settings": settings, "cluster": scenario.cluster, "node": scenario.node, "now": now,
+        "facts": tidy(facts), "files": files, "pods": scenario.pods, "steps": steps,
+    }));
+    redactions.learn(&recording["steps"]);
+    redactions.apply_within(&mut recording);
+    Ok(recording)
+}
+
+/// The settings that the guest saw, wherever they came from. The host's own have no part in a replay.
+fn settings(description: &Description, config: &ProviderConfig) -> Value {
+    let mut kept = json!({});
+    for setting in &description.settings {
+        let given = config.settings.iter().find(|(key, _)| is_called(setting, key)).map(|(_, it)| it);
+        match given.or_else(|| setting.env.iter().find_map(|name| config.env.get(name))) {
+            Some(value) if !setting.host_only => kept[&setting.name] = value.as_str().into(),
+            Some(_) if setting.required => kept[&setting.name] = "REDACTED".into(),
+            _ => {}
+        }
+    }
+    kept
+}
+
+/// Leaves out the keys that say nothing.
+fn tidy(mut value: Value) -> Value {
+    if let Some(fields) = value.as_object_mut() {
+        fields.retain(|key, it| {
+            !it.is_null() && (matches!(key.as_str(), "json" | "result") || *it != json!({}) && *it != json!([]))
+        });
+    }
+    value
+}
+
+fn bytes(data: &[u8]) -> Value {
+    match str::from_utf8(data) {
+        Ok(text) if !text.contains('\0') => text.into(),
+        _ => json!({ "hex": hex::encode(data) }),
+    }
+}
+
+fn finish((mut exchange, mode, traffic): (Value, Mode, Traffic)) -> Value {
+    let traffic = std::mem::take(&mut *traffic.lock());
+    let is_whole = mode == Mode::Body && !traffic.iter().any(|(_, it)| matches!(it, Some(Message::Failed(_))));
+    if exchange["reply"].is_null() {
+        return exchange;
+    }
+    if is_whole {
+        let sent =
+            traffic.into_iter().filter_map(|(_, message)| message?.into_bytes().ok()).collect::<Vec<_>>().concat();
+        match serde_json::from_slice::<Value>(&sent) {
+            Ok(json) if json.is_object() || json.is_array() => exchange["reply"]["json"] = json,
+            _ if sent.is_empty() => {}
+            _ => exchange["reply"]["body"] = bytes(&sent),
+        }
+        return exchange;
+    }
+    let ended = traffic.iter().position(|turn| *turn == (true, None)).unwrap_or(traffic.len());
+    let turns = traffic.into_iter().take(ended).map(|turn| match turn {
+        (_, Some(Message::Failed(reason))) => json!({ "break": reason }),
+        (true, Some(Message::Text(text))) => json!({ "send-text": text }),
+        (from_backend, Some(message)) => {
+            json!({ if from_backend { "send" } else { "expect" }: bytes(&message.into_bytes().unwrap_or_default()) })
+        }
+        (_, None) => "expect-end".into(),
+    });
+    exchange["reply"]["stream"] = turns.collect();
+    exchange
+}
+
+async fn tee(mut from: PipeReader, to: PipeWriter, from_backend: bool, traffic: Traffic) {
+    loop {
+        let message = tokio::select! {
+            message = from.recv() => message,
+            () = to.closed() => return,
+        };
+        traffic.lock().push((from_backend, message.clone()));
+        let Some(message) = message else { return };
+        if to.send(message).await.is_err() {
+            return;
+        }
+    }
+}
+
+#[async_trait]
+impl Script for Recorder {
+    async fn exchange(&self, request: Outgoing) -> davit_model::Result<Incoming> {
+        // The backend gets the time that the fake clock has skipped.
+        tokio::time::sleep_until(self.began.0 + Duration::from_nanos(self.now() - self.began.1)).await;
+        let (mode, traffic) = (request.mode, Traffic::default());
+        let json = serde_json::from_slice::<Value>(&request.body).ok();
+        let line = format!("{} {}", request.method, &request.url[Position::BeforePath..]);
+        let mut exchange = tidy(json!({ "request": line, "json": json }));
+        let released = CancellationToken::new();
+        let answer = self.live.relay(request, released.clone()).await.map(|Incoming { status, headers, body }| {
+            let kept = headers.iter().filter(|(name, _)| !NOISE.contains(&name.as_str()) && !is_sensitive(name));
+            exchange["reply"] = tidy(json!({ "status": status, "headers": kept.cloned().collect::<Value>() }));
+            let ((guest, near), traffic) = (Pipe::pair(), traffic.clone());
+            tokio::spawn(async move {
+                let _released = released.drop_guard();
+                let upward = if mode == Mode::Body { Traffic::default() } else { traffic.clone() };
+                tokio::join!(
+                    tee(body.reader, near.writer, true, traffic),
+                    tee(near.reader, body.writer, false, upward)
+                );
+            });
+            Incoming { status, headers, body: guest }
+        });
+        if let Err(error) = &answer {
+            exchange["fail"] = shorthand::write(error);
+        }
+        self.exchanges.lock().push((exchange, mode, traffic));
+        answer
+    }
+
+    fn facts(&self, endpoint: &str) -> Pairs {
+        self.facts.iter().find(|(name, _)| name == endpoint).map(|(_, facts)| facts.clone()).unwrap_or_default()
+    }
+
+    fn file(&self, path: &str) -> Option<Bytes> {
+        self.scenario.file(path)
+    }
+
+    fn pod_json(&self, uid: &str) -> Option<String> {
+        self.scenario.pod_json(uid)
+    }
+
+    fn now(&self) -> u64 {
+        self.scenario.now()
+    }
+
+    fn advance(&self, by: Duration) {
+        self.scenario.advance(by);
+    }
+
+    fn event(&self, _: &str, _: Option<&str>, _: bool, _: &str, _: &str) {}
+
+    fn log(&self, _: Level, message: &str) {
+        tracing::info!("the guest logged: {message}");
+    }
+}

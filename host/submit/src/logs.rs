@@ -1,0 +1,127 @@
+//! Copies the tasks' logs to standard output: as they are for one task, and line by line, numbered, for several.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{AsyncBufReadExt, AsyncReadExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::LogParams;
+use tokio::io::{AsyncWriteExt, Stdout};
+use tokio::sync::{Mutex, Semaphore};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::messages::{explain, say};
+
+/// Within a node's default limit on streams. Other tasks' logs wait their turn.
+const MOST_STREAMS: usize = 100;
+/// A longer line is broken, so that one task cannot hold up the others or fill memory.
+const LONGEST_LINE: u64 = 1 << 20;
+/// How long a task's end may be reported after its log has ended.
+const STATUS_LAG: Duration = Duration::from_secs(5);
+const TRIES_AFTER_END: u32 = 5;
+
+pub struct Logs {
+    shared: Arc<Shared>,
+    readers: JoinSet<()>,
+    ends: HashMap<u32, CancellationToken>,
+}
+
+struct Shared {
+    pods: Api<Pod>,
+    numbered: bool,
+    streams: Semaphore,
+    output: Mutex<Stdout>,
+}
+
+impl Logs {
+    pub fn new(pods: Api<Pod>, numbered: bool) -> Self {
+        let shared =
+            Shared { pods, numbered, streams: Semaphore::new(MOST_STREAMS), output: Mutex::new(tokio::io::stdout()) };
+        Self { shared: Arc::new(shared), readers: JoinSet::new(), ends: HashMap::new() }
+    }
+
+    pub fn start(&mut self, index: u32, pod: String) {
+        self.ends.entry(index).or_insert_with(|| {
+            let ended = CancellationToken::new();
+            let reader = Reader { shared: self.shared.clone(), index, pod, ended: ended.clone(), shown: 0 };
+            self.readers.spawn(reader.run());
+            ended
+        });
+    }
+
+    pub fn task_ended(&self, index: u32) {
+        if let Some(ended) = self.ends.get(&index) {
+            ended.cancel();
+        }
+    }
+
+    pub async fn finish(&mut self) {
+        while self.readers.join_next().await.is_some() {}
+    }
+}
+
+struct Reader {
+    shared: Arc<Shared>,
+    index: u32,
+    pod: String,
+    ended: CancellationToken,
+    /// How many bytes of the log are out, and so to be skipped when it is opened again.
+    shown: u64,
+}
+
+impl Reader {
+    /// A stream can break while its task runs on, as when the node restarts.
+    async fn run(mut self) {
+        let shared = self.shared.clone();
+        let _turn = shared.streams.acquire().await;
+        let mut tries_left = TRIES_AFTER_END;
+        loop {
+            match self.copy().await {
+                Ok(()) if timeout(STATUS_LAG, self.ended.cancelled()).await.is_ok() => return,
+                Ok(()) => {}
+                Err(why) if tries_left == 0 => {
+                    return say(format!("cannot read the log of task {}: {why}", self.index));
+                }
+                Err(_) => {
+                    tries_left -= u32::from(self.ended.is_cancelled());
+                    sleep(Duration::from_secs(1)).await;
+                }
+            }
+        }
+    }
+
+    async fn copy(&mut self) -> Result<(), String> {
+        let (shared, follow) = (self.shared.clone(), LogParams { follow: true, ..LogParams::default() });
+        let pod = self.pod.clone();
+        let mut stream = pin!(shared.pods.log_stream(&pod, &follow).await.map_err(|error| explain(&error))?);
+        let broken = |error: std::io::Error| error.to_string();
+        futures::io::copy(stream.as_mut().take(self.shown), &mut futures::io::sink()).await.map_err(broken)?;
+        loop {
+            let mut piece = Vec::new();
+            if shared.numbered {
+                stream.as_mut().take(LONGEST_LINE).read_until(b'\n', &mut piece).await.map_err(broken)?;
+            } else {
+                piece.extend(stream.fill_buf().await.map_err(broken)?);
+                stream.consume_unpin(piece.len());
+            }
+            if piece.is_empty() {
+                return Ok(());
+            }
+            self.shown += piece.len() as u64;
+            if shared.numbered {
+                piece = [format!("[{}] ", self.index).as_bytes(), piece.strip_suffix(b"\n").unwrap_or(&piece), b"\n"]
+                    .concat();
+            }
+            // A reader that has left, such as `head`, is no reason to stop the tasks.
+            let mut output = shared.output.lock().await;
+            if output.write_all(&piece).await.is_ok() {
+                let _ = output.flush().await;
+            }
+        }
+    }
+}
