@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
-use davit_model::{Backend, Capabilities, PodDirectory, PodEntry, ProviderInfo};
+use davit_backend::Backend;
+use davit_model::{Capabilities, PodDirectory, PodEntry, ProviderInfo};
 use k8s_openapi::api::core::v1::{ContainerStateRunning, ContainerStatus, Pod};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;

@@ -3,7 +3,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_model::{Backend, PodDirectory};
+use davit_backend::Backend;
+use davit_model::PodDirectory;
 use http::{Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;

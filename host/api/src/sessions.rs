@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
-use davit_model::{Message, Pipe, PodEntry, WorkloadId};
+use davit_backend::{DialPod, Message, Pipe};
+use davit_model::{PodEntry, WorkloadId};
 use davit_streaming::{Command, PortForward, Streams};
 use http::{Request, StatusCode};
 use hyper_util::rt::TokioIo;

@@ -87,7 +87,7 @@ async fn check_node(node: &NodeSpec, loader: &Loader, cluster: &Result<Reached>)
             let (name, version, digest) = (&info.description.name, &info.description.version, &info.digest);
             findings
                 .push(("provider", Ok(format!("{name} {version}, sha256 {digest:.12}, with its settings and grants"))));
-            let health = davit_model::Backend::check(&*provider).await;
+            let health = davit_backend::Backend::check(&*provider).await;
             findings.push(("backend", health.map(|health| health.runtime).map_err(|error| anyhow!(error.message))));
         }
         Err(error) => findings.push(("provider", Err(error))),

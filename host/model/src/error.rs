@@ -1,4 +1,27 @@
-use crate::{Error, ErrorKind};
+//! Errors that cross the sandbox.
+
+use serde::{Deserialize, Serialize};
+
+/// Tells the host what to do next. Every kind but `UnknownOutcome` promises that nothing was started.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ErrorKind {
+    Invalid,
+    Unsupported,
+    NoCapacity,
+    Throttled,
+    Unavailable,
+    Denied,
+    UnknownOutcome,
+}
+
+/// A provider's failure. Absence is an answer, never an error.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub reason: String,
+    pub message: String,
+    pub retry_after_ms: Option<u32>,
+}
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -1,28 +1,36 @@
-//! The types and traits that the host's parts share.
+//! The plain types and traits through which the host's parts meet. Nothing here does I/O or knows of Wasm.
 //!
-//! Values that cross the sandbox are generated from `wit/types.wit`, whose comments are their specification.
+//! A pod goes to a provider as a [`Workload`], and facts about it come back as a [`Report`] or an [`Error`].
+//! [`ProviderInfo`] says what the provider can do, and [`PodDirectory`] is how other crates look up a node's pods.
+//!
+//! The values that cross the sandbox mirror `wit/types.wit` field for field, and the comments there are their
+//! specification. `davit-sandbox` converts them at its edge, and fails to compile if the two differ.
 
-mod backend;
+mod aliases;
+mod containers;
 mod error;
 mod network;
-mod pipe;
+mod node_groups;
 mod pods;
+mod provider;
+mod report;
+pub mod text;
+mod workload;
 
-pub use backend::{Backend, Capabilities, NodeGroups, ProviderInfo, Terminal};
-pub use error::Result;
-pub use generated::davit::provider::types::*;
+pub use aliases::{Amounts, Pairs, Timestamp};
+pub use containers::{ContainerUsage, Image, LogChunk, LogRequest, Signal};
+pub use error::{Error, ErrorKind, Result};
 pub use network::{DialError, PodNetwork};
-pub use pipe::{Message, Pipe, PipeReader, PipeWriter};
+pub use node_groups::{
+    GroupListing, Growth, Instance, InstanceFailure, InstanceState, NodeGroup, NodeGroups, NodeTemplate, Taint,
+};
 pub use pods::{PodDirectory, PodEntry};
-
-/// The generated interface module, for `bindgen!`'s `with` option.
-pub use generated::davit::provider::types as wit_types;
-
-mod generated {
-    wasmtime::component::bindgen!({
-        path: "../../wit",
-        inline: "package davit:model; world model { import davit:provider/types@0.1.0; }",
-        world: "davit:model/model",
-        additional_derives: [Clone, PartialEq, serde::Serialize, serde::Deserialize],
-    });
-}
+pub use provider::{
+    Capabilities, Description, Health, Polling, Profile, ProviderInfo, Setting, SettingKind, WantedCredential,
+    WantedEndpoint,
+};
+pub use report::{ContainerReport, ContainerState, Outcome, Report, Termination, Waiting, WorkloadState};
+pub use workload::{
+    Container, Dns, EmptyDir, EnvValue, EnvVar, File, HostPath, HttpGet, Mount, OtherVolume, Port, Probe, ProbeAction,
+    PullPolicy, RegistryCredential, RestartPolicy, Role, Security, Volume, VolumeSource, Workload, WorkloadId,
+};

@@ -1,10 +1,9 @@
-//! The only way in which the host dials a pod.
+//! Which addresses count as a node's pods.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use tokio::net::TcpStream;
 
 /// The ranges that probes, hooks and port-forwards may reach. A guest's reported IP and a pod's `httpGet.host` are
 /// both untrusted.
@@ -32,14 +31,6 @@ impl PodNetwork {
             .map(|ip| ip.to_canonical())
             .filter(|ip| self.0.iter().any(|range| range.contains(ip)))
             .ok_or_else(|| DialError::Outside(host.to_owned()))
-    }
-
-    pub async fn dial(&self, host: &str, port: u16) -> Result<TcpStream, DialError> {
-        let address = std::net::SocketAddr::new(self.admit(host)?, port);
-        let failed = |source| DialError::Failed { address: address.to_string(), source };
-        let stream = TcpStream::connect(address).await.map_err(failed)?;
-        stream.set_nodelay(true).map_err(failed)?;
-        Ok(stream)
     }
 }
 

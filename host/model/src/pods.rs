@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 
-use crate::{PodNetwork, WorkloadId};
+use crate::network::PodNetwork;
+use crate::workload::WorkloadId;
 
 #[derive(Debug, Clone)]
 pub struct PodEntry {

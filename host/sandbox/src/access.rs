@@ -1,14 +1,18 @@
 //! Deciding what a component gets: the guest asks, and the operator grants.
 
 use std::collections::HashMap;
+use std::num::NonZeroU32;
 
 use anyhow::{Context as _, bail};
-use davit_model::{Pairs, Profile};
+use davit_egress::{CredentialGrant, Egress, Endpoint, EndpointGrant, Grants, Supplied, is_secret, shortfall};
+use davit_files::expand_home;
+use davit_model::text::suggestion;
+use davit_model::{Pairs, Profile, WantedCredential, WantedEndpoint};
 use ipnet::IpNet;
 
-use crate::egress::{Endpoint, Rules};
-use crate::settings::{Settings, expand_home, suggestion};
-use crate::{Context, EndpointGrant, Grants, ProviderConfig, Sandbox};
+use crate::config::ProviderConfig;
+use crate::environment::Environment;
+use crate::settings::Settings;
 
 #[derive(Default)]
 pub(crate) struct Access {
@@ -19,9 +23,38 @@ pub(crate) struct Access {
 
 /// All that a profile asks for, as a grant.
 pub(crate) fn wanted(profile: &Profile, settings: &Settings) -> Grants {
-    let endpoints =
-        profile.endpoints.iter().map(|wanted| (wanted.name.clone(), EndpointGrant::wanted(wanted, settings)));
+    let endpoints = profile.endpoints.iter().map(|wanted| (wanted.name.clone(), wanted_endpoint(wanted, settings)));
     Grants { files: profile.files.clone(), endpoints: endpoints.collect(), ..Grants::default() }
+}
+
+fn wanted_endpoint(wanted: &WantedEndpoint, settings: &Settings) -> EndpointGrant {
+    EndpointGrant {
+        origin: Some(wanted.origin.clone()),
+        methods: wanted.methods.clone(),
+        paths: wanted.paths.clone(),
+        requests_per_minute: wanted.requests_per_minute.and_then(NonZeroU32::new),
+        credential: wanted.credential.as_ref().map(|credential| wanted_credential(credential, settings)),
+        ..EndpointGrant::default()
+    }
+}
+
+/// Defaults are written out, so that a later component cannot redirect the credential by changing one.
+fn wanted_credential(wanted: &WantedCredential, settings: &Settings) -> CredentialGrant {
+    let values = wanted.values.iter().cloned().collect();
+    let mut grant = CredentialGrant { kind: wanted.kind.clone(), values, ..CredentialGrant::default() };
+    for (parameter, setting) in &wanted.settings {
+        let Some(value) = settings.get(setting) else { continue };
+        match &value.given_as {
+            Some(key) if value.host_only || is_secret(parameter) => {
+                grant.values.remove(parameter);
+                grant.settings.insert(parameter.clone(), key.clone());
+            }
+            _ => {
+                grant.values.insert(parameter.clone(), value.text.clone());
+            }
+        }
+    }
+    grant
 }
 
 /// Where the host may dial pods.
@@ -31,8 +64,9 @@ pub(crate) fn pod_networks(asked: &[String], trusted: bool, grants: &Grants) -> 
 }
 
 pub(crate) struct Granter<'a> {
-    pub sandbox: &'a Sandbox,
-    pub context: &'a Context,
+    pub egress: &'a Egress,
+    pub environment: &'a dyn Environment,
+    pub node: &'a str,
     pub config: &'a ProviderConfig,
     pub settings: &'a Settings,
     /// What the operator granted by naming a trusted component.
@@ -44,7 +78,9 @@ impl Granter<'_> {
         let (mut access, mut lacks) = (Access::default(), Vec::new());
         for (name, asked) in &wanted.endpoints {
             match self.endpoint(name, asked).await.with_context(|| format!("endpoint {name}"))? {
-                Ok(endpoint) => drop(access.endpoints.insert(name.clone(), endpoint)),
+                Ok(endpoint) => {
+                    access.endpoints.insert(name.clone(), endpoint);
+                }
                 Err(lack) => lacks.push(format!("endpoint {name} {lack}")),
             }
         }
@@ -66,7 +102,7 @@ impl Granter<'_> {
         }
         for unused in self.config.grants.endpoints.keys().filter(|name| !wanted.endpoints.contains_key(*name)) {
             let hint = suggestion(unused, wanted.endpoints.keys().map(String::as_str));
-            tracing::warn!(node = self.context.node, provider, "the grant of endpoint {unused} is not used{hint}");
+            tracing::warn!(node = self.node, provider, "the grant of endpoint {unused} is not used{hint}");
         }
         Ok(access)
     }
@@ -79,34 +115,28 @@ impl Granter<'_> {
         });
         if implied.is_some() {
             let grant = listed.cloned().unwrap_or_default().or(asked.clone());
-            return Endpoint::new(self, name, grant, true).map(Ok);
+            return self.open(name, grant, true).map(Ok);
         }
         let Some(listed) = listed.filter(|listed| listed.origin.is_some()) else {
             return Ok(Err(format!("({}) is not granted", asked.origin.as_deref().unwrap_or_default())));
         };
-        let endpoint = Endpoint::new(self, name, listed.clone(), false)?;
+        let endpoint = self.open(name, listed.clone(), false)?;
         let mut lack = shortfall(listed, asked, &Pairs::new());
         if lack.is_some() {
-            lack = shortfall(listed, asked, &endpoint.facts(self.context).await.unwrap_or_default());
+            lack = shortfall(listed, asked, &endpoint.facts().await.unwrap_or_default());
         }
         Ok(lack.map_or(Ok(endpoint), Err))
     }
-}
 
-/// What `asked` has beyond `granted`.
-fn shortfall(granted: &EndpointGrant, asked: &EndpointGrant, facts: &Pairs) -> Option<String> {
-    let (have, want) = (Rules::filled(granted, facts), Rules::filled(asked, facts));
-    if !have.covers_origin(&want) {
-        return Some(format!("is granted {}, not {}", have.origin, want.origin));
+    /// `implied` says that the grant is a trusted component's own request.
+    fn open(&self, name: &str, grant: EndpointGrant, implied: bool) -> anyhow::Result<Endpoint> {
+        let supplied =
+            Supplied { settings: &self.config.settings, env: self.config.trusted.then_some(&self.config.env) };
+        let operator_wrote = |host: &str| implied && self.settings.name_host(host);
+        Endpoint::new(name, grant, |grant| {
+            self.environment.transport(name, &|| self.egress.transport(grant, supplied, &operator_wrote))
+        })
     }
-    if !have.covers_methods(&want) {
-        return Some(format!("is granted only the methods {}", have.methods.join(", ")));
-    }
-    if !have.covers_paths(&want) {
-        return Some(format!("is granted only the paths {}", have.paths.join(", ")));
-    }
-    let wanted = asked.credential.as_ref().filter(|_| granted.credential.is_none());
-    wanted.map(|credential| format!("is granted no {} credential", credential.kind))
 }
 
 #[cfg(test)]

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use davit_backend::{Backend, Pipe, Terminal};
 use davit_model::{
-    Backend, Container, ContainerUsage, GroupListing, Growth, Health, Image, LogChunk, LogRequest, NodeGroup,
-    NodeGroups, NodeTemplate, Outcome, Pipe, ProviderInfo, RegistryCredential, Report, Result, Signal, Terminal,
-    Volume, Workload, WorkloadId,
+    Container, ContainerUsage, GroupListing, Growth, Health, Image, LogChunk, LogRequest, NodeGroup, NodeGroups,
+    NodeTemplate, Outcome, ProviderInfo, RegistryCredential, Report, Result, Signal, Volume, Workload, WorkloadId,
 };
 use tokio::sync::{mpsc, watch};
 use wasmtime::Store;
@@ -14,6 +14,7 @@ use wasmtime::component::Instance;
 
 use crate::call::{Call, Fault, export};
 use crate::component::Code;
+use crate::convert::{Convert, twin};
 use crate::imports::Guest;
 use crate::{Provider, validate};
 
@@ -47,7 +48,7 @@ impl Backend for Provider {
     }
 
     async fn create(&self, workload: &Workload) -> Result<Outcome> {
-        self.call(Call::Create, export!(workloads.call_create(workload)), validate::outcome).await
+        self.call(Call::Create, export!(workloads.call_create(&twin(workload))), validate::outcome).await
     }
 
     async fn observe(&self, ids: &[WorkloadId]) -> Result<Vec<Result<Option<Report>>>> {
@@ -59,28 +60,38 @@ impl Backend for Provider {
     }
 
     async fn stop(&self, id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
-        self.call(Call::Stop, export!(workloads.call_stop(id, grace_seconds)), validate::outcome).await
+        self.call(Call::Stop, export!(workloads.call_stop(&twin(id), grace_seconds)), validate::outcome).await
     }
 
     async fn delete(&self, id: &WorkloadId) -> Result<Outcome> {
-        self.call(Call::Delete, export!(workloads.call_delete(id)), validate::outcome).await
+        self.call(Call::Delete, export!(workloads.call_delete(&twin(id))), validate::outcome).await
     }
 
     async fn find_image(&self, id: &WorkloadId, image: &str) -> Result<Option<Image>> {
         let check = |found: &mut Option<Image>| found.as_mut().map_or(Ok(()), validate::image);
-        self.call(Call::FindImage, export!(containers.call_find_image(id, image)), check).await
+        self.call(Call::FindImage, export!(containers.call_find_image(&twin(id), image)), check).await
     }
 
     async fn pull_image(&self, id: &WorkloadId, image: &str, credential: Option<&RegistryCredential>) -> Result<Image> {
-        self.call(Call::PullImage, export!(containers.call_pull_image(id, image, credential)), validate::image).await
+        self.call(
+            Call::PullImage,
+            export!(containers.call_pull_image(&twin(id), image, credential.map(twin).as_ref())),
+            validate::image,
+        )
+        .await
     }
 
     async fn start(&self, workload: &Workload, container: &Container, instance: u32) -> Result<Outcome> {
-        self.call(Call::Start, export!(containers.call_start(workload, container, instance)), validate::outcome).await
+        self.call(
+            Call::Start,
+            export!(containers.call_start(&twin(workload), &twin(container), instance)),
+            validate::outcome,
+        )
+        .await
     }
 
     async fn signal(&self, id: &WorkloadId, container: &str, instance: u32, signal: Signal) -> Result<Outcome> {
-        let function = export!(containers.call_signal(id, container, instance, signal));
+        let function = export!(containers.call_signal(&twin(id), container, instance, signal.convert()));
         self.call(Call::Signal, function, validate::outcome).await
     }
 
@@ -99,11 +110,11 @@ impl Backend for Provider {
     }
 
     async fn update_files(&self, id: &WorkloadId, volumes: &[Volume]) -> Result<()> {
-        self.call(Call::UpdateFiles, export!(update.call_files(id, volumes)), validate::nothing).await
+        self.call(Call::UpdateFiles, export!(update.call_files(&twin(id), &twin(volumes))), validate::nothing).await
     }
 
     async fn update_spec(&self, workload: &Workload) -> Result<()> {
-        self.call(Call::UpdateSpec, export!(update.call_spec(workload)), validate::nothing).await
+        self.call(Call::UpdateSpec, export!(update.call_spec(&twin(workload))), validate::nothing).await
     }
 
     async fn logs(
@@ -116,7 +127,7 @@ impl Backend for Provider {
             |guest| {
                 guest.log_reader = Some(chunks);
             },
-            logs.call_read(id, request)
+            logs.call_read(&twin(id), &twin(request))
         );
         self.call(Call::Logs, function, validate::cursor).await
     }
@@ -133,7 +144,7 @@ impl Backend for Provider {
             |guest| {
                 let pipes = guest.adopt_terminal(terminal)?;
             },
-            exec.call_run(id, container, instance, command, pipes)
+            exec.call_run(&twin(id), container, instance, command, pipes)
         );
         self.call(Call::Exec, function, validate::nothing).await
     }
@@ -143,7 +154,7 @@ impl Backend for Provider {
             |guest| {
                 let pipes = guest.adopt_terminal(terminal)?;
             },
-            attach.call_run(id, container, instance, pipes)
+            attach.call_run(&twin(id), container, instance, pipes)
         );
         self.call(Call::Attach, function, validate::nothing).await
     }
@@ -153,7 +164,7 @@ impl Backend for Provider {
             |guest| {
                 let pipe = guest.adopt(connection.into())?;
             },
-            port_forward.call_run(id, port, pipe)
+            port_forward.call_run(&twin(id), port, pipe)
         );
         self.call(Call::PortForward, function, validate::nothing).await
     }
@@ -163,7 +174,7 @@ impl Backend for Provider {
             validate::one_each(answers.len(), ids.len())?;
             answers.iter().try_for_each(|containers| validate::usage(containers))
         };
-        self.call(Call::Stats, export!(stats.call_read(ids)), check).await
+        self.call(Call::Stats, export!(stats.call_read(&twin(ids))), check).await
     }
 }
 
@@ -175,14 +186,14 @@ impl NodeGroups for Provider {
 
     async fn grow(&self, group: &NodeGroup, count: u32) -> Result<Growth> {
         let check = |growth: &mut Growth| validate::growth(growth, count);
-        self.call(Call::Grow, export!(node_groups.call_grow(group, count)), check).await
+        self.call(Call::Grow, export!(node_groups.call_grow(&twin(group), count)), check).await
     }
 
     async fn remove(&self, group: &NodeGroup, instance: &str) -> Result<()> {
-        self.call(Call::Remove, export!(node_groups.call_remove(group, instance)), validate::nothing).await
+        self.call(Call::Remove, export!(node_groups.call_remove(&twin(group), instance)), validate::nothing).await
     }
 
     async fn template(&self, group: &NodeGroup) -> Result<NodeTemplate> {
-        self.call(Call::Template, export!(node_groups.call_template(group)), validate::template).await
+        self.call(Call::Template, export!(node_groups.call_template(&twin(group))), validate::template).await
     }
 }

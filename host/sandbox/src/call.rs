@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use davit_model::{Error, ErrorKind};
+use davit_model::{Error, ErrorKind, text};
 use wasmtime::component::Instance;
 use wasmtime::{Engine, Store, Trap, UpdateDeadline};
 
+use crate::Limits;
 use crate::component::{Code, Placed};
 use crate::config::mebibytes;
 use crate::imports::Guest;
 use crate::limits::{CpuMeter, Lane};
 use crate::scope::Scope;
-use crate::{Limits, validate};
 
 /// A node's health must not wait as long as a change may.
 const CHECK_SECONDS: u32 = 20;
@@ -153,12 +153,13 @@ impl Fault {
         match error.downcast_ref::<Trap>() {
             Some(Trap::StackOverflow) => Self::Stack,
             Some(Trap::UnreachableCodeReached) => Self::Trap("it panicked or aborted".into()),
-            _ => Self::Trap(validate::line(&error.root_cause().to_string(), 300)),
+            _ => Self::Trap(text::line(&error.root_cause().to_string(), 300)),
         }
     }
 }
 
-/// Makes the function that `Scope::run` takes, from an interface, one of its functions and the arguments.
+/// Makes the function that `Scope::run` takes, from an interface, one of its functions and the arguments. It
+/// converts the answer to the model's types.
 macro_rules! export {
     ($interface:ident . $function:ident ($($argument:expr),*)) => {
         $crate::call::export!(|_guest| {}, $interface.$function($($argument),*))
@@ -170,7 +171,7 @@ macro_rules! export {
             let indices = code.$interface.as_ref().ok_or($crate::call::Fault::NotExported)?;
             let $guest = store.data_mut();
             $($prepare)*
-            indices.load(&mut store, &instance)?.$function(&mut store, $($argument),*).await
+            indices.load(&mut store, &instance)?.$function(&mut store, $($argument),*).await.map($crate::convert::Convert::convert)
         }
     };
 }

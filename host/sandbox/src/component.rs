@@ -10,11 +10,12 @@ use tokio::sync::{OnceCell, SemaphorePermit};
 use wasmtime::Store;
 use wasmtime::component::{Instance, InstancePre};
 
+use crate::bindings::exported as wit;
 use crate::call::{Call, export};
 use crate::code_cache::Native;
 use crate::config::MIB;
 use crate::engine::Process;
-use crate::imports::{Guest, exports as wit};
+use crate::imports::Guest;
 use crate::runtimes::Runtime;
 use crate::scope::Scope;
 use crate::{Sandbox, validate};

@@ -3,17 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use davit_egress::{Egress, Shared};
 use prometheus_client::registry::Registry;
 
 use crate::Budget;
 use crate::code_cache::CodeCache;
 use crate::component::Slot;
-use crate::credentials::Credential;
-use crate::egress::RequestBudget;
 use crate::limits::{MemoryPool, ProcessLanes, Ticker};
 use crate::metrics::Metrics;
 use crate::runtimes::Runtimes;
-use crate::shared::Shared;
 
 /// Make one for the process, and clone it.
 #[derive(Clone)]
@@ -28,8 +26,7 @@ pub(crate) struct Process {
     pub memory: MemoryPool,
     pub metrics: Metrics,
     pub components: Shared<Slot>,
-    pub credentials: Shared<dyn Credential>,
-    pub request_budgets: Shared<RequestBudget>,
+    pub egress: Egress,
 }
 
 impl Sandbox {
@@ -44,8 +41,7 @@ impl Sandbox {
             memory: MemoryPool::default(),
             metrics: Metrics::default(),
             components: Shared::default(),
-            credentials: Shared::default(),
-            request_budgets: Shared::default(),
+            egress: Egress::default(),
             budget,
             runtimes,
         })))

@@ -5,16 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, ensure};
+use davit_egress::is_secret;
+use davit_model::text::fold;
 use davit_model::{Error, ErrorKind, Health, Profile, ProviderInfo, Report, Result, WorkloadId};
 use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::{self, Granter};
 use crate::call::{Call, Fault, export};
+use crate::convert::twin;
 use crate::limits::{Lane, NodeLanes, Place};
 use crate::scope::Scope;
-use crate::settings::{Settings, fold};
-use crate::{Component, Context, Grants, ProviderConfig, Sandbox, credentials, validate};
+use crate::settings::Settings;
+use crate::{Component, Context, Grants, ProviderConfig, Sandbox, environment, validate};
 
 /// A user who waits for logs or a shell is better told that the node is busy.
 const STREAM_PATIENCE: Duration = Duration::from_secs(5);
@@ -64,12 +67,14 @@ impl Sandbox {
         mut secrets: BTreeSet<String>,
     ) -> anyhow::Result<Configured> {
         let (description, name) = (component.description(), &component.description().name);
-        let listed = config.grants.credential_settings().filter(|(parameter, _)| credentials::is_secret(parameter));
+        let listed = config.grants.credential_settings().filter(|(parameter, _)| is_secret(parameter));
         secrets.extend(listed.map(|(_, setting)| fold(setting)));
         let settings = Settings::resolve(description, config, &secrets)?;
 
+        let without_pods = Context { pods: None, ..context.clone() };
         let scope = Arc::new(Scope {
-            context: Context { pods: None, ..context.clone() },
+            environment: environment::of(&without_pods),
+            context: without_pods,
             provider: name.clone(),
             settings: settings.visible(),
             limits: config.limits.clone(),
@@ -111,9 +116,11 @@ impl Generation {
             previous.filter(|old| old.config.source == config.source && old.config.settings == config.settings);
         let implied = same_choice.map_or_else(|| config.trusted.then(|| wanted.clone()), |old| old.implied.clone());
         let nothing = Grants::default();
+        let environment = environment::of(&context);
         let granter = Granter {
-            sandbox,
-            context: &context,
+            egress: &sandbox.0.egress,
+            environment: &*environment,
+            node: &context.node,
             config: &config,
             settings: &settings,
             implied: implied.as_ref().filter(|_| config.trusted).unwrap_or(&nothing),
@@ -127,6 +134,7 @@ impl Generation {
             usage: previous.map(|previous| previous.scope.usage.clone()).unwrap_or_default(),
             meters: sandbox.0.metrics.of(&context.node, name),
             cache: Default::default(),
+            environment,
             context,
         });
         Ok(Arc::new(Self {
@@ -171,7 +179,7 @@ impl Generation {
     /// A senseless report fails only the workload that it is about.
     pub async fn observe(&self, ids: &[WorkloadId]) -> Result<Result<Vec<Result<Option<Report>>>>, Fault> {
         let mut answer =
-            self.scope.run(&self.component.code, Call::Observe, export!(workloads.call_observe(ids))).await?;
+            self.scope.run(&self.component.code, Call::Observe, export!(workloads.call_observe(&twin(ids)))).await?;
         if let Ok(answers) = &mut answer {
             validate::one_each(answers.len(), ids.len())?;
             for answer in answers {

@@ -1,15 +1,18 @@
 //! All that one configured component can reach, and the accounts that its calls share.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use davit_model::{Error, ErrorKind, Pairs};
+use davit_egress::Rate;
+use davit_model::{Error, ErrorKind, Pairs, text};
 use parking_lot::Mutex;
 
 use crate::access::Access;
+use crate::environment::{self, Environment};
 use crate::imports::GuestCache;
-use crate::limits::{MemoryPool, Pacer, Rate};
+use crate::limits::{MemoryPool, Pacer};
 use crate::metrics::Meters;
-use crate::{Context, Limits, Sandbox, validate};
+use crate::{Context, Limits, Sandbox};
 
 /// What a node has used. It outlives swaps, so that they earn a guest nothing.
 #[derive(Default)]
@@ -26,6 +29,7 @@ pub(crate) struct Usage {
 pub(crate) struct Scope {
     pub sandbox: Sandbox,
     pub context: Context,
+    pub environment: Box<dyn Environment>,
     pub provider: String,
     pub settings: Pairs,
     pub limits: Limits,
@@ -41,6 +45,7 @@ impl Scope {
         Self {
             sandbox: sandbox.clone(),
             context: Context::default(),
+            environment: environment::of(&Context::default()),
             provider: "component".into(),
             settings: Pairs::new(),
             limits: Limits::default(),
@@ -51,12 +56,17 @@ impl Scope {
         }
     }
 
+    /// Whether one more log line or event is within its rate.
+    pub fn allows(&self, rate: &Rate, per_minute: NonZeroU32) -> bool {
+        !self.environment.limits_rates() || rate.allow(per_minute)
+    }
+
     /// Records a request outside the grant. Each one is logged, so a flood is slowed instead of being dropped.
     pub async fn deny(&self, request: &str, why: &str) -> Error {
-        let (request, why) = (validate::line(request, 300), validate::line(why, 500));
+        let (request, why) = (text::line(request, 300), text::line(why, 500));
         tracing::warn!(node = self.context.node, provider = self.provider, request, why, "request denied");
         self.meters.denied();
-        if self.context.script.is_none() {
+        if self.environment.limits_rates() {
             self.usage.denials.wait(self.limits.logs_per_minute).await;
         }
         Error::new(ErrorKind::Denied, format!("{request} was denied: {why}"))

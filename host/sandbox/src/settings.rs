@@ -4,34 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context as _, bail};
+use davit_files::{expand_home, rebase};
+use davit_model::text::{fold, suggestion};
 use davit_model::{Description, Pairs, Setting, SettingKind};
 
 use crate::ProviderConfig;
-
-/// `ResourceGroup`, `resource_group` and `resource-group` are one key.
-pub(crate) fn fold(key: &str) -> String {
-    key.trim().to_lowercase().replace(['-', '_'], "")
-}
-
-pub(crate) fn expand_home(path: &str) -> String {
-    match (path.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest).display().to_string(),
-        _ => path.to_owned(),
-    }
-}
-
-pub(crate) fn rebase(path: &mut String, folder: &Path) {
-    if !path.is_empty() && !path.starts_with("~/") {
-        *path = folder.join(&*path).display().to_string();
-    }
-}
-
-/// "; did you mean `x`?", if one of the candidates is close.
-pub(crate) fn suggestion<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    let scored = candidates.into_iter().map(|name| (strsim::jaro_winkler(&fold(wrong), &fold(name)), name));
-    let best = scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0));
-    best.map(|(_, name)| format!("; did you mean `{name}`?")).unwrap_or_default()
-}
 
 fn answers_to(setting: &Setting, key: &str) -> bool {
     let key = fold(key);

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 
 use anyhow::ensure;
+use davit_model::text::{line, paragraph};
 use davit_model::{
     ContainerState, ContainerUsage, Description, Error, GroupListing, Growth, Health, Image, Instance, NodeTemplate,
     Outcome, Profile, Report, Termination, WorkloadId,
@@ -23,16 +24,6 @@ const MAX_IPS: usize = 8;
 const MIN_DELAY_MS: u32 = 20;
 const MAX_RETRY_MS: u32 = 3_600_000;
 
-/// At most `limit` bytes, with no control characters but newlines and tabs.
-pub(crate) fn text(text: &str, limit: usize) -> String {
-    text[..text.floor_char_boundary(limit)].replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), " ")
-}
-
-/// Like `text`, but unable to forge a second line of the log.
-pub(crate) fn line(text: &str, limit: usize) -> String {
-    text[..text.floor_char_boundary(limit)].replace(char::is_control, " ")
-}
-
 pub(crate) fn is_reason(reason: &str) -> bool {
     (1..=128).contains(&reason.len())
         && reason.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_:.-".contains(&byte))
@@ -46,7 +37,7 @@ fn explanation(reason: &mut String, message: &mut String) {
     if !is_reason(reason) {
         reason.clear();
     }
-    *message = text(message, MAX_MESSAGE_BYTES);
+    *message = paragraph(message, MAX_MESSAGE_BYTES);
 }
 
 fn at_most(what: &str, amount: usize, limit: usize) -> Result<(), Fault> {
@@ -152,7 +143,7 @@ fn instances(instances: &mut [Instance]) -> Result<(), Fault> {
     at_most("the number of instances", instances.len(), MAX_WORKLOADS)?;
     for failure in instances.iter_mut().filter_map(|instance| instance.failure.as_mut()) {
         failure.code = line(&failure.code, MAX_NAME_BYTES);
-        failure.message = text(&failure.message, MAX_MESSAGE_BYTES);
+        failure.message = paragraph(&failure.message, MAX_MESSAGE_BYTES);
     }
     names(instances.iter().map(|instance| &instance.id), MAX_ID_BYTES)
 }

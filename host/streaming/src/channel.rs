@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use davit_model::{Message, PipeReader, PipeWriter};
+use davit_backend::{Message, PipeReader, PipeWriter};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior, sleep};
 

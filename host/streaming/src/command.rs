@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use davit_model::{Pipe, PipeReader, Terminal};
+use davit_backend::{Pipe, PipeReader, Terminal};
 use http::{HeaderMap, Response};
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::pin::pin;
 use std::time::Duration;
 
-use davit_model::Pipe;
+use davit_backend::Pipe;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use http::{HeaderMap, Response};

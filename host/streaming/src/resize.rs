@@ -1,7 +1,7 @@
 //! Turns a client's run of JSON objects into the provider's four-byte sizes.
 
 use bytes::Bytes;
-use davit_model::{Message, PipeReader, PipeWriter};
+use davit_backend::{Message, PipeReader, PipeWriter};
 
 /// One size is about 30 bytes.
 const MAX_UNPARSED: usize = 4096;
@@ -45,7 +45,7 @@ pub(crate) async fn relay(mut input: PipeReader, sizes: PipeWriter) {
 
 #[cfg(test)]
 mod tests {
-    use davit_model::Pipe;
+    use davit_backend::Pipe;
 
     use super::*;
 

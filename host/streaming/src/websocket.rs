@@ -4,7 +4,7 @@ use std::io;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use davit_model::{Pipe, PipeWriter};
+use davit_backend::{Pipe, PipeWriter};
 use futures::{Sink, SinkExt, Stream, StreamExt, TryStreamExt, future};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use davit_backend::Backend;
 use davit_config::{Allowance, ProviderSpec};
 use davit_kubelet::{Offline, Resolved};
 use davit_model::{
-    Backend, ContainerReport, ErrorKind, LogRequest, Outcome, PodDirectory, PodEntry, PodNetwork, ProviderInfo, Report,
+    ContainerReport, ErrorKind, LogRequest, Outcome, PodDirectory, PodEntry, PodNetwork, ProviderInfo, Report,
     WorkloadId,
 };
 use davit_registry::Loader;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use davit_backend::Backend;
 use davit_kubelet::Resolved;
-use davit_model::{Backend, ContainerReport, ContainerState, WorkloadId};
+use davit_model::{ContainerReport, ContainerState, WorkloadId};
 use davit_sandbox::Provider;
 use serde_json::json;
 

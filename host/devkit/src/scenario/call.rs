@@ -1,8 +1,8 @@
 //! The calls that a step can make.
 
+use davit_backend::{Backend, Message, Pipe, PipeReader, Terminal};
 use davit_model::{
-    Backend, Container, LogRequest, Message, NodeGroup, NodeGroups, Pipe, PipeReader, RegistryCredential, Result,
-    Signal, Terminal, Volume, Workload, WorkloadId,
+    Container, LogRequest, NodeGroup, NodeGroups, RegistryCredential, Result, Signal, Volume, Workload, WorkloadId,
 };
 use davit_sandbox::Provider;
 use serde::{Deserialize, Serialize};

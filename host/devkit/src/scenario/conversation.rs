@@ -1,7 +1,7 @@
 //! The backend's side of a stream.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use davit_model::{Message, Pipe};
+use davit_backend::{Message, Pipe};
 use serde_json::json;
 
 use super::file::{Data, Turn};

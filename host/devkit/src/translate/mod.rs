@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
+use davit_backend::Backend;
 use davit_config::{Allowance, ProviderSpec, files};
 use davit_kubelet::Resolved;
-use davit_model::Backend;
 use davit_registry::Loader;
 use davit_sandbox::{Budget, Context, Provider};
 use k8s_openapi::api::core::v1::Pod;

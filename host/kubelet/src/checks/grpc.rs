@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use bytes::{BufMut, Bytes};
+use davit_backend::DialPod;
 use davit_lifecycle::ProbeResult;
 use davit_model::PodNetwork;
 use http_body_util::{BodyExt, Full, Limited};

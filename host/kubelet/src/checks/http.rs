@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use davit_backend::DialPod;
 use davit_lifecycle::ProbeResult;
 use davit_model::{DialError, HttpGet, PodNetwork};
 use http::header::{ACCEPT, CONNECTION, HOST, HeaderMap, HeaderName, HeaderValue, LOCATION, USER_AGENT};

@@ -6,8 +6,9 @@ mod http;
 use std::sync::Arc;
 use std::time::Duration;
 
+use davit_backend::{Backend, DialPod, Pipe, Terminal};
 use davit_lifecycle::{HookKind, PodExt, ProbeKind, ProbeResult};
-use davit_model::{Backend, DialError, ErrorKind, Pipe, PodNetwork, ProbeAction, Terminal, WorkloadId};
+use davit_model::{DialError, ErrorKind, PodNetwork, ProbeAction, WorkloadId};
 use k8s_openapi::api::core::v1::{Container, Pod, Probe};
 use tokio::time::timeout;
 
@@ -120,7 +121,7 @@ impl Target {
         let terminal = Terminal { stdout: Some(writer.clone()), stderr: Some(writer), ..Terminal::default() };
         let collect = async {
             let mut output = Vec::new();
-            while let Some(Ok(bytes)) = reader.recv().await.map(davit_model::Message::into_bytes) {
+            while let Some(Ok(bytes)) = reader.recv().await.map(davit_backend::Message::into_bytes) {
                 output.extend(bytes.iter().take(OUTPUT_BYTES - output.len()));
             }
             String::from_utf8_lossy(&output).into_owned()

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use davit_model::{Backend, ErrorKind, Health};
+use davit_backend::Backend;
+use davit_model::{ErrorKind, Health};
 use tokio::sync::watch;
 use tokio::time::sleep;
 

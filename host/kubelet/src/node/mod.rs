@@ -13,8 +13,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use davit_backend::Backend;
 use davit_lifecycle::{Event, Gate, Tenure};
-use davit_model::{Backend, PodNetwork, ProviderInfo};
+use davit_model::{PodNetwork, ProviderInfo};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use parking_lot::Mutex;

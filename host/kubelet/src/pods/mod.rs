@@ -15,8 +15,9 @@ mod writer;
 use std::sync::Arc;
 use std::time::Duration;
 
+use davit_backend::Backend;
 use davit_lifecycle::{NodeFacts, Usage};
-use davit_model::{Backend, ProviderInfo};
+use davit_model::ProviderInfo;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

@@ -8,51 +8,31 @@ mod sink;
 
 use std::sync::Arc;
 
-use davit_model::{LogChunk, Terminal};
+use davit_backend::Terminal;
+use davit_model::LogChunk;
 use tokio::sync::mpsc;
 use wasmtime::Engine;
 use wasmtime::component::{HasSelf, Linker, ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
+use crate::bindings::{Everything, wit};
 use crate::call::Call;
 use crate::limits::{CallMemory, CpuMeter};
+use crate::pipe::GuestPipe;
 use crate::scope::Scope;
 
 pub(crate) use cache::GuestCache;
-pub use generated::davit::provider as wit;
-pub(crate) use generated::exports::davit::provider as exports;
-pub use io::GuestPipe;
-pub(crate) use io::MAX_MESSAGE_BYTES;
 
 const MAX_RESOURCES: usize = 4096;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
-mod generated {
-    wasmtime::component::bindgen!({
-        path: "../../wit",
-        world: "davit:provider/everything",
-        imports: {
-            "davit:provider/io.[method]pipe.read": async | trappable,
-            "davit:provider/io.[method]pipe.write": async | trappable,
-            "davit:provider/io.[method]pipe.write-text": async | trappable,
-            "davit:provider/io.wait": async | trappable,
-            "davit:provider/http": async | trappable,
-            "davit:provider/host.open-file": async | trappable,
-            "davit:provider/sink": async | trappable,
-            default: trappable,
-        },
-        exports: { default: async },
-        with: {
-            "davit:provider/types": davit_model::wit_types,
-            "davit:provider/io.pipe": super::GuestPipe,
-        },
-    });
-}
+/// What an import returns. The outer error traps the guest, and the inner one is for the guest to handle.
+type Answer<T> = wasmtime::Result<Result<T, wit::types::Error>>;
 
 pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
     let mut linker = Linker::new(engine);
     wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
-    generated::Everything::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
+    Everything::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
     Ok(linker)
 }
 
@@ -114,5 +94,5 @@ impl WasiView for Guest {
     }
 }
 
-impl davit_model::wit_types::Host for Guest {}
+impl wit::types::Host for Guest {}
 impl wit::session::Host for Guest {}

@@ -3,10 +3,11 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use davit_model::{Error, ErrorKind, LogChunk, Result};
+use davit_model::{Error, ErrorKind};
 
-use super::Guest;
-use super::wit::sink::Host;
+use super::{Answer, Guest};
+use crate::bindings::wit::sink::{Host, LogChunk};
+use crate::convert::Convert;
 use crate::validate::{MAX_NAME_BYTES, MAX_WORKLOADS};
 
 const CHANGES_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60_000).expect("it is not zero");
@@ -14,13 +15,13 @@ const CHANGES_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60_000).expect("it is not
 const REOPENING_DELAY: Duration = Duration::from_secs(1);
 
 impl Host for Guest {
-    async fn log_chunks(&mut self, chunks: Vec<LogChunk>) -> wasmtime::Result<Result<()>> {
+    async fn log_chunks(&mut self, chunks: Vec<LogChunk>) -> Answer<()> {
         let Some(reader) = &self.log_reader else {
-            return Ok(Err(Error::new(ErrorKind::Invalid, "sink.log-chunks works only during logs.read")));
+            return Ok(Err(Error::new(ErrorKind::Invalid, "sink.log-chunks works only during logs.read").convert()));
         };
         let bytes = chunks.iter().map(|chunk| chunk.data.len()).sum();
-        if reader.send(chunks).await.is_err() {
-            return Ok(Err(Error::new(ErrorKind::Unavailable, "the log's reader has gone")));
+        if reader.send(chunks.convert()).await.is_err() {
+            return Ok(Err(Error::new(ErrorKind::Unavailable, "the log's reader has gone").convert()));
         }
         if bytes > 0 {
             self.cpu.moved(bytes);
@@ -34,7 +35,7 @@ impl Host for Guest {
             uids.len() <= MAX_WORKLOADS && uids.iter().all(|uid| uid.len() <= MAX_NAME_BYTES),
             "it named too many or too long UIDs as changed"
         );
-        if self.scope.context.script.is_none() {
+        if self.scope.environment.limits_rates() {
             if uids.is_empty() && std::mem::replace(&mut self.watching, true) {
                 tokio::time::sleep(REOPENING_DELAY).await;
             }

@@ -1,0 +1,69 @@
+//! A provider as the rest of the host sees it. Each method is the call of the same name in `wit/exports.wit`.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use davit_model::{
+    Container, ContainerUsage, Health, Image, LogChunk, LogRequest, Outcome, ProviderInfo, RegistryCredential, Report,
+    Result, Signal, Volume, Workload, WorkloadId,
+};
+use tokio::sync::{mpsc, watch};
+
+use crate::pipe::{Pipe, PipeReader, PipeWriter};
+
+/// The provider's end of an exec or attach.
+#[derive(Debug, Default)]
+pub struct Terminal {
+    pub stdin: Option<PipeReader>,
+    pub stdout: Option<PipeWriter>,
+    pub stderr: Option<PipeWriter>,
+    /// Each message is a width and a height, as big-endian u16.
+    pub resize: Option<PipeReader>,
+    pub tty: bool,
+}
+
+/// Dropping a call's future cancels it. A call to an interface that is not exported fails as `unsupported`.
+/// Results are bounded in size, and lists that answer ids have one entry for each.
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    /// Changes on a swap.
+    fn info(&self) -> watch::Receiver<Arc<ProviderInfo>>;
+
+    /// `pod_networks` holds only what the operator granted.
+    async fn check(&self) -> Result<Health>;
+
+    async fn create(&self, workload: &Workload) -> Result<Outcome>;
+    async fn observe(&self, ids: &[WorkloadId]) -> Result<Vec<Result<Option<Report>>>>;
+    async fn list(&self) -> Result<Vec<WorkloadId>>;
+    async fn stop(&self, id: &WorkloadId, grace_seconds: u32) -> Result<Outcome>;
+    async fn delete(&self, id: &WorkloadId) -> Result<Outcome>;
+
+    async fn find_image(&self, id: &WorkloadId, image: &str) -> Result<Option<Image>>;
+    async fn pull_image(&self, id: &WorkloadId, image: &str, credential: Option<&RegistryCredential>) -> Result<Image>;
+    async fn start(&self, workload: &Workload, container: &Container, instance: u32) -> Result<Outcome>;
+    async fn signal(&self, id: &WorkloadId, container: &str, instance: u32, signal: Signal) -> Result<Outcome>;
+
+    /// An empty list of UIDs says that the stream is open.
+    async fn watch(&self, changed: mpsc::Sender<Vec<String>>) -> Result<()>;
+
+    async fn update_files(&self, id: &WorkloadId, volumes: &[Volume]) -> Result<()>;
+    async fn update_spec(&self, workload: &Workload) -> Result<()>;
+
+    async fn logs(
+        &self,
+        id: &WorkloadId,
+        request: &LogRequest,
+        chunks: mpsc::Sender<Vec<LogChunk>>,
+    ) -> Result<Option<String>>;
+    async fn exec(
+        &self,
+        id: &WorkloadId,
+        container: &str,
+        instance: u32,
+        command: &[String],
+        terminal: Terminal,
+    ) -> Result<Option<i32>>;
+    async fn attach(&self, id: &WorkloadId, container: &str, instance: u32, terminal: Terminal) -> Result<()>;
+    async fn port_forward(&self, id: &WorkloadId, port: u16, connection: Pipe) -> Result<()>;
+    async fn stats(&self, ids: &[WorkloadId]) -> Result<Vec<Vec<ContainerUsage>>>;
+}

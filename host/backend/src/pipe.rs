@@ -1,0 +1,61 @@
+//! Bounded channels of messages: the host's side of the WIT's `pipe`.
+
+use bytes::Bytes;
+use tokio::sync::mpsc;
+
+/// How many messages wait in one direction before the writer blocks.
+const DEPTH: usize = 4;
+/// The most that a guest reads or writes at once.
+pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Message {
+    Data(Bytes),
+    /// Only a WebSocket treats this differently from `Data`.
+    Text(String),
+    /// The stream broke; nothing follows.
+    Failed(String),
+}
+
+/// Dropping it is the end of the stream.
+pub type PipeWriter = mpsc::Sender<Message>;
+pub type PipeReader = mpsc::Receiver<Message>;
+
+/// One end of a two-way channel.
+#[derive(Debug)]
+pub struct Pipe {
+    pub reader: PipeReader,
+    pub writer: PipeWriter,
+}
+
+impl Pipe {
+    pub fn one_way() -> (PipeWriter, PipeReader) {
+        mpsc::channel(DEPTH)
+    }
+
+    pub fn pair() -> (Self, Self) {
+        let (near_writer, far_reader) = Self::one_way();
+        let (far_writer, near_reader) = Self::one_way();
+        (Self { reader: near_reader, writer: near_writer }, Self { reader: far_reader, writer: far_writer })
+    }
+
+    /// A pipe that reads `content` and then ends.
+    pub fn holding(content: Bytes) -> Self {
+        let (near, far) = Self::pair();
+        if !content.is_empty() {
+            far.writer.try_send(Message::Data(content)).expect("a new pipe has room");
+        }
+        near
+    }
+}
+
+impl Message {
+    /// The payload, or the reason why the stream broke.
+    pub fn into_bytes(self) -> Result<Bytes, String> {
+        match self {
+            Self::Data(data) => Ok(data),
+            Self::Text(text) => Ok(text.into()),
+            Self::Failed(reason) => Err(reason),
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The real transport: it signs a request in, waits for the request budget, and sends it to the backend.
+
+use std::error::Error as _;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::task::Poll;
+
+use anyhow::Context as _;
+use async_trait::async_trait;
+use davit_model::{Error, ErrorKind, Pairs, Result};
+use http::header::AUTHORIZATION;
+use http::{HeaderValue, StatusCode};
+
+use crate::address::Forbidden;
+use crate::budget::RequestBudget;
+use crate::connections::Connections;
+use crate::credentials::{self, Credential, Parameters, Supplied};
+use crate::grants::EndpointGrant;
+use crate::headers;
+use crate::origin::Origin;
+use crate::reply::Reply;
+use crate::request::{Caller, Failure, Mode};
+use crate::shared::Shared;
+use crate::streams::root_cause;
+use crate::transport::{Checked, Transport};
+
+const NETWORK_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(6000).expect("it is not zero");
+const SOCKET_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60_000).expect("it is not zero");
+
+/// What all endpoints of a process share. Nodes that use one account sign in once, and keep to one request rate.
+#[derive(Default)]
+pub struct Egress {
+    credentials: Shared<dyn Credential>,
+    budgets: Shared<RequestBudget>,
+}
+
+impl Egress {
+    /// Reads nothing, so that a credential which is missing for the moment does not keep a node from starting.
+    ///
+    /// `operator_wrote` says whether the operator chose a host name, which may then resolve to a private address.
+    pub fn transport(
+        &self,
+        grant: &EndpointGrant,
+        supplied: Supplied<'_>,
+        operator_wrote: &dyn Fn(&str) -> bool,
+    ) -> anyhow::Result<Box<dyn Transport>> {
+        let written = grant.origin.as_deref().unwrap_or_default();
+        let origin = Origin::parse_if_complete(written)?;
+
+        let mut account = origin.as_ref().map_or_else(|| written.to_owned(), ToString::to_string);
+        let mut credential = None;
+        if let Some(granted) = &grant.credential {
+            let parameters = Parameters::of(granted, supplied);
+            let identity = parameters.identity();
+            let built = self.credentials.get_or_try(&identity, || credentials::build(parameters));
+            credential = Some(built.with_context(|| format!("its {} credential", granted.kind))?);
+            account += &identity;
+        }
+
+        let on_socket = origin.as_ref().is_some_and(|origin| origin.socket.is_some());
+        let default_rate = if on_socket { SOCKET_REQUESTS_PER_MINUTE } else { NETWORK_REQUESTS_PER_MINUTE };
+        // An origin that a credential fills in comes from the operator's own file.
+        let operator_named = origin.is_none_or(|origin| origin.base.host_str().is_some_and(operator_wrote));
+        Ok(Box::new(Network {
+            credential,
+            budget: self.budgets.get(grant.budget.as_ref().unwrap_or(&account)),
+            per_minute: grant.requests_per_minute.unwrap_or(default_rate),
+            connections: Connections::new(grant, operator_named)?,
+        }))
+    }
+}
+
+struct Network {
+    credential: Option<Arc<dyn Credential>>,
+    budget: Arc<RequestBudget>,
+    per_minute: NonZeroU32,
+    connections: Connections,
+}
+
+#[async_trait]
+impl Transport for Network {
+    async fn facts(&self) -> Result<Pairs> {
+        let Some(credential) = &self.credential else { return Ok(Pairs::new()) };
+        credential.facts().await
+    }
+
+    async fn send(&self, mut request: Checked, caller: &dyn Caller) -> Result<Reply, Failure> {
+        let mode = request.outgoing.mode;
+        let accept = headers::complete(&mut request.headers, &request.method, request.outgoing.body.is_empty(), mode);
+        let mut authorization = self.authorization().await?;
+        let mut response = self.attempt(&request, authorization.as_ref(), caller).await?;
+        // A 401 says that nothing was done, so it is safe to repeat with a credential that has rotated since.
+        if let (StatusCode::UNAUTHORIZED, Some(credential)) = (response.status(), &self.credential) {
+            credential.invalidate();
+            let renewed = self.authorization().await?;
+            if renewed != authorization {
+                authorization = renewed;
+                response = self.attempt(&request, authorization.as_ref(), caller).await?;
+            }
+        }
+        let upgrade = match accept {
+            _ if response.status() != StatusCode::SWITCHING_PROTOCOLS => Mode::Body,
+            Some(accept) if !headers::accepts(response.headers(), &accept) => {
+                let message = format!("{}: the WebSocket handshake failed", request.label);
+                return Err(Error::new(ErrorKind::Unavailable, message).into());
+            }
+            _ => mode,
+        };
+        Ok(Reply::live(request.label, response, upgrade, request.method.is_safe(), authorization))
+    }
+}
+
+impl Network {
+    async fn authorization(&self) -> Result<Option<HeaderValue>> {
+        let Some(credential) = &self.credential else { return Ok(None) };
+        credential.authorization().await
+    }
+
+    async fn wait_for_turn(&self, endpoint: &str, caller: &dyn Caller) -> Result<()> {
+        self.budget.wait_for_turn(self.per_minute, caller).await.map_err(|delay| {
+            let message = format!("endpoint {endpoint} is over its request budget, or asked for a pause");
+            let retry_after_ms = Some(delay.as_millis().try_into().unwrap_or(u32::MAX));
+            Error { retry_after_ms, ..Error::new(ErrorKind::Throttled, message) }
+        })
+    }
+
+    async fn attempt(
+        &self,
+        request: &Checked,
+        authorization: Option<&HeaderValue>,
+        caller: &dyn Caller,
+    ) -> Result<reqwest::Response, Failure> {
+        let Checked { outgoing, origin, method, label, .. } = request;
+        let tls = match &self.credential {
+            Some(credential) => credential.tls().await?,
+            None => None,
+        };
+        let (client, server_name) = self.connections.client(origin, tls).await?;
+        self.wait_for_turn(&outgoing.endpoint, caller).await?;
+        let mut headers = request.headers.clone();
+        headers.extend(authorization.map(|value| (AUTHORIZATION, value.clone())));
+        let mut url = outgoing.url.clone();
+        if let Some(name) = server_name {
+            url.set_host(Some(&name))
+                .map_err(|error| Error::new(ErrorKind::Denied, format!("tls-server-name: {error}")))?;
+        }
+        let sending = client.request(method.clone(), url).headers(headers).body(outgoing.body.clone()).send();
+        let mut sending = std::pin::pin!(sending);
+
+        // The Lease is looked at on every waking: the process may have been stopped while it was still connecting.
+        let changes_backend = !method.is_safe() || outgoing.mode != Mode::Body;
+        let mut kind = ErrorKind::Unavailable;
+        let sent = std::future::poll_fn(|context| {
+            if changes_backend && !caller.may_change() {
+                let message = format!("{label}: this process no longer holds the node's Lease");
+                return Poll::Ready(Err(Error::new(kind, message)));
+            }
+            kind = ErrorKind::UnknownOutcome;
+            sending.as_mut().poll(context).map(Ok)
+        });
+        let response = sent.await?.map_err(|error| explain(request, &error))?;
+        self.budget.heed(response.status(), response.headers(), caller);
+        Ok(response)
+    }
+}
+
+fn explain(request: &Checked, error: &reqwest::Error) -> Failure {
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    if let Some(forbidden) = causes.find_map(|cause| cause.downcast_ref::<Forbidden>()) {
+        return Failure::Denied(forbidden.to_string());
+    }
+    let (cause, origin) = (root_cause(error), &request.origin);
+    if error.is_connect() {
+        let fix = match origin.socket {
+            _ if cause.contains("certificate") => {
+                "check the server's certificate, or name its authority in the grant's ca_file"
+            }
+            Some(_) if cause.contains("ermission denied") => "run Davit as a user who may open that socket",
+            Some(_) => "start the service that listens on that socket, or correct the path",
+            None => "check that the service is running and that the address is right",
+        };
+        let message = format!("cannot connect to endpoint {} at {origin}: {cause}; {fix}", request.outgoing.endpoint);
+        return Error::new(ErrorKind::Unavailable, message).into();
+    }
+    let kind = if request.method.is_safe() { ErrorKind::Unavailable } else { ErrorKind::UnknownOutcome };
+    Error::new(kind, format!("{} at {origin} failed: {cause}", request.label)).into()
+}

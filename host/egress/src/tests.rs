@@ -1,0 +1,73 @@
+//! Requests through an endpoint and the real transport, to listeners of the tests' own.
+
+use std::collections::BTreeMap;
+
+use davit_model::{Error, ErrorKind};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+
+use crate::{Caller, Egress, Endpoint, EndpointGrant, Failure, Mode, Request, Supplied};
+
+struct Lease {
+    held: bool,
+}
+
+impl Caller for Lease {
+    fn may_change(&self) -> bool {
+        self.held
+    }
+
+    fn throttled(&self, _: &'static str) {}
+}
+
+/// Returns its origin, and the method of each request that it gets.
+async fn backend() -> (String, mpsc::UnboundedReceiver<String>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let origin = format!("http://{}", listener.local_addr().unwrap());
+    let (record, methods) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        while let Ok((mut connection, _)) = listener.accept().await {
+            let mut head = String::new();
+            while !head.ends_with("\r\n\r\n") {
+                head.push(connection.read_u8().await.unwrap().into());
+            }
+            record.send(head.split(' ').next().unwrap().to_owned()).unwrap();
+            connection.write_all(b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n").await.unwrap();
+        }
+    });
+    (origin, methods)
+}
+
+fn endpoint(grant: EndpointGrant) -> Endpoint {
+    davit_tls::install_provider();
+    let supplied = Supplied { settings: &BTreeMap::new(), env: None };
+    Endpoint::new("api", grant, |grant| Egress::default().transport(grant, supplied, &|_| false)).unwrap()
+}
+
+fn request(method: &str, mode: Mode) -> Request {
+    let (headers, body) = Default::default();
+    Request { endpoint: "api".into(), method: method.into(), target: "/".into(), headers, body, mode }
+}
+
+#[tokio::test]
+async fn a_process_past_its_lease_may_read_but_not_change() {
+    let (origin, mut methods) = backend().await;
+    let endpoint = endpoint(EndpointGrant { origin: Some(origin), ..EndpointGrant::default() });
+
+    for (held, method, mode, is_sent) in [
+        (false, "PUT", Mode::Body, false),
+        (false, "POST", Mode::Body, false),
+        (false, "GET", Mode::Websocket, false),
+        (false, "GET", Mode::Body, true),
+        (true, "POST", Mode::Body, true),
+    ] {
+        match endpoint.send(request(method, mode), &Lease { held }).await {
+            Ok(_) => assert!(is_sent, "{method}"),
+            Err(failure) => {
+                assert!(!is_sent && matches!(failure, Failure::Other(Error { kind: ErrorKind::Unavailable, .. })));
+            }
+        }
+        assert_eq!(methods.try_recv().ok().as_deref(), is_sent.then_some(method));
+    }
+}

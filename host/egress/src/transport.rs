@@ -1,0 +1,26 @@
+//! The seam between a request that has passed its checks and whatever answers it.
+
+use async_trait::async_trait;
+use davit_model::{Pairs, Result};
+use http::{HeaderMap, Method};
+
+use crate::origin::Origin;
+use crate::reply::Reply;
+use crate::request::{Caller, Failure, Outgoing};
+
+/// A request that is within its grant. Only an endpoint can make one.
+pub struct Checked {
+    pub outgoing: Outgoing,
+    /// Names it in logs and errors.
+    pub label: String,
+    pub(crate) origin: Origin,
+    pub(crate) method: Method,
+    pub(crate) headers: HeaderMap,
+}
+
+#[async_trait]
+pub trait Transport: Send + Sync {
+    /// What the endpoint's credential tells that is no secret.
+    async fn facts(&self) -> Result<Pairs>;
+    async fn send(&self, request: Checked, caller: &dyn Caller) -> Result<Reply, Failure>;
+}

@@ -1,0 +1,63 @@
+//! A guest's HTTP requests, on their way to `davit-egress` and under the node's limits.
+
+use std::sync::Arc;
+
+use davit_egress::{Caller, Failure, Reply, Request};
+use davit_model::{Pairs, Result};
+
+use crate::call::Call;
+use crate::config::mebibytes;
+use crate::limits::CallMemory;
+use crate::scope::Scope;
+
+const NO_SUCH_ENDPOINT: &str = "no endpoint of that name is granted";
+
+struct GuestCall<'a> {
+    scope: &'a Scope,
+    call: Call,
+}
+
+impl Caller for GuestCall<'_> {
+    fn may_change(&self) -> bool {
+        !self.call.is_fenced() || self.scope.context.pods.as_ref().is_none_or(|pods| pods.may_change())
+    }
+
+    fn throttled(&self, by: &'static str) {
+        self.scope.meters.throttled(by);
+    }
+}
+
+impl Scope {
+    pub async fn send(&self, call: Call, request: Request) -> Result<Reply> {
+        let label = request.label();
+        let Some(endpoint) = self.access.endpoints.get(&request.endpoint) else {
+            return Err(self.deny(&label, NO_SUCH_ENDPOINT).await);
+        };
+        match endpoint.send(request, &GuestCall { scope: self, call }).await {
+            Ok(reply) => Ok(reply),
+            Err(Failure::Denied(why)) => Err(self.deny(&label, &why).await),
+            Err(Failure::Other(error)) => Err(error),
+        }
+    }
+
+    pub async fn facts(&self, endpoint: &str) -> Result<Pairs> {
+        match self.access.endpoints.get(endpoint) {
+            Some(granted) => granted.facts().await,
+            None => Err(self.deny(&format!("reading the facts of {endpoint}"), NO_SUCH_ENDPOINT).await),
+        }
+    }
+
+    /// Counts the pieces of one response against the limits on its size and on memory, until it is dropped.
+    pub fn room_for_response(self: &Arc<Self>) -> impl FnMut(usize) -> Result<(), String> + use<> {
+        let limit = self.limits.response_mib;
+        let mut memory = CallMemory::new(self.clone());
+        let mut size = 0;
+        move |bytes| {
+            size += bytes;
+            if size > mebibytes(limit) {
+                return Err(format!("limits.response_mib is {limit}"));
+            }
+            memory.grow(bytes).map_err(|fault| fault.to_string())
+        }
+    }
+}
