@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 use kube::runtime::watcher::{self, Event};
@@ -12,8 +13,11 @@ use serde::de::DeserializeOwned;
 use crate::cluster::describe;
 
 /// A node's rights to an object lag its pod's binding, so the first retries are quick.
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(25))
+    .with_max_delay(Duration::from_millis(2500))
+    .with_jitter()
+    .without_max_times();
 
 /// Lists and then watches, listing again when the watch expires. An error is yielded, and then paused after.
 pub(crate) fn watch<K>(api: Api<K>, fields: &str) -> BoxStream<'static, Result<Event<K>, String>>
@@ -28,21 +32,20 @@ where
 fn with_pauses<K: Send>(
     events: BoxStream<'static, watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = Result<Event<K>, String>> + Send {
-    futures::stream::unfold((events, Duration::ZERO, false), |(mut events, mut pause, failed)| async move {
-        if failed {
-            pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+    futures::stream::unfold((events, PAUSES.build(), None), |(mut events, mut pauses, pause)| async move {
+        if let Some(pause) = pause {
+            tokio::time::sleep(pause).await;
         }
         let event = events.next().await?.map_err(|error| match &error {
             watcher::Error::InitialListFailed(cause) | watcher::Error::WatchStartFailed(cause) => describe(cause),
             _ => error.to_string(),
         });
-        // A list that works before a watch that does not is no recovery.
+        // Only an event shows that the watch works. A list can succeed where the watch after it is refused.
         if matches!(event, Ok(Event::Apply(_) | Event::Delete(_))) {
-            pause = Duration::ZERO;
+            pauses = PAUSES.build();
         }
-        let failed = event.is_err();
-        Some((event, (events, pause, failed)))
+        let pause = if event.is_err() { pauses.next() } else { None };
+        Some((event, (events, pauses, pause)))
     })
 }
 
@@ -51,13 +54,17 @@ pub(crate) fn watch_one<K>(api: Api<K>, name: &str) -> BoxStream<'static, Result
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    // Field selectors escape with a backslash, and a pod may name its Secret with any text.
-    let escaped = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
     let mut listed = None;
-    let states = watch(api, &format!("metadata.name={escaped}")).filter_map(move |event| {
+    let states = watch(api, &select_name(name)).filter_map(move |event| {
         std::future::ready(match event {
-            Ok(Event::Init) => listed.take().and(None),
-            Ok(Event::InitApply(object)) => listed.replace(object).and(None),
+            Ok(Event::Init) => {
+                listed = None;
+                None
+            }
+            Ok(Event::InitApply(object)) => {
+                listed = Some(object);
+                None
+            }
             Ok(Event::InitDone) => Some(Ok(listed.take())),
             Ok(Event::Apply(object)) => Some(Ok(Some(object))),
             Ok(Event::Delete(_)) => Some(Ok(None)),
@@ -65,4 +72,9 @@ where
         })
     });
     states.boxed()
+}
+
+/// A field selector for one name. A pod may name its Secret with any text, so the selector's own signs are escaped.
+pub(crate) fn select_name(name: &str) -> String {
+    format!("metadata.name={}", name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\="))
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use davit_lifecycle::{Stray, strays};
 use davit_model::WorkloadId;
 use futures::StreamExt;
@@ -15,26 +16,28 @@ use tokio::time::sleep;
 use super::Term;
 use crate::cluster::timely;
 
-const RETRY_AFTER: Duration = Duration::from_secs(5);
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_secs(5)).without_max_times();
 const CONCURRENT_DELETES: usize = 4;
 const PODS_PER_PAGE: u32 = 500;
 
 pub(super) async fn run(term: &Term) {
     // The sender is a field of `term`, so the channel cannot close.
     let _ = term.listed.subscribe().wait_for(|listed| *listed).await;
-    let mut failures = 0_u32;
+    let mut retries = RETRIES.build();
     loop {
         term.node.until_holds_lease().await;
         let interval = term.node.config().sweep_interval;
-        match Box::pin(sweep(term)).await {
-            Ok(true) => failures = 0,
-            Ok(false) => failures = failures.saturating_add(1),
-            Err(error) => {
-                failures = failures.saturating_add(1);
-                term.node.note_error(format!("cannot look for workloads with no pod: {error:#}"));
-            }
+        let finished = Box::pin(sweep(term)).await.unwrap_or_else(|error| {
+            term.node.note_error(format!("cannot look for workloads with no pod: {error:#}"));
+            false
+        });
+        if finished {
+            retries = RETRIES.build();
+            sleep(interval).await;
+        } else {
+            sleep(retries.next().map_or(interval, |pause| pause.min(interval))).await;
         }
-        sleep(if failures == 0 { interval } else { RETRY_AFTER.saturating_mul(failures).min(interval) }).await;
     }
 }
 
@@ -42,7 +45,9 @@ pub(super) async fn run(term: &Term) {
 async fn sweep(term: &Term) -> anyhow::Result<bool> {
     let listed = term.backend.list().await.map_err(|error| anyhow!(error.message))?;
     let slots = &term.node.slots;
-    listed.iter().filter_map(|id| slots.get(&id.uid)).for_each(|slot| slot.post(|mail| mail.listed = true));
+    for slot in listed.iter().filter_map(|id| slots.get(&id.uid)) {
+        slot.post(|mail| mail.listed = true);
+    }
     let attempt_of =
         |uid: &str| slots.get(uid).map(|slot| slot.state.lock().standing.workload.as_ref().map_or(0, |id| id.attempt));
     let mut strays: Vec<_> = strays(&listed, attempt_of).collect();

@@ -1,5 +1,7 @@
 //! What env and volumes are made from: ConfigMaps, Secrets, Services and tokens.
 
+mod budget;
+mod following;
 pub(crate) mod objects;
 mod services;
 mod tokens;

@@ -1,5 +1,5 @@
-//! ConfigMaps and Secrets, with one watch for each however many pods use it. A node's identity may read them only
-//! by name.
+//! ConfigMaps and Secrets. Each is followed once, however many pods use it, and by name, because a node's identity
+//! may not list them.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::watching::watch_one;
+use super::budget::Budget;
+use super::following::follow;
 
 const FIRST_ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
@@ -43,6 +44,7 @@ type Registry = Arc<Mutex<HashMap<Key, Weak<Watched>>>>;
 
 pub(crate) struct Objects {
     client: Client,
+    budget: Budget,
     watched: Registry,
 }
 
@@ -62,7 +64,7 @@ pub(crate) struct Subscription {
 
 impl Objects {
     pub fn new(client: Client) -> Self {
-        Self { client, watched: Registry::default() }
+        Self { client, budget: Budget::default(), watched: Registry::default() }
     }
 
     pub fn subscribe(&self, kind: Kind, namespace: &str, name: &str, listener: Weak<dyn Listener>) -> Subscription {
@@ -71,7 +73,7 @@ impl Objects {
         let watched = registry.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (sender, state) = watch::channel(Err("timed out waiting for the condition".into()));
             let listeners = Listeners::default();
-            let task = tokio::spawn(follow(self.states(kind, namespace, name), sender, listeners.clone()));
+            let task = tokio::spawn(publish(self.states(kind, namespace, name), sender, listeners.clone()));
             let _task = AbortOnDropHandle::new(task);
             let watched =
                 Arc::new(Watched { key: key.clone(), registry: self.watched.clone(), state, listeners, _task });
@@ -84,19 +86,20 @@ impl Objects {
     }
 
     fn states(&self, kind: Kind, namespace: &str, name: &str) -> BoxStream<'static, Result<Option<Object>, String>> {
-        let client = self.client.clone();
+        let (client, budget) = (self.client.clone(), self.budget.of(namespace));
         match kind {
             Kind::ConfigMap => {
-                watch_one(Api::namespaced(client, namespace), name).map_ok(|map| map.map(config_map)).boxed()
+                follow(Api::namespaced(client, namespace), name, budget).map_ok(|map| map.map(config_map)).boxed()
             }
             Kind::Secret => {
-                watch_one(Api::namespaced(client, namespace), name).map_ok(|found| found.map(secret)).boxed()
+                follow(Api::namespaced(client, namespace), name, budget).map_ok(|found| found.map(secret)).boxed()
             }
         }
     }
 }
 
-async fn follow(
+/// Keeps the latest state in `sender`, and tells the listeners of each change. An error never replaces an answer.
+async fn publish(
     mut states: BoxStream<'static, Result<Option<Object>, String>>,
     sender: watch::Sender<State>,
     listeners: Listeners,
@@ -111,13 +114,11 @@ async fn follow(
         sender.send_modify(|known| *known = state);
         // A prompt first answer reaches those who wait for it in `get`.
         if answered && (was_answered || started.elapsed() >= FIRST_ANSWER_WITHIN) {
-            listeners
-                .lock()
-                .values()
-                .filter_map(Weak::upgrade)
-                .collect::<Vec<_>>()
-                .iter()
-                .for_each(|pod| pod.source_changed());
+            // Collected first, because dropping a listener's last reference takes this lock.
+            let alive: Vec<_> = listeners.lock().values().filter_map(Weak::upgrade).collect();
+            for listener in alive {
+                listener.source_changed();
+            }
         }
     }
 }

@@ -44,11 +44,15 @@ impl Services {
         let Ok(Ok(index)) = listed else {
             return Err("services have not yet been read at least once, cannot construct envvars".into());
         };
-        let index = index.iter();
-        let master = index.clone().filter_map(|index| index.get(&("default".into(), "kubernetes".into())));
-        let own = index.filter(|_| links).flat_map(|index| index.range((namespace.to_owned(), String::new())..));
-        let own = own.take_while(|(key, _)| key.0 == namespace).map(|(_, variables)| variables);
-        Ok(master.chain(own).flatten().cloned().collect())
+        let Some(index) = index.as_ref() else { return Ok(Vec::new()) };
+        let mut variables = index.get(&("default".into(), "kubernetes".into())).cloned().unwrap_or_default();
+        if links {
+            let from_namespace = index.range((namespace.to_owned(), String::new())..);
+            for (_, own) in from_namespace.take_while(|(key, _)| key.0 == namespace) {
+                variables.extend_from_slice(own);
+            }
+        }
+        Ok(variables)
     }
 }
 
@@ -59,16 +63,18 @@ async fn follow(client: Client, index: watch::Sender<Option<Index>>) {
     while let Some(event) = events.next().await {
         match event {
             Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(service)) => drop(listed.insert(key(&service), variables(&service))),
-            Ok(Event::InitDone) => drop(index.send_replace(Some(std::mem::take(&mut listed)))),
-            Ok(Event::Apply(service)) => {
-                index.send_modify(|index| {
-                    drop(index.get_or_insert_default().insert(key(&service), variables(&service)))
-                });
+            Ok(Event::InitApply(service)) => {
+                listed.insert(key(&service), variables(&service));
             }
-            Ok(Event::Delete(service)) => {
-                index.send_modify(|index| drop(index.get_or_insert_default().remove(&key(&service))))
+            Ok(Event::InitDone) => {
+                index.send_replace(Some(std::mem::take(&mut listed)));
             }
+            Ok(Event::Apply(service)) => index.send_modify(|index| {
+                index.get_or_insert_default().insert(key(&service), variables(&service));
+            }),
+            Ok(Event::Delete(service)) => index.send_modify(|index| {
+                index.get_or_insert_default().remove(&key(&service));
+            }),
             Err(error) => tracing::debug!("watching Services: {error}"),
         }
     }
@@ -77,8 +83,9 @@ async fn follow(client: Client, index: watch::Sender<Option<Index>>) {
 fn variables(service: &Service) -> Variables {
     let Some(spec) = &service.spec else { return Vec::new() };
     let Some(ip) = spec.cluster_ip.as_deref().filter(|ip| !ip.is_empty() && *ip != "None") else { return Vec::new() };
-    let shout = |name: &str| name.to_uppercase().replace('-', "_");
-    let (name, host) = (shout(&service.name_any()), if ip.contains(':') { format!("[{ip}]") } else { ip.to_owned() });
+    let env_name = |name: &str| name.to_uppercase().replace('-', "_");
+    let (name, host) =
+        (env_name(&service.name_any()), if ip.contains(':') { format!("[{ip}]") } else { ip.to_owned() });
     let mut variables = vec![(format!("{name}_SERVICE_HOST"), ip.to_owned())];
     for (index, port) in spec.ports.iter().flatten().enumerate() {
         let (number, protocol) = (port.port.to_string(), port.protocol.as_deref().unwrap_or("TCP"));
@@ -86,8 +93,9 @@ fn variables(service: &Service) -> Variables {
         if index == 0 {
             variables.extend([(format!("{name}_SERVICE_PORT"), number.clone()), (format!("{name}_PORT"), url.clone())]);
         }
-        variables
-            .extend(port.name.as_deref().map(|port| (format!("{name}_SERVICE_PORT_{}", shout(port)), number.clone())));
+        variables.extend(
+            port.name.as_deref().map(|port| (format!("{name}_SERVICE_PORT_{}", env_name(port)), number.clone())),
+        );
         let link = format!("{name}_PORT_{number}_{protocol}");
         variables.extend([
             (format!("{link}_PROTO"), protocol.to_lowercase()),

@@ -38,14 +38,14 @@ impl Tokens {
         wanted: &ServiceAccountTokenProjection,
     ) -> Result<String, String> {
         let asked = (wanted.audience.clone().filter(|audience| !audience.is_empty()), wanted.expiration_seconds);
-        let mut held = self.0.iter_mut().find(|token| token.asked == asked);
-        if let Some(token) = &mut held {
+        let mut cached = self.0.iter_mut().find(|token| token.asked == asked);
+        if let Some(token) = &mut cached {
             if Instant::now() < token.renew_at {
                 return Ok(token.text.clone());
             }
             token.renew_at = Instant::now() + RETRY_AFTER;
         }
-        match (request(cluster, pod, asked).await, held) {
+        match (request(cluster, pod, asked).await, cached) {
             (Ok(token), _) => {
                 let text = token.text.clone();
                 self.0.retain(|old| old.asked != token.asked);
