@@ -1,3 +1,5 @@
+//! Serves the kubelet API: each request is authenticated, authorised and then routed.
+
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -5,6 +7,7 @@ use std::time::Duration;
 
 use davit_backend::Backend;
 use davit_model::PodDirectory;
+use davit_tls::{Caller, Clients};
 use http::{Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -14,7 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::access::{Access, ProofOfKey};
+use crate::access::Access;
 use crate::certificates::{Serving, ServingCertificate};
 use crate::node::Node;
 use crate::reply::{self, Failure, Reply};
@@ -25,6 +28,8 @@ use crate::{logs, pods};
 
 /// Longer than Go's clients keep an idle connection, so that they are the ones to close it.
 const IDLE: Duration = Duration::from_secs(120);
+/// Room for the longest URL that hyper takes, and for a token. A stranger can make a connection hold this much.
+const MAX_HEAD_BYTES: usize = 128 << 10;
 
 /// One node's kubelet API.
 pub struct Server {
@@ -55,35 +60,41 @@ impl Server {
     ) {
         let node = Node { name: self.name.into(), pods, backend, cancel: cancel.clone() };
         let handler = Arc::new(Handler { access: self.access.clone(), node, sampler: Sampler::new() });
-        let config = || davit_tls::server_config(self.certificate.current(), Arc::new(ProofOfKey), "http/1.1");
+        // A chain is judged on each request, so that expiry and a change of CA reach open connections, and a stranger's
+        // certificate gets a plain 401.
+        let config = || davit_tls::server_config(self.certificate.current()?, Clients::Anyone, "http/1.1");
         tokio::join!(
             cancel.run_until_cancelled(Box::pin(self.certificate.renew(&self.access.client))),
-            davit_tls::accept(listener, &cancel, config, |stream| handler.connection(stream)),
+            davit_tls::accept(listener, &cancel, config, |stream, caller| handler.connection(stream, caller)),
         );
     }
 }
 
 impl Handler {
-    async fn connection(self: Arc<Self>, stream: TlsStream<TcpStream>) {
+    async fn connection(self: Arc<Self>, stream: TlsStream<TcpStream>, caller: Caller) {
+        let caller = Arc::new(caller);
         let chain: Arc<[CertificateDer]> = stream.get_ref().1.peer_certificates().unwrap_or_default().into();
         let service = hyper::service::service_fn(move |request| {
-            let (handler, chain) = (self.clone(), chain.clone());
+            let (handler, caller, chain) = (self.clone(), caller.clone(), chain.clone());
             Box::pin(async move {
-                Ok::<_, Infallible>(handler.handle(&chain, request).await.unwrap_or_else(Failure::into_response))
+                Ok::<_, Infallible>(
+                    handler.handle(&caller, &chain, request).await.unwrap_or_else(Failure::into_response),
+                )
             })
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE);
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEAD_BYTES);
         if let Err(error) = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await {
             tracing::debug!(%error, "connection ended");
         }
     }
 
-    async fn handle(&self, chain: &[CertificateDer<'_>], request: Request<Incoming>) -> Reply {
+    async fn handle(&self, caller: &Caller, chain: &[CertificateDer<'_>], request: Request<Incoming>) -> Reply {
         let request = request.map(drop);
         let uri = request.uri().clone();
         let (route, query) = (Route::parse(uri.path()), Query::parse(uri.query().unwrap_or_default()));
         self.admit(chain, &request, route).await?;
+        caller.trust();
         if route != Route::Unknown && !route.takes(request.method()) {
             return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "405: Method Not Allowed"));
         }

@@ -12,11 +12,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use davit_model::NodeGroups;
-use davit_tls::Reloaded;
+use davit_tls::{AuthorityFile, Caller, Clients, KeyPairFiles};
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use rustls::server::danger::ClientCertVerifier;
-use rustls::sign::CertifiedKey;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -31,15 +29,15 @@ pub struct Tls {
 }
 
 pub struct Server {
-    certificate: Reloaded<Arc<CertifiedKey>>,
-    clients: Reloaded<Arc<dyn ClientCertVerifier>>,
+    certificate: KeyPairFiles,
+    clients: AuthorityFile,
 }
 
 impl Server {
     pub fn new(tls: &Tls) -> Result<Self> {
         Ok(Self {
-            certificate: Reloaded::certified_key(&tls.cert, &tls.key).context("the serving certificate")?,
-            clients: Reloaded::client_verifier(&tls.client_ca).context("the client CA")?,
+            certificate: KeyPairFiles::open(&tls.cert, &tls.key).context("the serving certificate")?,
+            clients: AuthorityFile::open(&tls.client_ca).context("the client CA")?,
         })
     }
 
@@ -51,13 +49,16 @@ impl Server {
             let response = Box::pin(shared.clone().route(request));
             async { Ok::<_, Infallible>(response.await) }
         };
-        let connection = |stream| async move {
+        let connection = |stream, caller: Caller| async move {
+            // Only a client of the CA gets through the handshake.
+            caller.trust();
             let http = http2::Builder::new(TokioExecutor::new());
             if let Err(error) = http.serve_connection(TokioIo::new(stream), hyper::service::service_fn(answer)).await {
                 tracing::debug!(%error, "connection ended");
             }
         };
-        let config = || davit_tls::server_config(self.certificate.current(), self.clients.current(), "h2");
+        let config =
+            || davit_tls::server_config(self.certificate.current()?, Clients::SignedBy(self.clients.current()?), "h2");
         tokio::join!(service.warm_up(), davit_tls::accept(listener, &cancel, config, connection));
     }
 }

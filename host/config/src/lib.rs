@@ -19,7 +19,6 @@ mod source;
 pub mod text;
 mod values;
 mod virtual_kubelet;
-pub mod watch;
 
 pub use args::RunArgs;
 pub use autoscaler::AutoscalerSpec;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, anyhow, ensure};
 use davit_api::{Access, Server};
-use davit_config::cluster::{Credentials, ask};
+use davit_config::cluster::Credentials;
 use davit_config::{Config, NodeSpec};
 use davit_registry::Loader;
 use davit_sandbox::Context;
@@ -29,8 +29,7 @@ const RIGHTS: [(&str, &str, &str, &str); 6] = [
 ];
 
 struct Reached {
-    client: kube::Client,
-    config: kube::Config,
+    client: davit_kubeconfig::Client,
     id: String,
 }
 
@@ -66,14 +65,13 @@ pub async fn check(config: Config, mut report: impl FnMut(&str, Vec<Finding>) ->
 }
 
 async fn reach(credentials: &Credentials) -> Result<Reached> {
-    let config = credentials.read().await?;
-    let client = kube::Client::try_from(config.clone())?;
+    let client = credentials.sign_in().await?;
     let id = match credentials {
         // The token may ask for a certificate and nothing else, and asking would be a change.
-        Credentials::Bootstrap { .. } => ask(&config, client.apiserver_version()).await.map(|_| String::new())?,
-        _ => ask(&config, davit_kubelet::cluster_id(&client)).await?,
+        Credentials::Bootstrap { .. } => client.ask(client.kube().apiserver_version()).await.map(|_| String::new())?,
+        _ => client.ask(davit_kubelet::cluster_id(client.kube())).await?,
     };
-    Ok(Reached { client, config, id })
+    Ok(Reached { client, id })
 }
 
 async fn check_node(node: &NodeSpec, loader: &Loader, cluster: &Result<Reached>) -> Vec<Finding> {
@@ -103,11 +101,11 @@ async fn check_node(node: &NodeSpec, loader: &Loader, cluster: &Result<Reached>)
 }
 
 async fn check_rights(node: &NodeSpec, cluster: &Reached) -> Result<String> {
-    let url = &cluster.config.cluster_url;
+    let url = cluster.client.server();
     if matches!(node.endpoint.credentials, Credentials::Bootstrap { .. }) {
         return Ok(format!("{url}; no certificate was asked for"));
     }
-    let (reviews, params) = (Api::all(cluster.client.clone()), PostParams::default());
+    let (reviews, params) = (Api::all(cluster.client.kube().clone()), PostParams::default());
     let mut lacking = Vec::new();
     for (verb, group, path, namespace) in RIGHTS {
         let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
@@ -122,18 +120,18 @@ async fn check_rights(node: &NodeSpec, cluster: &Reached) -> Result<String> {
         };
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
         let review = SelfSubjectAccessReview { spec, ..Default::default() };
-        if !ask(&cluster.config, reviews.create(&params, &review)).await?.status.is_some_and(|status| status.allowed) {
+        if !cluster.client.ask(reviews.create(&params, &review)).await?.status.is_some_and(|status| status.allowed) {
             lacking.push(format!("{verb} {path}"));
         }
     }
     ensure!(lacking.is_empty(), "this user may not {} at {url}; see docs/operations.md", lacking.join(", "));
-    Ok(url.to_string())
+    Ok(url)
 }
 
 /// The port is not tried: a running Davit holds it.
 fn check_certificates(node: &NodeSpec, cluster: &Reached) -> Result<String> {
     let endpoint = &node.endpoint;
-    let access = Access::new(cluster.client.clone(), &cluster.config, endpoint.client_ca.clone())?;
+    let access = Access::new(&cluster.client, endpoint.client_ca.clone())?;
     Server::new(access, &node.name, endpoint.ip.unwrap_or([127, 0, 0, 1].into()), endpoint.certificate.clone())?;
     Ok("certificates".into())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use davit_config::ProviderSpec;
-use davit_config::watch::Watch;
+use davit_files::Watch;
 use davit_registry::Loader;
 use davit_sandbox::{Provider, ProviderConfig};
 use tokio::sync::watch;

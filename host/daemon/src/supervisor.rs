@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use davit_config::watch::Watch;
 use davit_config::{Config, ProcessConfig, RunArgs};
+use davit_files::Watch;
 use davit_registry::Loader;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 

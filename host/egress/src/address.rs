@@ -4,7 +4,6 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::IpNet;
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reach {
@@ -48,15 +47,13 @@ pub(crate) struct Forbidden {
     ip: IpAddr,
 }
 
-#[derive(Clone)]
-pub(crate) struct Resolver {
+/// Which addresses an endpoint's name may lead to.
+pub(crate) struct AddressRule {
     pub reach: Reach,
     pub networks: Vec<IpNet>,
-    /// Dialled in place of the name in the URL, which then serves only to verify the certificate.
-    pub instead: Option<String>,
 }
 
-impl Resolver {
+impl AddressRule {
     fn allows(&self, ip: IpAddr) -> bool {
         let reach = match ip {
             IpAddr::V4(ip) => reach_v4(ip),
@@ -64,20 +61,14 @@ impl Resolver {
         };
         reach <= self.reach || self.networks.iter().any(|network| network.contains(&ip.to_canonical()))
     }
-}
 
-impl Resolve for Resolver {
-    fn resolve(&self, name: Name) -> Resolving {
-        let resolver = self.clone();
-        Box::pin(async move {
-            let name = resolver.instead.clone().unwrap_or_else(|| name.as_str().to_owned());
-            let (allowed, refused): (Vec<SocketAddr>, _) =
-                tokio::net::lookup_host((name.as_str(), 0)).await?.partition(|address| resolver.allows(address.ip()));
-            match refused.first() {
-                Some(address) if allowed.is_empty() => Err(Forbidden { name, ip: address.ip() }.into()),
-                _ => Ok(Box::new(allowed.into_iter()) as Addrs),
-            }
-        })
+    /// The addresses that may be dialled. It is an error if the name has addresses and none may.
+    pub fn filter(&self, name: &str, addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Forbidden> {
+        let (allowed, refused): (Vec<_>, Vec<_>) = addresses.into_iter().partition(|address| self.allows(address.ip()));
+        match refused.first() {
+            Some(address) if allowed.is_empty() => Err(Forbidden { name: name.to_owned(), ip: address.ip() }),
+            _ => Ok(allowed),
+        }
     }
 }
 
@@ -87,7 +78,7 @@ mod tests {
 
     fn allowed(reach: Reach, networks: &[&str], ip: &str) -> bool {
         let networks = networks.iter().map(|network| network.parse().unwrap()).collect();
-        Resolver { reach, networks, instead: None }.allows(ip.parse().unwrap())
+        AddressRule { reach, networks }.allows(ip.parse().unwrap())
     }
 
     #[test]
@@ -118,13 +109,5 @@ mod tests {
     fn a_granted_network_opens_only_itself() {
         assert!(allowed(Reach::Public, &["10.1.0.0/16"], "::ffff:10.1.2.3"));
         assert!(!allowed(Reach::Public, &["10.1.0.0/16"], "10.2.0.1"));
-    }
-
-    #[tokio::test]
-    async fn the_resolver_refuses_a_name_that_leads_to_loopback() {
-        let resolve =
-            |reach| Resolver { reach, networks: Vec::new(), instead: None }.resolve("localhost".parse().unwrap());
-        assert!(resolve(Reach::Public).await.err().unwrap().is::<Forbidden>());
-        assert!(resolve(Reach::Private).await.unwrap().all(|address| address.ip().is_loopback()));
     }
 }

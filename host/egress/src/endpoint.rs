@@ -34,6 +34,11 @@ impl Endpoint {
         self.transport.facts().await
     }
 
+    /// See [`Transport::rejection`].
+    pub fn rejection(&self) -> Option<String> {
+        self.transport.rejection()
+    }
+
     pub async fn send(&self, request: Request, caller: &dyn Caller) -> Result<Reply, Failure> {
         let label = request.label();
         let refused = |refusal| match refusal {

@@ -1,27 +1,27 @@
 //! The real transport: it signs a request in, waits for the request budget, and sends it to the backend.
 
-use std::error::Error as _;
+use std::io;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::task::Poll;
 
 use anyhow::Context as _;
 use async_trait::async_trait;
+use davit_http::Body;
 use davit_model::{Error, ErrorKind, Pairs, Result};
-use http::header::AUTHORIZATION;
-use http::{HeaderValue, StatusCode};
+use http::{Request, Response, StatusCode};
+use parking_lot::Mutex;
 
 use crate::address::Forbidden;
 use crate::budget::RequestBudget;
 use crate::connections::Connections;
-use crate::credentials::{self, Credential, Parameters, Supplied};
+use crate::credentials::{self, Credential, Parameters, SignIn, Supplied};
 use crate::grants::EndpointGrant;
 use crate::headers;
 use crate::origin::Origin;
 use crate::reply::Reply;
 use crate::request::{Caller, Failure, Mode};
 use crate::shared::Shared;
-use crate::streams::root_cause;
 use crate::transport::{Checked, Transport};
 
 const NETWORK_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(6000).expect("it is not zero");
@@ -48,10 +48,11 @@ impl Egress {
         let origin = Origin::parse_if_complete(written)?;
 
         let mut account = origin.as_ref().map_or_else(|| written.to_owned(), ToString::to_string);
-        let mut credential = None;
+        let (mut credential, mut credential_files) = (None, None);
         if let Some(granted) = &grant.credential {
             let parameters = Parameters::of(granted, supplied);
             let identity = parameters.identity();
+            credential_files = parameters.files();
             let built = self.credentials.get_or_try(&identity, || credentials::build(parameters));
             credential = Some(built.with_context(|| format!("its {} credential", granted.kind))?);
             account += &identity;
@@ -63,6 +64,8 @@ impl Egress {
         let operator_named = origin.is_none_or(|origin| origin.base.host_str().is_some_and(operator_wrote));
         Ok(Box::new(Network {
             credential,
+            credential_files,
+            rejection: Mutex::default(),
             budget: self.budgets.get(grant.budget.as_ref().unwrap_or(&account)),
             per_minute: grant.requests_per_minute.unwrap_or(default_rate),
             connections: Connections::new(grant, operator_named)?,
@@ -72,6 +75,9 @@ impl Egress {
 
 struct Network {
     credential: Option<Arc<dyn Credential>>,
+    credential_files: Option<String>,
+    /// What to mend, while the last answer was a 401.
+    rejection: Mutex<Option<String>>,
     budget: Arc<RequestBudget>,
     per_minute: NonZeroU32,
     connections: Connections,
@@ -87,17 +93,20 @@ impl Transport for Network {
     async fn send(&self, mut request: Checked, caller: &dyn Caller) -> Result<Reply, Failure> {
         let mode = request.outgoing.mode;
         let accept = headers::complete(&mut request.headers, &request.method, request.outgoing.body.is_empty(), mode);
-        let mut authorization = self.authorization().await?;
-        let mut response = self.attempt(&request, authorization.as_ref(), caller).await?;
+        let mut sign_in = self.sign_in().await?;
+        let mut response = self.attempt(&request, &sign_in, caller).await?;
         // A 401 says that nothing was done, so it is safe to repeat with a credential that has rotated since.
         if let (StatusCode::UNAUTHORIZED, Some(credential)) = (response.status(), &self.credential) {
-            credential.invalidate();
-            let renewed = self.authorization().await?;
-            if renewed != authorization {
-                authorization = renewed;
-                response = self.attempt(&request, authorization.as_ref(), caller).await?;
+            credential.reject(&sign_in).await;
+            let renewed = self.sign_in().await?;
+            if renewed != sign_in {
+                sign_in = renewed;
+                response = self.attempt(&request, &sign_in, caller).await?;
             }
         }
+        let is_rejected = response.status() == StatusCode::UNAUTHORIZED;
+        *self.rejection.lock() = is_rejected.then(|| self.advice(&request.outgoing.endpoint));
+
         let upgrade = match accept {
             _ if response.status() != StatusCode::SWITCHING_PROTOCOLS => Mode::Body,
             Some(accept) if !headers::accepts(response.headers(), &accept) => {
@@ -106,14 +115,37 @@ impl Transport for Network {
             }
             _ => mode,
         };
-        Ok(Reply::live(request.label, response, upgrade, request.method.is_safe(), authorization))
+        Ok(Reply::live(request.label, response, upgrade, request.method.is_safe(), sign_in.secret()))
+    }
+
+    fn rejection(&self) -> Option<String> {
+        self.rejection.lock().clone()
     }
 }
 
 impl Network {
-    async fn authorization(&self) -> Result<Option<HeaderValue>> {
-        let Some(credential) = &self.credential else { return Ok(None) };
-        credential.authorization().await
+    async fn sign_in(&self) -> Result<SignIn> {
+        let Some(credential) = &self.credential else { return Ok(SignIn::default()) };
+        credential.sign_in().await.map_err(|mut error| {
+            let is_news = |files: &String| error.kind == ErrorKind::Denied && !error.message.contains(files);
+            if let Some(files) = self.files().filter(is_news) {
+                error.message += &format!(" (the credential is in {files})");
+            }
+            error
+        })
+    }
+
+    fn files(&self) -> Option<String> {
+        self.credential.as_ref()?.files().or_else(|| self.credential_files.clone())
+    }
+
+    /// What the operator can do about a 401.
+    fn advice(&self, endpoint: &str) -> String {
+        match (self.files(), &self.credential) {
+            (Some(files), _) => format!("endpoint {endpoint} signs in with {files}"),
+            (None, Some(_)) => format!("endpoint {endpoint} signs in with a credential from the provider's settings"),
+            (None, None) => format!("endpoint {endpoint} has no credential"),
+        }
     }
 
     async fn wait_for_turn(&self, endpoint: &str, caller: &dyn Caller) -> Result<()> {
@@ -127,25 +159,17 @@ impl Network {
     async fn attempt(
         &self,
         request: &Checked,
-        authorization: Option<&HeaderValue>,
+        sign_in: &SignIn,
         caller: &dyn Caller,
-    ) -> Result<reqwest::Response, Failure> {
+    ) -> Result<Response<Body>, Failure> {
         let Checked { outgoing, origin, method, label, .. } = request;
-        let tls = match &self.credential {
-            Some(credential) => credential.tls().await?,
-            None => None,
-        };
-        let (client, server_name) = self.connections.client(origin, tls).await?;
+        let client = self.connections.client(origin, sign_in)?;
         self.wait_for_turn(&outgoing.endpoint, caller).await?;
-        let mut headers = request.headers.clone();
-        headers.extend(authorization.map(|value| (AUTHORIZATION, value.clone())));
-        let mut url = outgoing.url.clone();
-        if let Some(name) = server_name {
-            url.set_host(Some(&name))
-                .map_err(|error| Error::new(ErrorKind::Denied, format!("tls-server-name: {error}")))?;
-        }
-        let sending = client.request(method.clone(), url).headers(headers).body(outgoing.body.clone()).send();
-        let mut sending = std::pin::pin!(sending);
+        let built = Request::builder().method(method).uri(outgoing.url.as_str()).body(outgoing.body.clone());
+        let mut signed = built.map_err(|error| Error::new(ErrorKind::Invalid, format!("{label}: {error}")))?;
+        *signed.headers_mut() = request.headers.clone();
+        signed.headers_mut().extend(sign_in.headers.clone());
+        let mut sending = Box::pin(client.send(signed));
 
         // The Lease is looked at on every waking: the process may have been stopped while it was still connecting.
         let changes_backend = !method.is_safe() || outgoing.mode != Mode::Body;
@@ -164,18 +188,19 @@ impl Network {
     }
 }
 
-fn explain(request: &Checked, error: &reqwest::Error) -> Failure {
-    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-    if let Some(forbidden) = causes.find_map(|cause| cause.downcast_ref::<Forbidden>()) {
+fn explain(request: &Checked, cause: &davit_http::Error) -> Failure {
+    if let Some(forbidden) = cause.find::<Forbidden>() {
         return Failure::Denied(forbidden.to_string());
     }
-    let (cause, origin) = (root_cause(error), &request.origin);
-    if error.is_connect() {
+    let origin = &request.origin;
+    if matches!(cause, davit_http::Error::Connect(_)) {
+        let is_forbidden =
+            cause.find::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
         let fix = match origin.socket {
-            _ if cause.contains("certificate") => {
+            _ if matches!(cause.find(), Some(rustls::Error::InvalidCertificate(_))) => {
                 "check the server's certificate, or name its authority in the grant's ca_file"
             }
-            Some(_) if cause.contains("ermission denied") => "run Davit as a user who may open that socket",
+            Some(_) if is_forbidden => "run Davit as a user who may open that socket",
             Some(_) => "start the service that listens on that socket, or correct the path",
             None => "check that the service is running and that the address is right",
         };

@@ -2,13 +2,16 @@
 
 use bytes::Bytes;
 use davit_backend::Pipe;
+use davit_http::root_cause;
 use davit_model::{Error, ErrorKind, Pairs, Result};
 use http::HeaderValue;
+use http_body_util::BodyExt;
+use hyper_util::rt::TokioIo;
 use tokio_util::sync::CancellationToken;
 
 use crate::credentials;
 use crate::request::Mode;
-use crate::streams::{self, root_cause};
+use crate::streams;
 
 /// A response whose body is read through a pipe.
 #[derive(Debug)]
@@ -26,8 +29,10 @@ impl Incoming {
     }
 }
 
+type Response = http::Response<davit_http::Body>;
+
 enum Body {
-    Live(Box<reqwest::Response>),
+    Live(Box<Response>),
     Piped(Pipe),
 }
 
@@ -55,12 +60,11 @@ impl Reply {
 
     pub(crate) fn live(
         label: String,
-        response: reqwest::Response,
+        response: Response,
         upgrade: Mode,
         harmless: bool,
-        authorization: Option<HeaderValue>,
+        secret: Option<String>,
     ) -> Self {
-        let secret = authorization.and_then(|value| Some(value.to_str().ok()?.rsplit(' ').next()?.to_owned()));
         let mask = |value: &HeaderValue| {
             credentials::mask(&String::from_utf8_lossy(value.as_bytes()), secret.as_deref().as_slice())
         };
@@ -76,7 +80,12 @@ impl Reply {
 
     async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
         let chunk = match &mut self.body {
-            Body::Live(response) => response.chunk().await.map_err(|error| root_cause(&error)),
+            Body::Live(response) => match response.body_mut().frame().await {
+                // A frame that is not data holds trailers, which no guest sees.
+                Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
+                Some(Err(error)) => Err(root_cause(&error)),
+                None => Ok(None),
+            },
             Body::Piped(pipe) => pipe.reader.recv().await.map(|message| message.into_bytes()).transpose(),
         };
         let kind = if self.harmless { ErrorKind::Unavailable } else { ErrorKind::UnknownOutcome };
@@ -113,9 +122,9 @@ impl Reply {
         }
         let body = match self.body {
             Body::Piped(pipe) => pipe,
-            Body::Live(response) if self.upgrade == Mode::Body => streams::body(*response),
+            Body::Live(response) if self.upgrade == Mode::Body => streams::body(response.into_body()),
             Body::Live(response) => {
-                let connection = response.upgrade().await.map_err(|error| {
+                let connection = hyper::upgrade::on(*response).await.map(TokioIo::new).map_err(|error| {
                     Error::new(
                         ErrorKind::UnknownOutcome,
                         format!("the upgrade of {} failed: {}", self.label, root_cause(&error)),

@@ -1,13 +1,13 @@
 //! Tasks that connect pipes to bodies, files and upgraded connections. Pipes are bounded, so a slow side slows the other.
 
-use std::error::Error as _;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use davit_backend::{MAX_MESSAGE_BYTES, Message, Pipe, PipeWriter};
+use davit_http::{Body, root_cause};
 use futures::{SinkExt, Stream, StreamExt};
-use reqwest::Upgraded;
+use http_body_util::BodyExt;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 use tokio_tungstenite::WebSocketStream;
@@ -21,12 +21,6 @@ const READ_BYTES: usize = 64 << 10;
 const LINGER: Duration = Duration::from_secs(30);
 /// Keeps load balancers from closing a quiet session.
 pub(crate) const PING_AFTER: Duration = Duration::from_secs(30);
-
-/// The outer layers of a client's error repeat the URL, query and all.
-pub(crate) fn root_cause(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.last().map_or_else(|| "the request failed".into(), ToString::to_string)
-}
 
 /// Ends when the source ends or fails, or nobody reads.
 async fn deliver(source: impl Stream<Item = Message>, writer: PipeWriter) {
@@ -69,11 +63,11 @@ pub fn read_file(file: tokio::fs::File) -> Pipe {
     read_only(messages(file))
 }
 
-pub(crate) fn body(response: reqwest::Response) -> Pipe {
-    read_only(response.bytes_stream().map(|chunk| chunk.map_or_else(|error| broke(&root_cause(&error)), Message::Data)))
+pub(crate) fn body(body: Body) -> Pipe {
+    read_only(body.into_data_stream().map(|chunk| chunk.map_or_else(|error| broke(&root_cause(&error)), Message::Data)))
 }
 
-pub(crate) fn raw(connection: Upgraded, released: CancellationToken) -> Pipe {
+pub(crate) fn raw(connection: impl AsyncRead + AsyncWrite + Send + 'static, released: CancellationToken) -> Pipe {
     let (near, Pipe { mut reader, writer }) = Pipe::pair();
     let (incoming, mut outgoing) = tokio::io::split(connection);
     let sending = async move {

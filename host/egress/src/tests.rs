@@ -7,6 +7,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
+use crate::address::Forbidden;
+use crate::connections::Connections;
+use crate::origin::Origin;
 use crate::{Caller, Egress, Endpoint, EndpointGrant, Failure, Mode, Request, Supplied};
 
 struct Lease {
@@ -40,7 +43,6 @@ async fn backend() -> (String, mpsc::UnboundedReceiver<String>) {
 }
 
 fn endpoint(grant: EndpointGrant) -> Endpoint {
-    davit_tls::install_provider();
     let supplied = Supplied { settings: &BTreeMap::new(), env: None };
     Endpoint::new("api", grant, |grant| Egress::default().transport(grant, supplied, &|_| false)).unwrap()
 }
@@ -69,5 +71,21 @@ async fn a_process_past_its_lease_may_read_but_not_change() {
             }
         }
         assert_eq!(methods.try_recv().ok().as_deref(), is_sent.then_some(method));
+    }
+}
+
+#[tokio::test]
+async fn a_name_that_leads_to_loopback_is_dialled_only_if_the_grant_opens_that_range() {
+    let (origin, mut methods) = backend().await;
+    let origin = Origin::parse(&origin.replace("127.0.0.1", "localhost")).unwrap();
+    // Nobody names a wildcard's hosts, so they must be public.
+    let wildcard = Origin { wildcard: true, ..origin };
+
+    for (networks, is_sent) in [(vec![], false), (vec!["127.0.0.0/8".parse().unwrap()], true)] {
+        let connections = Connections::new(&EndpointGrant { networks, ..EndpointGrant::default() }, false).unwrap();
+        let client = connections.client(&wildcard, &Default::default()).unwrap();
+        let sent = client.send(http::Request::get(wildcard.base.as_str()).body(Default::default()).unwrap()).await;
+        assert_eq!(sent.err().is_some_and(|error| error.find::<Forbidden>().is_some()), !is_sent);
+        assert_eq!(methods.try_recv().is_ok(), is_sent);
     }
 }

@@ -23,4 +23,9 @@ pub trait Transport: Send + Sync {
     /// What the endpoint's credential tells that is no secret.
     async fn facts(&self) -> Result<Pairs>;
     async fn send(&self, request: Checked, caller: &dyn Caller) -> Result<Reply, Failure>;
+
+    /// Where the credential comes from, for as long as the backend's last answer was a 401.
+    fn rejection(&self) -> Option<String> {
+        None
+    }
 }

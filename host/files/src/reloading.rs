@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use parking_lot::Mutex;
 
 use crate::stamp::Stamp;
@@ -54,17 +54,23 @@ impl<T: Clone> Reloading<T> {
 
     /// Fails only while the files have never been usable.
     pub fn current(&self) -> Result<T> {
-        let mut loaded = self.loaded.lock();
-        let Some(loaded) = loaded.as_mut() else {
-            let mut sources = Sources::default();
-            let value = (self.load)(&mut sources)?;
-            *loaded = Some(Loaded { value: value.clone(), sources, due: None, problem: None });
-            return Ok(value);
-        };
-        if loaded.due.is_some_and(|due| due <= Instant::now()) || loaded.sources.changed() {
-            self.reload(loaded);
+        let mut state = self.loaded.lock();
+        let earlier_problem = state.as_ref().and_then(|loaded| loaded.problem.clone());
+        let loaded = self.refresh(&mut state)?;
+        if let Some(problem) = loaded.problem.as_ref().filter(|_| loaded.problem != earlier_problem) {
+            tracing::warn!("keeping the earlier {}: {problem}", self.name);
         }
         Ok(loaded.value.clone())
+    }
+
+    /// Like `current`, but an earlier value never serves in place of unusable files.
+    pub fn latest(&self) -> Result<T> {
+        let mut state = self.loaded.lock();
+        let loaded = self.refresh(&mut state)?;
+        match &loaded.problem {
+            Some(problem) => bail!("{problem}"),
+            None => Ok(loaded.value.clone()),
+        }
     }
 
     /// Why the files as they are now could not be used, if an earlier value serves in their place.
@@ -79,23 +85,26 @@ impl<T: Clone> Reloading<T> {
         }
     }
 
-    fn reload(&self, loaded: &mut Loaded<T>) {
+    fn refresh<'a>(&self, state: &'a mut Option<Loaded<T>>) -> Result<&'a Loaded<T>> {
         let mut sources = Sources::default();
-        match (self.load)(&mut sources) {
-            Ok(value) => {
-                tracing::info!("reloaded {}", self.name);
-                *loaded = Loaded { value, sources, due: None, problem: None };
-            }
-            Err(error) => {
-                let problem = format!("{error:#}");
-                if loaded.problem.as_ref() != Some(&problem) {
-                    tracing::warn!("keeping the earlier {}: {problem}", self.name);
+        let Some(loaded) = state else {
+            let value = (self.load)(&mut sources)?;
+            return Ok(state.insert(Loaded { value, sources, due: None, problem: None }));
+        };
+        if loaded.due.is_some_and(|due| due <= Instant::now()) || loaded.sources.changed() {
+            match (self.load)(&mut sources) {
+                Ok(value) => {
+                    tracing::info!("reloaded {}", self.name);
+                    *loaded = Loaded { value, sources, due: None, problem: None };
                 }
-                loaded.sources = sources;
-                loaded.due = Some(Instant::now() + RETRY_AFTER);
-                loaded.problem = Some(problem);
+                Err(error) => {
+                    loaded.sources = sources;
+                    loaded.due = Some(Instant::now() + RETRY_AFTER);
+                    loaded.problem = Some(format!("{error:#}"));
+                }
             }
         }
+        Ok(loaded)
     }
 }
 
@@ -118,6 +127,7 @@ mod tests {
         {
             fs::write(&path, text).unwrap();
             assert_eq!((number.current().unwrap(), number.problem().is_some()), (value, has_problem));
+            assert_eq!(number.latest().is_err(), has_problem);
         }
     }
 }

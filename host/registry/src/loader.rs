@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Result, anyhow};
-use davit_config::watch::Stamp;
 use davit_config::{ProviderSpec, Source, files};
+use davit_files::Stamp;
 use davit_sandbox::{Budget, Component, Context, Provider, ProviderConfig, Sandbox};
 use parking_lot::Mutex;
 

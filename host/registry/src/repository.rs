@@ -53,6 +53,7 @@ pub struct Repository {
 impl Repository {
     pub async fn open(remote: &Remote, operation: RegistryOperation) -> Result<Self> {
         let plain = remote.is_plain_http(&std::env::var(PLAIN_HTTP_VARIABLE).unwrap_or_default());
+        davit_tls::install_provider();
         let client = Client::try_from(ClientConfig {
             protocol: if plain { ClientProtocol::Http } else { ClientProtocol::Https },
             use_monolithic_push: true,

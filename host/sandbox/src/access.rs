@@ -1,13 +1,13 @@
 //! Deciding what a component gets: the guest asks, and the operator grants.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use anyhow::{Context as _, bail};
 use davit_egress::{CredentialGrant, Egress, Endpoint, EndpointGrant, Grants, Supplied, is_secret, shortfall};
 use davit_files::expand_home;
 use davit_model::text::suggestion;
-use davit_model::{Pairs, Profile, WantedCredential, WantedEndpoint};
+use davit_model::{Error, ErrorKind, Pairs, Profile, WantedCredential, WantedEndpoint};
 use ipnet::IpNet;
 
 use crate::config::ProviderConfig;
@@ -16,9 +16,23 @@ use crate::settings::Settings;
 
 #[derive(Default)]
 pub(crate) struct Access {
-    pub endpoints: HashMap<String, Endpoint>,
+    pub endpoints: BTreeMap<String, Endpoint>,
     /// As the profile names them.
     pub files: Vec<String>,
+}
+
+impl Access {
+    /// A guest knows that the backend refused it, but not where the credential comes from. This adds that.
+    pub fn name_rejected_credentials(&self, error: &mut Error) {
+        if error.kind != ErrorKind::Denied {
+            return;
+        }
+        for advice in self.endpoints.values().filter_map(Endpoint::rejection) {
+            if !error.message.contains(&advice) {
+                error.message += &format!(" ({advice})");
+            }
+        }
+    }
 }
 
 /// All that a profile asks for, as a grant.

@@ -32,7 +32,6 @@ pub(crate) struct Process {
 impl Sandbox {
     /// Compiled code is kept in `cache_dir`, if that folder can be made and is private.
     pub fn new(cache_dir: Option<PathBuf>, budget: Budget) -> anyhow::Result<Self> {
-        davit_tls::install_provider();
         let runtimes = Runtimes::new()?;
         Ok(Self(Arc::new(Process {
             ticker: Ticker::start(runtimes.engines())?,

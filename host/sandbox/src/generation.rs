@@ -202,6 +202,7 @@ impl Generation {
         let mut answer = result.unwrap_or_else(|fault| Err(self.scope.blame(call, &fault)));
         if let Err(error) = &mut answer {
             validate::error(error);
+            self.scope.access.name_rejected_credentials(error);
         }
         self.scope.meters.answered(call, answer.as_ref().err());
         answer

@@ -13,9 +13,8 @@ mod submission;
 mod target;
 mod tasks;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use davit_config::cluster::Credentials;
-use kube::Client;
 
 use crate::job_files::JobFiles;
 use crate::messages::say;
@@ -40,10 +39,10 @@ fn status_of(outcome: Result<u8>) -> u8 {
 
 async fn submit<F: Future<Output = ()>>(request: Request, interrupted: impl Fn() -> F) -> Result<u8> {
     let files = JobFiles::read(request.script.as_deref(), &request.files)?;
-    let config = request.kubeconfig.clone().map_or(Credentials::Ambient, Credentials::Kubeconfig).read().await?;
-    let client = Client::try_from(config.clone()).context("cannot use the kubeconfig's credentials")?;
-    let target = TargetNode::find(&client, &config, &request).await?;
-    let submission = Submission::new(client, request.namespace.as_deref().unwrap_or(&config.default_namespace));
+    let client = request.kubeconfig.clone().map_or(Credentials::Ambient, Credentials::Kubeconfig).sign_in().await?;
+    let target = TargetNode::find(&client, &request).await?;
+    let namespace = request.namespace.as_deref().unwrap_or(client.kube().default_namespace());
+    let submission = Submission::new(client.kube().clone(), namespace);
 
     // Caught from here on, but heeded only once the objects exist, so that none is made after the clean-up.
     let cancelled = interrupted();

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
-use davit_config::cluster;
+use davit_kubeconfig::Client;
 use davit_lifecycle::{amounts, to_quantity};
 use k8s_openapi::api::core::v1::{Node, Toleration};
 use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, ResourceExt};
 
 use crate::messages::say;
 use crate::request::Request;
@@ -23,8 +23,8 @@ pub struct TargetNode {
 }
 
 impl TargetNode {
-    pub async fn find(client: &Client, config: &kube::Config, request: &Request) -> Result<Self> {
-        let nodes = Api::<Node>::all(client.clone());
+    pub async fn find(client: &Client, request: &Request) -> Result<Self> {
+        let nodes = Api::<Node>::all(client.kube().clone());
         let read = async {
             match nodes.get(&request.node).await {
                 Ok(node) => Ok(Ok(node)),
@@ -32,7 +32,7 @@ impl TargetNode {
                 Err(error) => Err(error),
             }
         };
-        match cluster::ask(config, read).await? {
+        match client.ask(read).await? {
             Ok(node) => Self::fitting(&node, requests(request)),
             Err(403) => {
                 say(format!("you may not read node {}, so the request is not checked against it", request.node));

@@ -1,10 +1,9 @@
+//! Taking connections from a port.
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ServerConfig;
-use rustls::server::NoServerSessionStorage;
-use rustls::server::danger::ClientCertVerifier;
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
@@ -12,60 +11,67 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::provider;
+use crate::strangers::{Caller, MAX_TRUSTED};
 
 const HANDSHAKE: Duration = Duration::from_secs(15);
-const MAX_CONNECTIONS: usize = 4096;
-
-/// Cheap enough to make for each connection, which then gets the certificates of that moment.
-pub fn server_config(
-    key: Arc<CertifiedKey>,
-    clients: Arc<dyn ClientCertVerifier>,
-    alpn: &str,
-) -> Result<ServerConfig, rustls::Error> {
-    let mut config = ServerConfig::builder_with_provider(provider().clone())
-        .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(clients)
-        .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
-    config.alpn_protocols = vec![alpn.into()];
-    config.session_storage = Arc::new(NoServerSessionStorage {});
-    Ok(config)
-}
+/// Usually the process is out of file descriptors, which lasts a while.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Serves each connection in a task of its own. Cancelling closes the listener and ends them all.
-pub async fn accept<F: Future<Output = ()> + Send + 'static>(
+pub async fn accept_plain<F: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
     cancel: &CancellationToken,
-    config: impl Fn() -> Result<ServerConfig, rustls::Error>,
-    serve: impl FnOnce(TlsStream<TcpStream>) -> F + Clone + Send + 'static,
+    serve: impl Fn(TcpStream, Caller) -> F,
 ) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let port = listener.local_addr().map_or(0, |address| address.port());
+    let trusted_places = Arc::new(Semaphore::new(MAX_TRUSTED));
     while let Some(accepted) = cancel.run_until_cancelled(listener.accept()).await {
-        let ((socket, peer), config) = match accepted.and_then(|ok| Ok((ok, config().map_err(std::io::Error::other)?)))
-        {
-            Ok(ready) => ready,
+        let (socket, peer) = match accepted {
+            Ok(connection) => connection,
             Err(error) => {
-                // Usually the process is out of file descriptors, which lasts a while.
                 tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_secs(1)).await;
+                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
                 continue;
             }
         };
-        let Ok(place) = room.clone().try_acquire_owned() else { continue };
-        let serve = serve.clone();
-        let connection = async move {
-            let _ = socket.set_nodelay(true);
-            let handshake = tokio::time::timeout(HANDSHAKE, TlsAcceptor::from(Arc::new(config)).accept(socket));
-            match handshake.await.unwrap_or_else(|late| Err(late.into())) {
-                Ok(stream) => serve(stream).await,
-                Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-                    tracing::info!(%peer, %error, "TLS handshake failed");
-                }
-                // Port checks connect and leave.
-                Err(_) => {}
+        let _ = socket.set_nodelay(true);
+        let close = cancel.child_token();
+        let caller = Caller::arrive((peer.ip(), port), close.clone(), trusted_places.clone());
+        tokio::spawn(close.run_until_cancelled_owned(serve(socket, caller)).in_current_span());
+        // Lets a connection that has given way close before the next one takes a descriptor.
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Like [`accept_plain`], with a TLS handshake first.
+pub async fn accept<F: Future<Output = ()> + Send + 'static>(
+    listener: TcpListener,
+    cancel: &CancellationToken,
+    config: impl Fn() -> anyhow::Result<ServerConfig>,
+    serve: impl FnOnce(TlsStream<TcpStream>, Caller) -> F + Clone + Send + 'static,
+) {
+    accept_plain(listener, cancel, move |socket, caller| {
+        let (config, serve) = (config(), serve.clone());
+        async move {
+            if let Some(stream) = shake_hands(socket, config).await {
+                serve(stream, caller).await;
             }
-            drop(place);
-        };
-        tokio::spawn(cancel.clone().run_until_cancelled_owned(connection).in_current_span());
+        }
+    })
+    .await;
+}
+
+async fn shake_hands(socket: TcpStream, config: anyhow::Result<ServerConfig>) -> Option<TlsStream<TcpStream>> {
+    let config = config.inspect_err(|error| tracing::warn!("cannot set up TLS: {error:#}")).ok()?;
+    let peer = socket.peer_addr().ok()?;
+    match tokio::time::timeout(HANDSHAKE, TlsAcceptor::from(Arc::new(config)).accept(socket)).await.ok()? {
+        Ok(stream) => Some(stream),
+        Err(error) => {
+            // Port checks connect and leave, which is no news.
+            if error.kind() == std::io::ErrorKind::InvalidData {
+                tracing::info!(%peer, %error, "TLS handshake failed");
+            }
+            None
+        }
     }
 }

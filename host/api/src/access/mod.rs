@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use davit_tls::Purpose;
 use http::HeaderMap;
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, UserInfo};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
@@ -15,9 +16,8 @@ use parking_lot::Mutex;
 use rustls::pki_types::{CertificateDer, UnixTime};
 
 use cache::Reviews;
-use client_ca::Authorities;
+use client_ca::ClientAuthorities;
 pub use client_ca::ClientCa;
-pub(crate) use client_ca::ProofOfKey;
 
 const KEEP_IDENTITY: Duration = Duration::from_secs(120);
 const KEEP_PERMISSION: Duration = Duration::from_secs(300);
@@ -27,17 +27,17 @@ const WARN_EVERY: Duration = Duration::from_secs(60);
 /// What the nodes of one cluster share.
 pub struct Access {
     pub(crate) client: kube::Client,
-    authorities: Authorities,
+    authorities: ClientAuthorities,
     identities: Reviews<Option<UserInfo>>,
     permissions: Reviews<bool>,
     last_warning: Mutex<Option<Instant>>,
 }
 
 impl Access {
-    pub fn new(client: kube::Client, config: &kube::Config, client_ca: ClientCa) -> Result<Arc<Self>> {
+    pub fn new(client: &davit_kubeconfig::Client, client_ca: ClientCa) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            authorities: Authorities::new(client.clone(), config, client_ca)?,
-            client,
+            authorities: ClientAuthorities::new(client.clone(), client_ca)?,
+            client: client.kube().clone(),
             identities: Reviews::new(),
             permissions: Reviews::new(),
             last_warning: Mutex::default(),
@@ -47,9 +47,9 @@ impl Access {
     /// None for a caller who proved nothing.
     pub(crate) async fn identify(&self, chain: &[CertificateDer<'_>], headers: &HeaderMap) -> Result<Option<UserInfo>> {
         if let Some((leaf, intermediates)) = chain.split_first() {
-            let verifier = self.authorities.current().await?;
-            match verifier.map(|verifier| verifier.verify_client_cert(leaf, intermediates, UnixTime::now())) {
-                Some(Ok(_)) => return Ok(subject(leaf)),
+            let authorities = self.authorities.current().await?;
+            match authorities.map(|trusted| trusted.verify(leaf, intermediates, Purpose::Client, UnixTime::now())) {
+                Some(Ok(())) => return Ok(subject(leaf)),
                 Some(Err(error)) => self.warn_of_certificate(&error.to_string()),
                 None => self.warn_of_certificate("no client CA is known"),
             }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
 use kube::api::{Api, ObjectMeta, PostParams};
@@ -17,10 +18,18 @@ use sha2::{Digest, Sha256};
 use tokio::time::sleep;
 use x509_parser::extensions::GeneralName;
 
-const FIRST_POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(10);
-const FIRST_RETRY: Duration = Duration::from_secs(5);
 const SLOWEST_RETRY: Duration = Duration::from_secs(300);
+/// Keeps a signer whose certificates are due at once from being asked in a tight loop.
+const AFTER_SUCCESS: Duration = Duration::from_secs(5);
+/// The pauses between looks at a request that awaits approval.
+const POLLS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_factor(1.25)
+    .with_max_delay(SLOWEST_POLL)
+    .without_max_times();
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_secs(10)).with_max_delay(SLOWEST_RETRY).without_max_times();
 
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
@@ -31,8 +40,8 @@ pub(super) enum Purpose {
 #[derive(Clone)]
 pub(super) struct Issued {
     pub(super) pair: Arc<CertifiedKey>,
-    pub(super) chain_pem: String,
-    pub(super) key_pem: String,
+    chain_pem: String,
+    key_pem: String,
     /// In seconds since 1970, as is `expires`.
     renew_at: i64,
     expires: i64,
@@ -69,9 +78,14 @@ impl Issuer {
         self.folder.join(format!("{}-{}{ending}", self.node, self.role))
     }
 
+    /// It holds the key too.
+    pub(super) fn certificate_file(&self) -> PathBuf {
+        self.path(".pem")
+    }
+
     /// The certificate from an earlier run, if it is still right for this node.
     pub(super) fn stored(&self) -> Option<Issued> {
-        let path = self.path(".pem");
+        let path = self.certificate_file();
         let text = std::fs::read_to_string(&path).ok()?;
         let (key, chain) = text.split_at(text.find("-----BEGIN CERTIFICATE-----")?);
         self.accept(chain, key).inspect_err(|error| tracing::info!("replacing {}: {error:#}", path.display())).ok()
@@ -102,7 +116,7 @@ impl Issuer {
         client: impl Fn(Option<&Issued>) -> kube::Client,
         install: impl Fn(&Issued),
     ) {
-        let mut pause = FIRST_RETRY;
+        let mut retries = RETRIES.build();
         loop {
             // Short sleeps follow the wall clock across a suspend.
             while let Some(left) = current.as_ref().map(|issued| issued.renew_at - now()).filter(|left| *left > 0) {
@@ -111,14 +125,16 @@ impl Issuer {
             match self.obtain(|| client(current.as_ref())).await {
                 Ok(issued) => {
                     install(&issued);
-                    (current, pause) = (Some(issued), FIRST_RETRY);
+                    current = Some(issued);
+                    retries = RETRIES.build();
+                    sleep(AFTER_SUCCESS).await;
                 }
                 Err(error) => {
-                    pause = (pause * 2).min(SLOWEST_RETRY);
+                    let pause = retries.next().unwrap_or(SLOWEST_RETRY);
                     tracing::warn!("no new {} certificate, trying again in {pause:?}: {error:#}", self.role);
+                    sleep(pause).await;
                 }
             }
-            sleep(pause).await;
         }
     }
 
@@ -133,7 +149,7 @@ impl Issuer {
         let answer = self.await_answer(&client, &self.request(&key)?).await?;
         let issued = answer.and_then(|chain| self.accept(&chain, &key.serialize_pem()));
         if let Ok(issued) = &issued {
-            self.save(&self.path(".pem"), &format!("{}{}", issued.key_pem, issued.chain_pem))?;
+            self.save(&self.certificate_file(), &format!("{}{}", issued.key_pem, issued.chain_pem))?;
             tracing::info!("got a {} certificate that lasts {} s", self.role, issued.expires - now());
         }
         // An answer is final either way, so the next request needs a new key.
@@ -180,10 +196,12 @@ impl Issuer {
             Err(kube::Error::Api(status)) => {
                 bail!("cannot create CertificateSigningRequest {name}: {}", status.message)
             }
-            other => drop(other.context("cannot reach the API server")?),
+            other => {
+                other.context("cannot reach the API server")?;
+            }
         }
         tracing::info!("CertificateSigningRequest {name} awaits approval: kubectl certificate approve {name}");
-        let mut pause = FIRST_POLL;
+        let mut polls = POLLS.build();
         loop {
             match Api::<CertificateSigningRequest>::all(client()).get(name).await {
                 Ok(found) => {
@@ -202,8 +220,7 @@ impl Issuer {
                 }
                 Err(error) => tracing::warn!(%error, "cannot read CertificateSigningRequest {name}"),
             }
-            sleep(pause).await;
-            pause = pause.mul_f32(1.25).min(SLOWEST_POLL);
+            sleep(polls.next().unwrap_or(SLOWEST_POLL)).await;
         }
     }
 

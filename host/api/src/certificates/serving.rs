@@ -1,9 +1,11 @@
+//! The certificate that the kubelet API shows.
+
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use davit_tls::Reloaded;
+use davit_tls::KeyPairFiles;
 use parking_lot::Mutex;
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
 use rustls::sign::CertifiedKey;
@@ -28,7 +30,7 @@ pub(crate) struct Serving(Source);
 
 enum Source {
     Fixed(Arc<CertifiedKey>),
-    Files(Reloaded<Arc<CertifiedKey>>),
+    Files(KeyPairFiles),
     Cluster(Issuer, Mutex<Arc<CertifiedKey>>),
 }
 
@@ -37,7 +39,7 @@ impl Serving {
         Ok(Self(match choice {
             ServingCertificate::SelfSigned => Source::Fixed(self_signed(node, ip)?),
             ServingCertificate::Files { cert, key } => {
-                Source::Files(Reloaded::certified_key(&cert, &key).context("the serving certificate")?)
+                Source::Files(KeyPairFiles::open(&cert, &key).context("the serving certificate")?)
             }
             ServingCertificate::Csr { folder } => {
                 Source::Cluster(Issuer::new(Purpose::Serving(ip), node, &folder)?, Mutex::new(self_signed(node, ip)?))
@@ -45,11 +47,11 @@ impl Serving {
         }))
     }
 
-    pub(crate) fn current(&self) -> Arc<CertifiedKey> {
+    pub(crate) fn current(&self) -> Result<Arc<CertifiedKey>> {
         match &self.0 {
-            Source::Fixed(pair) => pair.clone(),
+            Source::Fixed(pair) => Ok(pair.clone()),
             Source::Files(files) => files.current(),
-            Source::Cluster(_, pair) => pair.lock().clone(),
+            Source::Cluster(_, pair) => Ok(pair.lock().clone()),
         }
     }
 

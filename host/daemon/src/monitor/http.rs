@@ -11,34 +11,33 @@ use hyper::{Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 use super::report::{Health, Report};
 use super::state::ProcessState;
-use crate::listen::ACCEPT_PAUSE;
 
-const MAX_CONNECTIONS: usize = 256;
+const MAX_HEAD_BYTES: usize = 64 << 10;
 const HEADER_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn serve(listener: TcpListener, state: Arc<ProcessState>, registry: Registry) {
-    let (registry, room) = (Arc::new(registry), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-    while let Ok(permit) = room.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
+    let registry = Arc::new(registry);
+    davit_tls::accept_plain(listener, &CancellationToken::new(), |stream, caller| {
         let (state, registry) = (state.clone(), registry.clone());
         let service = service_fn(move |request| {
             std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), &state, &registry)))
         });
         let mut server = http1::Builder::new();
-        server.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
+        server.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE).max_buf_size(MAX_HEAD_BYTES);
         let connection = server.serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(async move {
-            let _permit = permit;
-            connection.await
-        });
-    }
+        async move {
+            // Nobody here is ever trusted, so an old connection gives way to a new one and a probe always gets in.
+            let _stranger = caller;
+            if let Err(error) = connection.await {
+                tracing::debug!(%error, "connection ended");
+            }
+        }
+    })
+    .await;
 }
 
 fn answer(path: &str, state: &ProcessState, registry: &Registry) -> Response<String> {

@@ -1,23 +1,23 @@
 //! The kind `client-certificate`, and the same files beside a token.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
+use davit_files::Reloading;
+use davit_http::Route;
 use davit_model::Result;
-use http::HeaderValue;
-use reqwest::Identity;
+use davit_tls::{Authorities, Identity, Trust};
 
-use super::files::{Reloading, Sources, read_authorities, read_text};
-use super::{Credential, Parameters, Tls, denied};
+use super::credential::{Credential, SignIn, unusable};
+use super::files::{authority_file, read_text};
+use super::parameters::Parameters;
 
 /// The parameters `certificate`, `key` and `ca`.
 pub(super) struct TlsFiles {
-    /// A certificate and its key.
-    identity: Option<(PathBuf, PathBuf)>,
-    authorities: Option<PathBuf>,
-    tls: Reloading<Tls>,
+    identity: Option<Reloading<Identity>>,
+    authorities: Option<Reloading<Authorities>>,
 }
 
 pub(super) fn build(mut parameters: Parameters) -> anyhow::Result<Arc<dyn Credential>> {
@@ -30,47 +30,30 @@ pub(super) fn build(mut parameters: Parameters) -> anyhow::Result<Arc<dyn Creden
 impl TlsFiles {
     pub fn take(parameters: &mut Parameters) -> anyhow::Result<Self> {
         let identity = match (parameters.take("certificate"), parameters.take("key")) {
-            (Some(certificate), Some(key)) => Some((certificate.into(), key.into())),
+            (Some(certificate), Some(key)) => Some(identity_files(certificate.into(), key.into())),
             (Some(_), None) => bail!("it needs `key` beside `certificate`"),
             (None, Some(_)) => bail!("it needs `certificate` beside `key`"),
             (None, None) => None,
         };
-        Ok(Self { identity, authorities: parameters.take("ca").map(PathBuf::from), tls: Reloading::default() })
-    }
-
-    async fn load(&self, sources: Sources) -> Result<Tls> {
-        let mut tls = Tls::default();
-        if let Some((certificate, key)) = &self.identity {
-            tls.identity = Some(read_identity(sources.add(certificate), sources.add(key)).await?);
-        }
-        if let Some(path) = &self.authorities {
-            tls.authorities = Some(read_authorities(sources.add(path)).await?);
-        }
-        Ok(tls)
+        Ok(Self { identity, authorities: parameters.take("ca").map(|path| authority_file(path.into())) })
     }
 }
 
-async fn read_identity(certificate: &Path, key: &Path) -> Result<Identity> {
-    let mut pem = read_text(certificate).await?;
-    if key != certificate {
-        pem = format!("{pem}\n{}", read_text(key).await?);
-    }
-    Identity::from_pem(pem.as_bytes()).map_err(|_| {
-        let (certificate, key) = (certificate.display(), key.display());
-        denied(format!("{certificate} and {key} must hold a PEM certificate and its unencrypted key"))
+fn identity_files(certificate: PathBuf, key: PathBuf) -> Reloading<Identity> {
+    let names = format!("{} and {}", certificate.display(), key.display());
+    Reloading::new(names.clone(), move |sources| {
+        let (certificate, key) = (read_text(sources.add(&certificate))?, read_text(sources.add(&key))?);
+        let pair = davit_tls::certified_key(certificate.as_bytes(), key.as_bytes());
+        pair.map(Identity).with_context(|| format!("{names} must hold a PEM certificate and its unencrypted key"))
     })
 }
 
 #[async_trait]
 impl Credential for TlsFiles {
-    async fn authorization(&self) -> Result<Option<HeaderValue>> {
-        Ok(None)
-    }
-
-    async fn tls(&self) -> Result<Option<Arc<Tls>>> {
-        if self.identity.is_none() && self.authorities.is_none() {
-            return Ok(None);
-        }
-        self.tls.get(|sources| self.load(sources)).await.map(Some)
+    async fn sign_in(&self) -> Result<SignIn> {
+        let identity = self.identity.as_ref().map(Reloading::latest).transpose().map_err(unusable)?;
+        let authorities = self.authorities.as_ref().map(Reloading::latest).transpose().map_err(unusable)?;
+        let route = Route { identity, trust: authorities.map_or(Trust::System, Trust::Only), ..Route::default() };
+        Ok(SignIn { route, ..SignIn::default() })
     }
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use anyhow::{Context as _, bail};
 use async_trait::async_trait;
 use davit_model::Result;
-use http::HeaderValue;
+use http::header::AUTHORIZATION;
 use url::Url;
 
+use super::credential::{Credential, SignIn};
+use super::parameters::Parameters;
 use super::password::Secret;
 use super::token::{self, TokenCache};
-use super::{Credential, Parameters};
 
 struct OAuth2 {
     token_url: Url,
@@ -38,12 +39,12 @@ pub(super) fn build(mut parameters: Parameters) -> anyhow::Result<Arc<dyn Creden
 
 #[async_trait]
 impl Credential for OAuth2 {
-    async fn authorization(&self) -> Result<Option<HeaderValue>> {
-        let client_secret = self.client_secret.read().await?;
+    async fn sign_in(&self) -> Result<SignIn> {
+        let client_secret = self.client_secret.read()?;
         let password;
         let (mut form, secrets) = match &self.user {
             Some((username, secret)) => {
-                password = secret.read().await?;
+                password = secret.read()?;
                 (
                     vec![("grant_type", "password"), ("username", username), ("password", &password)],
                     [&*client_secret, &password],
@@ -52,15 +53,13 @@ impl Credential for OAuth2 {
             None => (vec![("grant_type", "client_credentials")], [&*client_secret, ""]),
         };
         form.extend(self.scope.as_deref().map(|scope| ("scope", scope)));
-        let sign_in = async {
-            let request =
-                token::client()?.post(self.token_url.clone()).basic_auth(&self.client_id, Some(&client_secret));
-            token::request(request.form(&form), &secrets).await
-        };
-        self.token.get(&secrets, sign_in).await.map(Some)
+        let mut request = token::post(self.token_url.as_str(), &form)?;
+        request.headers_mut().insert(AUTHORIZATION, davit_http::basic(&self.client_id, &client_secret));
+        let token = self.token.get(&secrets, token::request(request, &secrets)).await?;
+        Ok(SignIn::default().with_authorization(token))
     }
 
-    fn invalidate(&self) {
+    async fn reject(&self, _: &SignIn) {
         self.token.clear();
     }
 }

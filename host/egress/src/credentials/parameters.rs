@@ -45,6 +45,13 @@ impl Parameters {
         hex::encode(Sha256::digest(format!("{:?}", (&self.kind, &self.values))))
     }
 
+    /// The files that hold the secret, for a person who must replace it.
+    pub fn files(&self) -> Option<String> {
+        let files = self.values.iter().filter(|(name, _)| is_path(name) && !matches!(name.as_str(), "ca" | "key"));
+        let files: Vec<_> = files.map(|(_, path)| path.as_str()).collect();
+        (!files.is_empty()).then(|| files.join(" or "))
+    }
+
     pub fn take(&mut self, name: &'static str) -> Option<String> {
         self.known.push(name);
         self.values.remove(name)

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
 use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use davit_model::Result;
-use http::HeaderValue;
 
 use super::certificate::TlsFiles;
+use super::credential::{Credential, SignIn, denied, unusable};
 use super::files::read_text;
-use super::{Credential, Parameters, Tls, denied, header};
+use super::parameters::Parameters;
 
 pub(super) enum Secret {
     Given(String),
@@ -27,10 +26,10 @@ impl Secret {
         }
     }
 
-    pub async fn read(&self) -> Result<String> {
+    pub fn read(&self) -> Result<String> {
         match self {
             Self::Given(secret) => Ok(secret.clone()),
-            Self::InFile(path) => match read_text(path).await?.trim() {
+            Self::InFile(path) => match read_text(path).map_err(unusable)?.trim() {
                 "" => Err(denied(format!("the credential file {} is empty", path.display()))),
                 secret => Ok(secret.to_owned()),
             },
@@ -53,12 +52,9 @@ pub(super) fn bearer_file(mut parameters: Parameters) -> anyhow::Result<Arc<dyn 
 
 #[async_trait]
 impl Credential for Bearer {
-    async fn authorization(&self) -> Result<Option<HeaderValue>> {
-        header("Bearer", &self.token.read().await?).map(Some)
-    }
-
-    async fn tls(&self) -> Result<Option<Arc<Tls>>> {
-        self.files.tls().await
+    async fn sign_in(&self) -> Result<SignIn> {
+        let token = davit_http::bearer(&self.token.read()?).map_err(unusable)?;
+        Ok(self.files.sign_in().await?.with_authorization(token))
     }
 }
 
@@ -76,7 +72,7 @@ pub(super) fn basic(mut parameters: Parameters) -> anyhow::Result<Arc<dyn Creden
 
 #[async_trait]
 impl Credential for Basic {
-    async fn authorization(&self) -> Result<Option<HeaderValue>> {
-        header("Basic", &BASE64_STANDARD.encode(format!("{}:{}", self.username, self.password.read().await?))).map(Some)
+    async fn sign_in(&self) -> Result<SignIn> {
+        Ok(SignIn::default().with_authorization(davit_http::basic(&self.username, &self.password.read()?)))
     }
 }

@@ -1,18 +1,19 @@
-//! OAuth 2 access tokens: asking for one, and keeping it until it is nearly spent.
+//! OAuth 2 access tokens: asking for one, and keeping it until it is about to expire.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
+use davit_http::{Client, Route};
 use davit_model::{Error, ErrorKind, Result, text};
-use http::{HeaderValue, StatusCode};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, StatusCode};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
+use url::{Url, form_urlencoded};
 
-use super::{client_builder, denied, header, mask};
-use crate::streams::root_cause;
+use super::credential::{denied, mask, unusable};
 
-const MAX_RESPONSE_BYTES: usize = 1 << 20;
 const DEFAULT_LIFETIME_SECONDS: u64 = 3600;
 const MAX_LIFETIME_SECONDS: u64 = 86_400;
 /// Keeps a wrong secret from being tried once for every waiting call.
@@ -23,33 +24,32 @@ pub(super) struct Token {
     lifetime: Duration,
 }
 
-pub(super) fn client() -> Result<reqwest::Client> {
-    static CLIENT: OnceLock<reqwest::Client> = OnceLock::new();
-    if let Some(client) = CLIENT.get() {
-        return Ok(client.clone());
-    }
-    let built = client_builder().timeout(Duration::from_secs(30)).pool_max_idle_per_host(0).build();
-    let client = built.map_err(|error| denied(format!("cannot set up TLS for signing in: {}", root_cause(&error))))?;
-    Ok(CLIENT.get_or_init(|| client).clone())
+fn encode(fields: &[(&str, impl AsRef<str>)]) -> String {
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish()
 }
 
-/// `secrets` are masked in whatever the server says.
-pub(super) async fn request(builder: reqwest::RequestBuilder, secrets: &[&str]) -> Result<Token> {
-    let (client, request) = builder.build_split();
-    let request =
-        request.map_err(|error| denied(format!("the sign-in address is not valid: {}", root_cause(&error))))?;
-    let server = request.url().origin().ascii_serialization();
+fn invalid_address(error: impl std::fmt::Display) -> Error {
+    denied(format!("the sign-in address is not valid: {error}"))
+}
+
+pub(super) fn post(url: &str, form: &[(&str, impl AsRef<str>)]) -> Result<Request<Bytes>> {
+    let url = Url::parse(url).map_err(invalid_address)?;
+    let request = Request::post(url.as_str()).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+    request.body(encode(form).into()).map_err(invalid_address)
+}
+
+pub(super) fn get(url: &str, query: &[(&str, impl AsRef<str>)]) -> Result<Request<Bytes>> {
+    Request::get(format!("{url}?{}", encode(query))).body(Bytes::new()).map_err(invalid_address)
+}
+
+/// Takes no proxy from the environment. `secrets` are masked in whatever the server says.
+pub(super) async fn request(request: Request<Bytes>, secrets: &[&str]) -> Result<Token> {
+    let server = Url::parse(&request.uri().to_string()).map_err(invalid_address)?.origin().ascii_serialization();
     let unavailable = |why: String| Error::new(ErrorKind::Unavailable, format!("cannot sign in at {server}: {why}"));
 
-    let mut response = client.execute(request).await.map_err(|error| unavailable(root_cause(&error)))?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| unavailable(root_cause(&error)))? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_RESPONSE_BYTES {
-            return Err(unavailable("its answer is larger than 1 MiB".into()));
-        }
-    }
-    let (status, answer) = (response.status(), serde_json::from_slice::<Value>(&body).unwrap_or_default());
+    let response = Client::for_any_server(Route::default(), None).fetch(request).await;
+    let response = response.map_err(|error| unavailable(error.to_string()))?;
+    let (status, answer) = (response.status(), serde_json::from_slice::<Value>(response.body()).unwrap_or_default());
     if !status.is_success() {
         let said: Vec<_> = ["error", "error_description"].iter().filter_map(|field| answer[field].as_str()).collect();
         let said = mask(&format!("{status} {}", said.join(": ")), secrets);
@@ -64,11 +64,11 @@ pub(super) async fn request(builder: reqwest::RequestBuilder, secrets: &[&str]) 
     let token = answer["access_token"].as_str().ok_or_else(|| unavailable("its answer has no access_token".into()))?;
     let seconds = answer["expires_in"].as_u64().or_else(|| answer["expires_in"].as_str()?.parse().ok());
     let lifetime = Duration::from_secs(seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS).min(MAX_LIFETIME_SECONDS));
-    Ok(Token { header: header("Bearer", token)?, lifetime })
+    Ok(Token { header: davit_http::bearer(token).map_err(unusable)?, lifetime })
 }
 
 /// The wall clock also counts the time for which a machine sleeps.
-struct Kept {
+struct Cached {
     inputs: String,
     outcome: Result<HeaderValue>,
     renew_at: SystemTime,
@@ -77,34 +77,34 @@ struct Kept {
 
 #[derive(Default)]
 pub(super) struct TokenCache {
-    kept: tokio::sync::Mutex<Option<Kept>>,
+    cached: tokio::sync::Mutex<Option<Cached>>,
     rejected: AtomicBool,
 }
 
 impl TokenCache {
-    /// Runs `fetch` when the token is nearly spent or `inputs` have changed, and for one caller at a time.
+    /// Runs `fetch` when the token is about to expire or `inputs` have changed, and for one caller at a time.
     pub async fn get(&self, inputs: &[&str], fetch: impl Future<Output = Result<Token>>) -> Result<HeaderValue> {
         let inputs = hex::encode(Sha256::digest(format!("{inputs:?}")));
-        let mut kept = self.kept.lock().await;
+        let mut cached = self.cached.lock().await;
         let rejected = self.rejected.swap(false, Relaxed);
-        kept.take_if(|kept| kept.inputs != inputs || (rejected && kept.outcome.is_ok()));
+        cached.take_if(|cached| cached.inputs != inputs || (rejected && cached.outcome.is_ok()));
         let asked = SystemTime::now();
-        if let Some(kept) = kept.as_ref().filter(|kept| asked < kept.renew_at) {
-            return kept.outcome.clone();
+        if let Some(cached) = cached.as_ref().filter(|cached| asked < cached.renew_at) {
+            return cached.outcome.clone();
         }
         let fetched = fetch.await;
         let retry_at = SystemTime::now() + FAILURE_MEMORY;
-        let next = match (fetched, kept.take()) {
+        let next = match (fetched, cached.take()) {
             (Ok(Token { header, lifetime }), _) => {
-                Kept { inputs, outcome: Ok(header), renew_at: asked + lifetime * 4 / 5, expires_at: asked + lifetime }
+                Cached { inputs, outcome: Ok(header), renew_at: asked + lifetime * 4 / 5, expires_at: asked + lifetime }
             }
             // The old token serves through an outage of the sign-in service.
             (Err(error), Some(old)) if error.kind == ErrorKind::Unavailable && retry_at < old.expires_at => {
-                Kept { renew_at: retry_at, ..old }
+                Cached { renew_at: retry_at, ..old }
             }
-            (Err(error), _) => Kept { inputs, outcome: Err(error), renew_at: retry_at, expires_at: asked },
+            (Err(error), _) => Cached { inputs, outcome: Err(error), renew_at: retry_at, expires_at: asked },
         };
-        kept.insert(next).outcome.clone()
+        cached.insert(next).outcome.clone()
     }
 
     pub fn clear(&self) {

@@ -6,7 +6,7 @@ use davit_model::Result;
 use serde_json::{Map, Value};
 
 use super::cloud::{CLOUDS, Cloud};
-use crate::credentials::denied;
+use crate::credentials::credential::denied;
 
 const METADATA_SERVICE: &str = "http://169.254.169.254";
 

@@ -16,8 +16,10 @@ use davit_model::Result;
 use http::HeaderValue;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::credential::{Credential, SignIn, unusable};
+use super::files;
+use super::parameters::Parameters;
 use super::token::{self, Token, TokenCache};
-use super::{Credential, Parameters, files};
 use account::{AUTH_FILE, Account, CLUSTER_FILE, Layer, Method, PARAMETERS};
 
 const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
@@ -50,18 +52,18 @@ pub(super) fn build(mut parameters: Parameters) -> anyhow::Result<Arc<dyn Creden
     if azure.cluster_file.is_none() && azure.auth_file.is_none() {
         // No file can supply later what is missing now.
         let account = Account(vec![azure.settings.clone()]);
-        let complete = sign_in(&account, service).and_then(|_| facts(&account, service));
+        let complete = token_request(&account, service).and_then(|_| facts(&account, service));
         complete.map_err(|error| anyhow::anyhow!(error.message))?;
     }
     Ok(Arc::new(azure))
 }
 
 impl Azure {
-    async fn account(&self) -> Result<Account> {
+    fn account(&self) -> Result<Account> {
         let mut layers = vec![self.settings.clone()];
         for (path, keys) in [(&self.cluster_file, CLUSTER_FILE), (&self.auth_file, AUTH_FILE)] {
             if let Some(path) = path {
-                layers.push(account::parse_file(path, &files::read_text(Path::new(path)).await?, keys)?);
+                layers.push(account::parse_file(path, &files::read_text(Path::new(path)).map_err(unusable)?, keys)?);
             }
         }
         Ok(Account(layers))
@@ -69,7 +71,7 @@ impl Azure {
 }
 
 /// A request for a token.
-struct SignIn {
+struct TokenRequest {
     url: String,
     fields: Vec<(&'static str, String)>,
     /// The file whose contents are the field `client_assertion`.
@@ -77,7 +79,7 @@ struct SignIn {
     managed: bool,
 }
 
-fn sign_in(account: &Account, service: Service) -> Result<SignIn> {
+fn token_request(account: &Account, service: Service) -> Result<TokenRequest> {
     let resource = match service {
         Service::Arm => account.arm()?,
         Service::Batch => account.cloud()?.batch_resource.into(),
@@ -90,7 +92,7 @@ fn sign_in(account: &Account, service: Service) -> Result<SignIn> {
             // azure.json may name the identity by its resource ID.
             fields.extend(identity.map(|id| (if id.starts_with('/') { "msi_res_id" } else { "client_id" }, id.into())));
             let url = format!("{}/metadata/identity/oauth2/token", account.metadata_service());
-            return Ok(SignIn { url, fields, assertion_file: None, managed: true });
+            return Ok(TokenRequest { url, fields, assertion_file: None, managed: true });
         }
     };
     let tenant = utf8_percent_encode(account.require("tenant-id")?, NOT_IN_TENANT);
@@ -102,20 +104,21 @@ fn sign_in(account: &Account, service: Service) -> Result<SignIn> {
         proof,
     ];
     let url = format!("{}/{tenant}/oauth2/v2.0/token", account.authority()?);
-    Ok(SignIn { url, fields, assertion_file, managed: false })
+    Ok(TokenRequest { url, fields, assertion_file, managed: false })
 }
 
-impl SignIn {
+impl TokenRequest {
     async fn send(&self) -> Result<Token> {
         let mut fields = self.fields.clone();
         if let Some(path) = &self.assertion_file {
-            fields.push(("client_assertion", files::read_text(Path::new(path)).await?.trim().into()));
+            fields.push(("client_assertion", files::read_text(Path::new(path)).map_err(unusable)?.trim().into()));
         }
         let request = if self.managed {
-            let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(&fields).finish();
-            token::client()?.get(format!("{}?{query}", self.url)).header("metadata", "true")
+            let mut request = token::get(&self.url, &fields)?;
+            request.headers_mut().insert("metadata", HeaderValue::from_static("true"));
+            request
         } else {
-            token::client()?.post(&self.url).form(&fields)
+            token::post(&self.url, &fields)?
         };
         let secrets = fields.iter().filter(|(name, _)| matches!(*name, "client_secret" | "client_assertion"));
         token::request(request, &secrets.map(|(_, secret)| secret.as_str()).collect::<Vec<_>>()).await
@@ -141,18 +144,18 @@ fn facts(account: &Account, service: Service) -> Result<Vec<(String, String)>> {
 
 #[async_trait]
 impl Credential for Azure {
-    async fn authorization(&self) -> Result<Option<HeaderValue>> {
-        let sign_in = sign_in(&self.account().await?, self.service)?;
+    async fn sign_in(&self) -> Result<SignIn> {
+        let request = token_request(&self.account()?, self.service)?;
         let inputs: Vec<_> =
-            sign_in.fields.iter().map(|(_, value)| value).chain([&sign_in.url]).map(String::as_str).collect();
-        self.cache.get(&inputs, sign_in.send()).await.map(Some)
+            request.fields.iter().map(|(_, value)| value).chain([&request.url]).map(String::as_str).collect();
+        Ok(SignIn::default().with_authorization(self.cache.get(&inputs, request.send()).await?))
     }
 
     async fn facts(&self) -> Result<Vec<(String, String)>> {
-        facts(&self.account().await?, self.service)
+        facts(&self.account()?, self.service)
     }
 
-    fn invalidate(&self) {
+    async fn reject(&self, _: &SignIn) {
         self.cache.clear();
     }
 }

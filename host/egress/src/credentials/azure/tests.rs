@@ -16,8 +16,8 @@ fn principal() -> serde_json::Value {
     json!({"TenantID": " t ", "clientId": "c", "clientSecret": "s", "subscriptionId": "sub"})
 }
 
-fn field(sign_in: &SignIn, name: &str) -> Option<String> {
-    sign_in.fields.iter().find(|(key, _)| *key == name).map(|(_, value)| value.clone())
+fn field(request: &TokenRequest, name: &str) -> Option<String> {
+    request.fields.iter().find(|(key, _)| *key == name).map(|(_, value)| value.clone())
 }
 
 #[test]
@@ -36,21 +36,22 @@ fn each_cloud_has_its_own_addresses() {
         let mut by_address = principal();
         by_address["resourceManagerEndpointUrl"] = format!("https://management.{arm}/").into();
         for account in [account(&[], json!({"cloud": cloud}), principal()), account(&[], json!({}), by_address)] {
-            let [to_arm, to_batch] = [Service::Arm, Service::Batch].map(|service| sign_in(&account, service).unwrap());
+            let [to_arm, to_batch] =
+                [Service::Arm, Service::Batch].map(|service| token_request(&account, service).unwrap());
             assert_eq!(to_arm.url, format!("https://login.{authority}/t/oauth2/v2.0/token"));
             assert_eq!(field(&to_arm, "scope").unwrap(), format!("https://management.{arm}/.default"));
             assert_eq!(field(&to_batch, "scope").unwrap(), format!("https://batch.{batch}//.default"));
             assert_eq!(facts(&account, Service::Batch).unwrap()[0].1, format!("batch.{suffix}"));
         }
     }
-    let unknown = sign_in(&account(&[("cloud", "Mars")], json!({}), principal()), Service::Arm);
+    let unknown = token_request(&account(&[("cloud", "Mars")], json!({}), principal()), Service::Arm);
     assert!(unknown.err().unwrap().message.contains("AzureChinaCloud"));
 }
 
 #[test]
 fn settings_win_over_the_cluster_file_and_that_over_the_auth_file() {
     let cluster = json!({"aadClientId": "cluster-c", "aadClientSecret": "cluster-s", "tenantId": ""});
-    let found = sign_in(&account(&[("client-id", "given")], cluster, principal()), Service::Arm).unwrap();
+    let found = token_request(&account(&[("client-id", "given")], cluster, principal()), Service::Arm).unwrap();
     assert_eq!([field(&found, "client_id").unwrap(), field(&found, "client_secret").unwrap()], ["given", "cluster-s"]);
     assert!(found.url.contains("/t/"));
 }
@@ -59,7 +60,7 @@ fn settings_win_over_the_cluster_file_and_that_over_the_auth_file() {
 fn managed_identity_is_used_only_when_asked_for() {
     let marked = || json!({"aadClientId": "msi", "aadClientSecret": "msi", "userAssignedIdentityID": "u"});
     let managed =
-        |settings, cluster| sign_in(&account(settings, cluster, json!({})), Service::Arm).map(|s| s.managed).ok();
+        |settings, cluster| token_request(&account(settings, cluster, json!({})), Service::Arm).map(|s| s.managed).ok();
     assert_eq!(managed(&[("client-id", "c"), ("tenant-id", "t")], json!({})), None);
     assert_eq!(managed(&[("managed-identity", "false")], marked()), None);
     assert_eq!(managed(&[("managed-identity", "true")], json!({})), Some(true));

@@ -1,0 +1,124 @@
+//! Keeps callers that have proved nothing from shutting out the rest.
+//!
+//! A new connection is never refused, since it may be the API server's. It starts as a stranger's, and when the
+//! process has too many of those, the oldest of the busiest source is closed. It makes no difference whether that one
+//! is idle, slow to shake hands or slow to send its headers.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+const MAX_STRANGERS: u64 = 1024;
+/// Past this many on one listener, an authorised connection is served but can be closed like a stranger's.
+pub(crate) const MAX_TRUSTED: usize = 4096;
+
+/// A peer's address and the port that it called.
+pub(crate) type Source = (IpAddr, u16);
+
+/// For all listeners together, because they share the process's file descriptors.
+static STRANGERS: LazyLock<Mutex<Strangers>> = LazyLock::new(|| {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    Mutex::new(Strangers::new((descriptors / 4).clamp(1, MAX_STRANGERS) as usize))
+});
+
+struct Strangers {
+    /// Each source's connections by number, which is the order of their arrival.
+    open: HashMap<Source, BTreeMap<u64, CancellationToken>>,
+    limit: usize,
+    arrivals: u64,
+}
+
+impl Strangers {
+    fn new(limit: usize) -> Self {
+        Self { open: HashMap::new(), limit, arrivals: 0 }
+    }
+
+    /// Returns the connection's number.
+    fn add(&mut self, source: Source, close: CancellationToken) -> u64 {
+        if self.open.values().map(BTreeMap::len).sum::<usize>() >= self.limit {
+            self.close_one();
+        }
+        self.arrivals += 1;
+        self.open.entry(source).or_default().insert(self.arrivals, close);
+        self.arrivals
+    }
+
+    fn close_one(&mut self) {
+        let oldest_of_each = self
+            .open
+            .iter()
+            .filter_map(|(source, connections)| Some((connections.len(), *connections.first_key_value()?.0, *source)));
+        let chosen = oldest_of_each.min_by_key(|(count, number, _)| (std::cmp::Reverse(*count), *number));
+        if let Some(close) = chosen.and_then(|(_, number, source)| self.remove(source, number)) {
+            close.cancel();
+        }
+    }
+
+    fn remove(&mut self, source: Source, number: u64) -> Option<CancellationToken> {
+        let connections = self.open.get_mut(&source)?;
+        let close = connections.remove(&number);
+        if connections.is_empty() {
+            self.open.remove(&source);
+        }
+        close
+    }
+}
+
+/// Whoever is at the other end of one connection. Keep it for as long as the connection is served.
+pub struct Caller {
+    source: Source,
+    number: u64,
+    trusted_places: Arc<Semaphore>,
+    trusted: OnceLock<OwnedSemaphorePermit>,
+}
+
+impl Caller {
+    /// `close` is cancelled if the connection must give way.
+    pub(crate) fn arrive(source: Source, close: CancellationToken, trusted_places: Arc<Semaphore>) -> Self {
+        let number = STRANGERS.lock().add(source, close);
+        Self { source, number, trusted_places, trusted: OnceLock::new() }
+    }
+
+    /// Says that the caller is authorised, so that its connection does not give way to new ones.
+    pub fn trust(&self) {
+        if self.trusted.get().is_none()
+            && let Ok(place) = self.trusted_places.clone().try_acquire_owned()
+        {
+            self.trusted.get_or_init(|| place);
+            STRANGERS.lock().remove(self.source, self.number);
+        }
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        STRANGERS.lock().remove(self.source, self.number);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_displaces_only_its_own_oldest_connections() {
+        let mut strangers = Strangers::new(4);
+        let mut arrive = |address: [u8; 4], port| {
+            let close = CancellationToken::new();
+            strangers.add((address.into(), port), close.clone());
+            close
+        };
+        let other_peer = arrive([192, 0, 2, 1], 10250);
+        let other_node = arrive([192, 0, 2, 2], 10251);
+        let flood: Vec<_> = (0..100).map(|_| arrive([192, 0, 2, 2], 10250)).collect();
+
+        assert!(!other_peer.is_cancelled() && !other_node.is_cancelled());
+        let open: Vec<_> = (0..100).filter(|index| !flood[*index].is_cancelled()).collect();
+        assert_eq!(open, [98, 99]);
+    }
+}
