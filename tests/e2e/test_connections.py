@@ -8,7 +8,7 @@ import ssl
 from contextlib import ExitStack, closing
 from http.client import HTTPSConnection
 
-from fakes.relays import Relay
+from fakes.relays import LoadBalancer, Relay
 from harness import NODE_IP, Authority, free_port, pod, scratch, unique
 from harness.configured import Configured, http_get, node_table, replace
 from harness.waiting import TIMEOUT
@@ -101,16 +101,29 @@ def test_a_changed_kubeconfig_is_followed_to_another_address_but_not_to_another_
 
 
 def test_a_pod_starts_though_the_open_connections_have_gone_silent(cluster, davit, ns):
-    kubeconfig = cluster.user_kubeconfig(unique("silenced"))
-    with Relay(cluster) as relay:
-        replace(kubeconfig, edited(kubeconfig, server=f"https://{relay.address}"))
-        node = davit(kubeconfig=kubeconfig)
-        ns.create(pod("before", node.node))
-        ns.wait_ready("before")
-        relay.silence()
-        ns.create(pod("after", node.node))
-        ns.wait_ready("after")
-        node.kill()
+    account = unique("silenced")
+    cluster.kubectl(
+        "create", "clusterrolebinding", account, "--clusterrole=cluster-admin", f"--serviceaccount=default:{account}"
+    )
+    with Relay(cluster) as http2, LoadBalancer(cluster, cluster.ca.issue("balancer")) as http1:
+        nodes = []
+        for relay in (http2, http1):
+            kubeconfig = cluster.service_account_kubeconfig("default", account)
+            replace(kubeconfig, edited(kubeconfig, server=f"https://{relay.address}"))
+            nodes.append(davit(kubeconfig=kubeconfig))
+
+        def start_pods(prefix):
+            for node in nodes:
+                ns.create(pod(f"{prefix}-{node.node}", node.node))
+            for node in nodes:
+                ns.wait_ready(f"{prefix}-{node.node}")
+
+        start_pods("before")
+        http2.silence()
+        http1.silence()
+        start_pods("after")
+        for node in nodes:
+            node.kill()
 
 
 def test_callers_that_prove_nothing_shut_nobody_out(cluster, davit, ns):

@@ -131,6 +131,7 @@ impl Fleet {
     }
 
     pub fn retry_swaps(&self) {
+        self.connections.reload();
         self.nodes.values().for_each(RunningNode::retry_swap);
     }
 

@@ -60,6 +60,11 @@ impl Client {
         &self.connector.route
     }
 
+    /// Fails whatever waits on an HTTP/1.1 connection, which has no pings with which to notice a silent peer itself.
+    pub fn close_http1_connections(&self) {
+        self.connector.close_http1_connections();
+    }
+
     /// Returns when the response's head has come. After a 101, `hyper::upgrade::on` gives the connection.
     pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, Error> {
         request.headers_mut().entry(USER_AGENT).or_insert(PRODUCT);

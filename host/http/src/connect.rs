@@ -17,11 +17,13 @@ use hyper_util::client::legacy::connect::dns::Name;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio_rustls::TlsConnector;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceExt, service_fn};
 
@@ -78,6 +80,8 @@ pub(crate) struct Connector {
     tcp: HttpConnector<Resolver>,
     /// Made on first use, and shared so that sessions are resumed.
     tls: std::sync::OnceLock<Result<ClientConfig, rustls::Error>>,
+    /// Cancelling it breaks the HTTP/1.1 connections that have been opened so far.
+    close_http1: Mutex<CancellationToken>,
 }
 
 pub(crate) fn is_tls(uri: &Uri) -> bool {
@@ -110,7 +114,11 @@ impl Connector {
         tcp.set_keepalive(Some(KEEPALIVE_AFTER));
         tcp.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
         tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
-        Self { route, tcp, tls: Default::default() }
+        Self { route, tcp, tls: Default::default(), close_http1: Mutex::default() }
+    }
+
+    pub fn close_http1_connections(&self) {
+        std::mem::take(&mut *self.close_http1.lock()).cancel();
     }
 
     pub async fn connect(&self, server: &Uri, offer: Offer) -> Result<Stream, BoxError> {
@@ -122,13 +130,18 @@ impl Connector {
             }
             (None, None) => self.dial(server).await?,
         };
-        if !is_tls(server) {
-            let is_forwarded = self.route.forwarding_proxy(server).is_some();
-            return Ok(Stream { socket: TokioIo::new(socket), speaks_http2: false, is_forwarded });
-        }
-        let name = self.route.server_name.as_deref().or(server.host()).unwrap_or_default();
-        let (socket, speaks_http2) = self.secure(socket, name, offer).await?;
-        Ok(Stream { socket: TokioIo::new(socket), speaks_http2, is_forwarded: false })
+        let (socket, speaks_http2) = if is_tls(server) {
+            let name = self.route.server_name.as_deref().or(server.host()).unwrap_or_default();
+            self.secure(socket, name, offer).await?
+        } else {
+            (socket, false)
+        };
+        Ok(Stream {
+            socket: TokioIo::new(socket),
+            speaks_http2,
+            is_forwarded: self.route.forwarding_proxy(server).is_some(),
+            closed: (!speaks_http2).then(|| Box::pin(self.close_http1.lock().clone().cancelled_owned())),
+        })
     }
 
     fn dial(&self, address: &Uri) -> Connecting {
@@ -195,6 +208,7 @@ pub(crate) struct Stream {
     pub speaks_http2: bool,
     /// The other end is a proxy, which needs each request's whole URL.
     is_forwarded: bool,
+    closed: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
 }
 
 impl Connection for Stream {
@@ -209,7 +223,11 @@ impl Read for Stream {
         context: &mut Context<'_>,
         buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(context, buffer)
+        let read = Pin::new(&mut self.socket).poll_read(context, buffer);
+        if read.is_pending() && self.closed.as_mut().is_some_and(|closed| closed.as_mut().poll(context).is_ready()) {
+            return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the server has stopped answering")));
+        }
+        read
     }
 }
 

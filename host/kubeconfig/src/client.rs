@@ -15,7 +15,7 @@ use crate::config;
 use crate::session::{OwnCertificate, Session};
 use crate::source::Source;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// It follows its files and renews its credential by itself. Clones share connections.
 #[derive(Clone)]
@@ -42,7 +42,8 @@ impl Client {
                 let (head, body) = request.into_parts();
                 let request = Request::from_parts(head, body.collect_bytes().await?);
                 // As text, because kube shows only the outermost layer of an error.
-                session.send(request).await.map_err(|error| BoxError::from(format!("{error:#}")))
+                let response = session.send(request).await.map_err(|error| BoxError::from(format!("{error:#}")))?;
+                Ok::<_, BoxError>(davit_lenient::repair(response))
             })
         });
         // Waits out a 429 or a 503, as client-go does.
@@ -105,10 +106,10 @@ impl Client {
     pub async fn ask<T, E: Into<anyhow::Error>>(&self, request: impl Future<Output = Result<T, E>>) -> Result<T> {
         let url = self.server();
         let fix = "check that it is running, and the `server` in the kubeconfig";
-        let error = match tokio::time::timeout(PATIENCE, request).await {
+        let error = match tokio::time::timeout(FIRST_REQUEST_TIMEOUT, request).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => error.into(),
-            Err(_) => bail!("cannot reach the cluster at {url}: no answer in {} s; {fix}", PATIENCE.as_secs()),
+            Err(_) => bail!("cannot reach the cluster at {url}: no answer in {} s; {fix}", FIRST_REQUEST_TIMEOUT.as_secs()),
         };
         if let Some(reason) = self.signed_out() {
             bail!(reason);

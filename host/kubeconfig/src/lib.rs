@@ -5,10 +5,12 @@
 //! its files changes, and a plug-in's credential is renewed when it expires or is rejected.
 //!
 //! A provider's `kubeconfig` credential uses just that. Davit's own requests go through a [`Client`], which adds the
-//! connections, knows when it is signed out, and never follows a changed file to another cluster.
+//! connections, knows when it is signed out, never follows a changed file to another cluster, and passes every
+//! response through `davit-lenient`.
 
 mod client;
 mod config;
+mod connections;
 mod credential;
 mod exec;
 mod gcp;

@@ -13,9 +13,9 @@ use parking_lot::Mutex;
 use rustls::AlertDescription;
 
 use crate::config::Config;
+use crate::connections::Connections;
 use crate::credential::Credential;
 
-const LEASES: &str = "/apis/coordination.k8s.io/";
 /// The one object whose UID tells clusters apart and that every node may read.
 const CLUSTER_MARK: &str = "/api/v1/namespaces/default/services/kubernetes";
 const RECHECK_MOVE_AFTER: Duration = Duration::from_secs(5);
@@ -43,13 +43,6 @@ pub(crate) struct Session {
 struct Move {
     began: Instant,
     refusal: Option<String>,
-}
-
-struct Connections {
-    server: String,
-    general: davit_http::Client,
-    /// Apart, so that no large list or burst of writes is ever ahead of a heartbeat.
-    leases: davit_http::Client,
 }
 
 impl Session {
@@ -120,8 +113,7 @@ impl Session {
         request: Request<Bytes>,
     ) -> Result<Response<Body>> {
         let connections = self.connections(config, credential);
-        let client = if request.uri().path().starts_with(LEASES) { &connections.leases } else { &connections.general };
-        client.send(addressed(request, config, credential)?).await.map_err(|error| {
+        connections.send(addressed(request, config, credential)?).await.map_err(|error| {
             if error.find().is_some_and(is_about_certificates) {
                 self.sign_out(config, &error.to_string());
             }
@@ -133,10 +125,8 @@ impl Session {
     fn connections(&self, config: &Config, credential: &Credential) -> Arc<Connections> {
         let route = route(config, credential);
         let mut kept = self.connections.lock();
-        kept.take_if(|kept| kept.server != config.server || *kept.general.route() != route);
-        let client = || davit_http::Client::for_one_server(route.clone(), None);
-        let connect = || Arc::new(Connections { server: config.server.clone(), general: client(), leases: client() });
-        kept.get_or_insert_with(connect).clone()
+        kept.take_if(|kept| !kept.lead_to(&config.server, &route));
+        kept.get_or_insert_with(|| Arc::new(Connections::new(&config.server, route))).clone()
     }
 
     fn sign_out(&self, config: &Config, why: &str) {

@@ -79,6 +79,45 @@ fn errors_name_the_file_and_the_cause_and_quote_no_secret() {
     }
 }
 
+#[test]
+fn an_endless_or_deeply_nested_file_gives_a_short_error() {
+    let nested = "[".repeat(100_000);
+    let aliases: String = (1..=12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
+    for text in [
+        format!("users: {nested}"),
+        format!(r#"{{"clusters": [{{"cluster": {{"extensions": [{{"extension": {nested}"#),
+        format!("a0: &a0 [x]\n{aliases}clusters: [{{cluster: {{extensions: [{{extension: *a12}}]}}}}]"),
+        format!("current-context: {}", "x".repeat(100_000)),
+        "\0".repeat(17 << 20),
+    ] {
+        let message = format!("{:#}", load(&text).1.err().unwrap());
+        assert!(message.len() < 500, "{message:.1000}");
+    }
+}
+
+#[tokio::test]
+async fn no_damage_to_a_kubeconfig_panics_or_shows_its_token() {
+    let cluster = "server: 'https://api.example/a', proxy-url: 'socks5://u:p@proxy:1', tls-server-name: n";
+    let whole = kubeconfig(cluster, r#"token: "hush-hush", as: ann, as-groups: [g], as-user-extra: {k: [v]}"#);
+    let mut outcomes = (0, 0);
+    for position in 0..whole.len() {
+        for damage in ["", "\n", r"\n", r"\0", "é", "[", "*", "&", ":", "%", "'"] {
+            let (_folder, config) = load(&format!("{}{damage}{}", &whole[..position], &whole[position + 1..]));
+            match config {
+                Ok(config) => {
+                    config.credential().await.unwrap();
+                    outcomes.0 += 1;
+                }
+                Err(error) => {
+                    assert!(!format!("{error:#}").contains("hush"), "{error:#}");
+                    outcomes.1 += 1;
+                }
+            }
+        }
+    }
+    assert!(outcomes.0 > 0 && outcomes.1 > 0, "{outcomes:?}");
+}
+
 #[tokio::test]
 async fn a_plug_in_runs_once_for_many_requests_and_again_after_a_rejection() {
     let script = r#"echo >>"$0"; echo "{status: {token: run-$(wc -l <"$0")}}""#;
