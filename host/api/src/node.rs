@@ -1,3 +1,5 @@
+//! One node's pods and provider, as the request handlers see them.
+
 use std::sync::Arc;
 
 use davit_backend::Backend;

@@ -1,3 +1,5 @@
+//! Responses and failures in the forms that the kubelet gives them.
+
 use std::convert::Infallible;
 
 use bytes::Bytes;

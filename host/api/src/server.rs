@@ -18,7 +18,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::Access;
-use crate::certificates::{Serving, ServingCertificate};
+use crate::certificates::{CertificateSource, ServingCertificate};
 use crate::node::Node;
 use crate::reply::{self, Failure, Reply};
 use crate::route::{Query, Route};
@@ -27,15 +27,15 @@ use crate::stats::{self, Sampler};
 use crate::{logs, pods};
 
 /// Longer than Go's clients keep an idle connection, so that they are the ones to close it.
-const IDLE: Duration = Duration::from_secs(120);
-/// Room for the longest URL that hyper takes, and for a token. A stranger can make a connection hold this much.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// Room for the longest URL that hyper takes, and for a token. Any caller can make a connection hold this much.
 const MAX_HEAD_BYTES: usize = 128 << 10;
 
 /// One node's kubelet API.
 pub struct Server {
     access: Arc<Access>,
     name: String,
-    certificate: Serving,
+    certificate: CertificateSource,
 }
 
 struct Handler {
@@ -47,7 +47,7 @@ struct Handler {
 impl Server {
     /// Checks the certificate's files, and uses no network.
     pub fn new(access: Arc<Access>, node: &str, ip: IpAddr, certificate: ServingCertificate) -> anyhow::Result<Self> {
-        Ok(Self { access, name: node.into(), certificate: Serving::new(certificate, node, ip)? })
+        Ok(Self { access, name: node.into(), certificate: CertificateSource::new(certificate, node, ip)? })
     }
 
     /// Returns when cancelled, which also ends every connection and stream.
@@ -60,7 +60,7 @@ impl Server {
     ) {
         let node = Node { name: self.name.into(), pods, backend, cancel: cancel.clone() };
         let handler = Arc::new(Handler { access: self.access.clone(), node, sampler: Sampler::new() });
-        // A chain is judged on each request, so that expiry and a change of CA reach open connections, and a stranger's
+        // A chain is judged on each request, so that expiry and a change of CA reach open connections, and an unknown
         // certificate gets a plain 401.
         let config = || davit_tls::server_config(self.certificate.current()?, Clients::Anyone, "http/1.1");
         tokio::join!(
@@ -77,20 +77,19 @@ impl Handler {
         let service = hyper::service::service_fn(move |request| {
             let (handler, caller, chain) = (self.clone(), caller.clone(), chain.clone());
             Box::pin(async move {
-                Ok::<_, Infallible>(
-                    handler.handle(&caller, &chain, request).await.unwrap_or_else(Failure::into_response),
-                )
+                let reply = handler.handle(&caller, &chain, request).await;
+                Ok::<_, Infallible>(reply.unwrap_or_else(Failure::into_response))
             })
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEAD_BYTES);
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
         if let Err(error) = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await {
             tracing::debug!(%error, "connection ended");
         }
     }
 
     async fn handle(&self, caller: &Caller, chain: &[CertificateDer<'_>], request: Request<Incoming>) -> Reply {
-        let request = request.map(drop);
+        let request = request.map(|_body| ());
         let uri = request.uri().clone();
         let (route, query) = (Route::parse(uri.path()), Query::parse(uri.query().unwrap_or_default()));
         self.admit(chain, &request, route).await?;

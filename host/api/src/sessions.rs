@@ -79,8 +79,8 @@ pub(crate) fn command(
 }
 
 pub(crate) fn port_forward(node: &Node, request: Request<()>, path: PodPath, query: &Query) -> Reply {
-    let id =
-        find(node, path)?.workload.ok_or_else(|| Failure::internal(format!("pod {:?} is not running", path.name)))?;
+    let entry = find(node, path)?;
+    let id = entry.workload.ok_or_else(|| Failure::internal(format!("pod {:?} is not running", path.name)))?;
     let (session, response) = match PortForward::negotiate(request.headers(), query.all("port")) {
         Ok(agreed) => agreed,
         Err(refusal) => return Ok(refusal.into_response().map(reply::whole)),

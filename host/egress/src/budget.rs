@@ -14,7 +14,7 @@ use crate::rate::Rate;
 use crate::request::Caller;
 
 /// A request waits this long for its turn, so that a short delay does not fail a call half way.
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
@@ -26,15 +26,18 @@ pub(crate) struct RequestBudget {
 impl RequestBudget {
     /// The error is how long to stay away.
     pub async fn wait_for_turn(&self, per_minute: NonZeroU32, caller: &dyn Caller) -> Result<(), Duration> {
-        let give_up = Instant::now() + PATIENCE;
+        let give_up = Instant::now() + MAX_WAIT;
         let mut booked = false;
         loop {
             let paused_until = self.paused_until.lock().filter(|until| *until > Instant::now());
             let delay = match paused_until {
                 Some(until) if until > give_up => Err(until - Instant::now()),
                 Some(until) => Ok(until - Instant::now()),
-                None if std::mem::replace(&mut booked, true) => return Ok(()),
-                None => self.rate.book(per_minute, PATIENCE),
+                None if booked => return Ok(()),
+                None => {
+                    booked = true;
+                    self.rate.book(per_minute, MAX_WAIT)
+                }
             };
             if delay != Ok(Duration::ZERO) {
                 caller.throttled("budget");
@@ -44,15 +47,14 @@ impl RequestBudget {
     }
 
     /// Pauses everybody for as long as the backend asks.
-    pub fn heed(&self, status: StatusCode, headers: &HeaderMap, caller: &dyn Caller) {
+    pub fn note_retry_after(&self, status: StatusCode, headers: &HeaderMap, caller: &dyn Caller) {
         if status == StatusCode::TOO_MANY_REQUESTS {
             caller.throttled("backend");
         } else if status != StatusCode::SERVICE_UNAVAILABLE {
             return;
         }
-        if let Some(pause) =
-            headers.get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?, Timestamp::now()))
-        {
+        let asked = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+        if let Some(pause) = asked.and_then(|value| retry_after(value, Timestamp::now())) {
             let mut paused_until = self.paused_until.lock();
             *paused_until = (*paused_until).max(Some(Instant::now() + pause.min(MAX_PAUSE)));
         }

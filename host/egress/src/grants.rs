@@ -65,8 +65,8 @@ impl Grants {
     /// Makes relative paths start at `folder`. Files keep the names by which the component asks for them.
     pub fn rebase(&mut self, folder: &Path) {
         for endpoint in self.endpoints.values_mut() {
-            if let Some(mut socket) = endpoint.origin.as_deref().and_then(|o| o.strip_prefix("unix:")).map(String::from)
-            {
+            let socket = endpoint.origin.as_deref().and_then(|origin| origin.strip_prefix("unix:"));
+            if let Some(mut socket) = socket.map(String::from) {
                 rebase(&mut socket, folder);
                 endpoint.origin = Some(format!("unix:{socket}"));
             }

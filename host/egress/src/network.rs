@@ -183,7 +183,7 @@ impl Network {
             sending.as_mut().poll(context).map(Ok)
         });
         let response = sent.await?.map_err(|error| explain(request, &error))?;
-        self.budget.heed(response.status(), response.headers(), caller);
+        self.budget.note_retry_after(response.status(), response.headers(), caller);
         Ok(response)
     }
 }

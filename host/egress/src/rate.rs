@@ -13,13 +13,13 @@ const BURST: Duration = Duration::from_secs(15);
 pub struct Rate(Mutex<Option<Instant>>);
 
 impl Rate {
-    /// Books a turn and says how far off it is. One that is further off than `patience` is an error, and not booked.
-    pub fn book(&self, per_minute: NonZeroU32, patience: Duration) -> Result<Duration, Duration> {
+    /// Books a turn and says how far off it is. One that is further off than `max_wait` is an error, and not booked.
+    pub fn book(&self, per_minute: NonZeroU32, max_wait: Duration) -> Result<Duration, Duration> {
         let now = Instant::now();
         let mut paid_at = self.0.lock();
         let owed = paid_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(now));
         let delay = owed.saturating_sub(BURST);
-        if delay > patience {
+        if delay > max_wait {
             return Err(delay);
         }
         *paid_at = Some(now + owed + Duration::from_secs(60) / per_minute.get());

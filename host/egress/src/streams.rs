@@ -47,9 +47,13 @@ fn broke(cause: &impl std::fmt::Display) -> Message {
     Message::Failed(format!("the stream broke off: {cause}"))
 }
 
-fn relay(sending: impl Future + Send + 'static, receiving: impl Future + Send + 'static, released: CancellationToken) {
+fn relay(
+    sending: impl Future<Output: Send> + Send + 'static,
+    receiving: impl Future<Output = ()> + Send + 'static,
+    released: CancellationToken,
+) {
     tokio::spawn(async move {
-        let both = futures::future::join(async { drop(sending.await) }, async { drop(receiving.await) });
+        let both = futures::future::join(sending, receiving);
         let lingered = async {
             released.cancelled().await;
             tokio::time::sleep(LINGER).await;

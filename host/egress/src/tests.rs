@@ -13,12 +13,12 @@ use crate::origin::Origin;
 use crate::{Caller, Egress, Endpoint, EndpointGrant, Failure, Mode, Request, Supplied};
 
 struct Lease {
-    held: bool,
+    is_ours: bool,
 }
 
 impl Caller for Lease {
     fn may_change(&self) -> bool {
-        self.held
+        self.is_ours
     }
 
     fn throttled(&self, _: &'static str) {}
@@ -57,14 +57,14 @@ async fn a_process_past_its_lease_may_read_but_not_change() {
     let (origin, mut methods) = backend().await;
     let endpoint = endpoint(EndpointGrant { origin: Some(origin), ..EndpointGrant::default() });
 
-    for (held, method, mode, is_sent) in [
+    for (is_ours, method, mode, is_sent) in [
         (false, "PUT", Mode::Body, false),
         (false, "POST", Mode::Body, false),
         (false, "GET", Mode::Websocket, false),
         (false, "GET", Mode::Body, true),
         (true, "POST", Mode::Body, true),
     ] {
-        match endpoint.send(request(method, mode), &Lease { held }).await {
+        match endpoint.send(request(method, mode), &Lease { is_ours }).await {
             Ok(_) => assert!(is_sent, "{method}"),
             Err(failure) => {
                 assert!(!is_sent && matches!(failure, Failure::Other(Error { kind: ErrorKind::Unavailable, .. })));

@@ -7,17 +7,17 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use hyper::body::{Frame, Incoming, SizeHint};
 
-/// A place among an HTTP/2 connection's streams. The connection counts the clones that are out.
-pub(crate) type StreamPlace = Arc<()>;
+/// One of the slots for an HTTP/2 connection's streams. The connection counts the clones that are out.
+pub(crate) type StreamSlot = Arc<()>;
 
 pub struct Body {
     incoming: Incoming,
-    _place: Option<StreamPlace>,
+    _slot: Option<StreamSlot>,
 }
 
 impl Body {
-    pub(crate) fn new(incoming: Incoming, place: Option<StreamPlace>) -> Self {
-        Self { incoming, _place: place }
+    pub(crate) fn new(incoming: Incoming, slot: Option<StreamSlot>) -> Self {
+        Self { incoming, _slot: slot }
     }
 }
 

@@ -13,7 +13,7 @@ use tower::util::BoxCloneSyncService;
 
 use crate::authorization;
 use crate::body::Body;
-use crate::connect::{AddressFilter, Connector, Offer, Route, Stream, in_time, is_tls};
+use crate::connect::{AddressFilter, Alpn, Connector, Route, Stream, is_tls, with_connect_timeout};
 use crate::error::{BoxError, Error};
 use crate::http2;
 
@@ -46,7 +46,7 @@ impl Client {
         let shared = connector.clone();
         let connect = tower::service_fn(move |server: Uri| {
             let connector = shared.clone();
-            async move { in_time(connector.connect(&server, Offer::Http1)).await }
+            async move { with_connect_timeout(connector.connect(&server, Alpn::Http1)).await }
         });
         let http1 = legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())

@@ -63,7 +63,7 @@ pub type AddressFilter = Arc<dyn Fn(&str, Vec<SocketAddr>) -> Result<Vec<SocketA
 
 /// The newest protocol to offer in the TLS handshake.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Offer {
+pub(crate) enum Alpn {
     Http1,
     Http2,
 }
@@ -89,7 +89,9 @@ pub(crate) fn is_tls(uri: &Uri) -> bool {
 }
 
 /// Gives the making of a connection its deadline.
-pub(crate) async fn in_time<T>(connecting: impl Future<Output = Result<T, BoxError>>) -> Result<T, BoxError> {
+pub(crate) async fn with_connect_timeout<T>(
+    connecting: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, BoxError> {
     let late = |_| format!("no connection in {} s", CONNECT_TIMEOUT.as_secs());
     tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(late)?
 }
@@ -121,7 +123,7 @@ impl Connector {
         std::mem::take(&mut *self.close_http1.lock()).cancel();
     }
 
-    pub async fn connect(&self, server: &Uri, offer: Offer) -> Result<Stream, BoxError> {
+    pub async fn connect(&self, server: &Uri, alpn: Alpn) -> Result<Stream, BoxError> {
         let socket: Box<dyn Socket> = match (&self.route.socket, &self.route.proxy) {
             (Some(path), _) => Box::new(UnixStream::connect(path).await?),
             (None, Some(proxy)) => {
@@ -132,7 +134,7 @@ impl Connector {
         };
         let (socket, speaks_http2) = if is_tls(server) {
             let name = self.route.server_name.as_deref().or(server.host()).unwrap_or_default();
-            self.secure(socket, name, offer).await?
+            self.secure(socket, name, alpn).await?
         } else {
             (socket, false)
         };
@@ -154,13 +156,13 @@ impl Connector {
         &self,
         socket: Box<dyn Socket>,
         host: &str,
-        offer: Offer,
+        alpn: Alpn,
     ) -> Result<(Box<dyn Socket>, bool), BoxError> {
         let make = || davit_tls::client_config(&self.route.trust, self.route.identity.as_ref());
         let mut config = self.tls.get_or_init(make).clone()?;
-        config.alpn_protocols = match offer {
-            Offer::Http1 => vec!["http/1.1".into()],
-            Offer::Http2 => vec!["h2".into(), "http/1.1".into()],
+        config.alpn_protocols = match alpn {
+            Alpn::Http1 => vec!["http/1.1".into()],
+            Alpn::Http2 => vec!["h2".into(), "http/1.1".into()],
         };
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
             .map_err(|_| format!("{host:?} is no name that a certificate can have"))?;
@@ -172,7 +174,7 @@ impl Connector {
     async fn through(&self, proxy: &Proxy, server: &Uri) -> Result<Box<dyn Socket>, BoxError> {
         let mut socket = self.dial(&proxy.address).await?;
         if proxy.protocol == Protocol::Https {
-            (socket, _) = self.secure(socket, proxy.address.host().unwrap_or_default(), Offer::Http1).await?;
+            (socket, _) = self.secure(socket, proxy.address.host().unwrap_or_default(), Alpn::Http1).await?;
         }
         if self.route.forwarding_proxy(server).is_some() {
             return Ok(socket);

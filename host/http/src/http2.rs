@@ -17,8 +17,8 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::body::{Body, StreamPlace};
-use crate::connect::{Connector, Offer, Stream, in_time};
+use crate::body::{Body, StreamSlot};
+use crate::connect::{Alpn, Connector, Stream, with_connect_timeout};
 use crate::error::{BoxError, Error};
 
 /// A connection that has been silent for this long is pinged, and it is closed if it stays so for as long again.
@@ -42,7 +42,7 @@ struct Connection {
     sender: Sender,
     /// Shared with the task that runs it, because only the driver knows the server's limit. None once it has ended.
     driver: Arc<Mutex<Option<Driver>>>,
-    places: StreamPlace,
+    slots: StreamSlot,
     last_used: Instant,
 }
 
@@ -61,7 +61,7 @@ impl Connection {
             .await?;
         let driver = Arc::new(Mutex::new(Some(driver)));
         tokio::spawn(drive(driver.clone()));
-        Ok(Self { sender, driver, places: StreamPlace::default(), last_used: Instant::now() })
+        Ok(Self { sender, driver, slots: StreamSlot::default(), last_used: Instant::now() })
     }
 
     /// Zero until the server has sent its settings, and none once the connection has ended.
@@ -70,19 +70,19 @@ impl Connection {
     }
 
     fn streams(&self) -> usize {
-        Arc::strong_count(&self.places) - 1
+        Arc::strong_count(&self.slots) - 1
     }
 
     fn is_worth_keeping(&self) -> bool {
         !self.sender.is_closed() && (self.streams() > 0 || self.last_used.elapsed() < IDLE_TIMEOUT)
     }
 
-    fn take_place(&mut self) -> Option<(Sender, StreamPlace)> {
+    fn take_slot(&mut self) -> Option<(Sender, StreamSlot)> {
         if self.streams() >= self.stream_limit()? {
             return None;
         }
         self.last_used = Instant::now();
-        Some((self.sender.clone(), self.places.clone()))
+        Some((self.sender.clone(), self.slots.clone()))
     }
 }
 
@@ -114,38 +114,38 @@ impl Pool {
     pub async fn send(&self, connector: &Connector, request: &Request<Bytes>) -> Result<Option<Response<Body>>, Error> {
         let mut attempts_left = ATTEMPTS;
         loop {
-            let place = in_time(self.place(connector, request.uri())).await.map_err(Error::Connect)?;
-            let Some((mut sender, place)) = place else { return Ok(None) };
+            let slot = with_connect_timeout(self.slot(connector, request.uri())).await.map_err(Error::Connect)?;
+            let Some((mut sender, slot)) = slot else { return Ok(None) };
             attempts_left -= 1;
             match sender.try_send_request(request.clone().map(Full::new)).await {
-                Ok(response) => return Ok(Some(response.map(|incoming| Body::new(incoming, Some(place))))),
+                Ok(response) => return Ok(Some(response.map(|incoming| Body::new(incoming, Some(slot))))),
                 Err(error) if !was_not_read(&error) => return Err(Error::Exchange(error.into_error().into())),
                 Err(error) if attempts_left == 0 => return Err(Error::Connect(error.into_error().into())),
                 // The streams that the connection already has run on.
-                Err(_) => self.connections.lock().retain(|connection| !Arc::ptr_eq(&connection.places, &place)),
+                Err(_) => self.connections.lock().retain(|connection| !Arc::ptr_eq(&connection.slots, &slot)),
             }
         }
     }
 
-    fn place_in_open_connection(&self) -> Option<(Sender, StreamPlace)> {
+    fn slot_in_open_connection(&self) -> Option<(Sender, StreamSlot)> {
         let mut connections = self.connections.lock();
         connections.retain(Connection::is_worth_keeping);
-        connections.iter_mut().find_map(Connection::take_place)
+        connections.iter_mut().find_map(Connection::take_slot)
     }
 
-    async fn place(&self, connector: &Connector, server: &Uri) -> Result<Option<(Sender, StreamPlace)>, BoxError> {
-        if let Some(place) = self.place_in_open_connection() {
-            return Ok(Some(place));
+    async fn slot(&self, connector: &Connector, server: &Uri) -> Result<Option<(Sender, StreamSlot)>, BoxError> {
+        if let Some(slot) = self.slot_in_open_connection() {
+            return Ok(Some(slot));
         }
         let _opening = self.opening.lock().await;
         if self.server_declined.load(Relaxed) {
             return Ok(None);
         }
-        if let Some(place) = self.place_in_open_connection() {
-            return Ok(Some(place));
+        if let Some(slot) = self.slot_in_open_connection() {
+            return Ok(Some(slot));
         }
 
-        let stream = Box::pin(connector.connect(server, Offer::Http2)).await?;
+        let stream = Box::pin(connector.connect(server, Alpn::Http2)).await?;
         if !stream.speaks_http2 {
             self.server_declined.store(true, Relaxed);
             return Ok(None);
@@ -156,9 +156,9 @@ impl Pool {
         while connection.stream_limit() == Some(0) {
             tokio::time::sleep(SETTINGS_POLL).await;
         }
-        let place = connection.take_place();
+        let slot = connection.take_slot();
         self.connections.lock().push(connection);
-        Ok(place)
+        Ok(slot)
     }
 }
 

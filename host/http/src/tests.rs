@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use crate::{Body, Client, Route, http2};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const STREAMS: usize = 5;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +55,7 @@ impl Server {
 
     async fn watch(&self, client: &Client) -> Response<Body> {
         let request = Request::get(format!("https://127.0.0.1:{}/", self.port)).body(Bytes::new()).unwrap();
-        timeout(PATIENCE, client.send(request)).await.unwrap().unwrap()
+        timeout(TIMEOUT, client.send(request)).await.unwrap().unwrap()
     }
 }
 
@@ -85,7 +85,7 @@ fn client(ping_after: Duration) -> Client {
 
 #[tokio::test]
 async fn streams_share_a_connection_and_never_wait_for_a_full_one() {
-    let (server, client) = (Server::start().await, client(PATIENCE));
+    let (server, client) = (Server::start().await, client(TIMEOUT));
     let mut watches = Vec::new();
     for opened in 1..=3 * STREAMS {
         watches.push(server.watch(&client).await);
@@ -101,13 +101,13 @@ async fn a_silent_connection_fails_its_streams_and_is_replaced() {
     let (server, client) = (Server::start().await, client(Duration::from_secs(1)));
     let mut watch = server.watch(&client).await;
     server.orders.send_replace(Order::FallSilent);
-    assert!(timeout(PATIENCE, watch.body_mut().frame()).await.unwrap().unwrap().is_err());
+    assert!(timeout(TIMEOUT, watch.body_mut().frame()).await.unwrap().unwrap().is_err());
     assert!(server.watch(&client).await.status().is_success());
 }
 
 #[tokio::test]
 async fn no_request_fails_when_the_server_retires_a_connection() {
-    let (server, client) = (Server::start().await, client(PATIENCE));
+    let (server, client) = (Server::start().await, client(TIMEOUT));
     let mut watches = Vec::new();
     for _ in 0..20 {
         watches.push(server.watch(&client).await);

@@ -109,7 +109,9 @@ impl Client {
         let error = match tokio::time::timeout(FIRST_REQUEST_TIMEOUT, request).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => error.into(),
-            Err(_) => bail!("cannot reach the cluster at {url}: no answer in {} s; {fix}", FIRST_REQUEST_TIMEOUT.as_secs()),
+            Err(_) => {
+                bail!("cannot reach the cluster at {url}: no answer in {} s; {fix}", FIRST_REQUEST_TIMEOUT.as_secs())
+            }
         };
         if let Some(reason) = self.signed_out() {
             bail!(reason);

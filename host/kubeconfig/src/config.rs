@@ -197,7 +197,7 @@ fn plugin(exec: &Exec, user: &Located<User>, cluster: &Located<Cluster>, sources
 
     let entry = &cluster.entry;
     let extension = entry.extensions.iter().find(|named| *named.name == "client.authentication.k8s.io/exec");
-    let mut told = json!({"server": *entry.server, "config": extension.map(|named| &named.extension)});
+    let mut info = json!({"server": *entry.server, "config": extension.map(|named| &named.extension)});
     for (name, value) in [
         ("tls-server-name", json!(entry.tls_server_name.given())),
         ("insecure-skip-tls-verify", json!(entry.insecure_skip_tls_verify.then_some(true))),
@@ -206,10 +206,10 @@ fn plugin(exec: &Exec, user: &Located<User>, cluster: &Located<Cluster>, sources
         ("disable-compression", json!(entry.disable_compression.then_some(true))),
     ] {
         if !value.is_null() {
-            told[name] = value;
+            info[name] = value;
         }
     }
-    Ok(Plugin { exec: exec.clone(), program, cluster: told })
+    Ok(Plugin { exec: exec.clone(), program, cluster: info })
 }
 
 fn auth_provider(provider: &AuthProvider, user: &Located<User>, sources: &mut Sources) -> Result<Renewal> {

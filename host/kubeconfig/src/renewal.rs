@@ -42,14 +42,14 @@ struct Attempt {
     outcome: Result<Issued, String>,
     rejected: bool,
     /// No new attempt is made before this.
-    stands_until: Instant,
+    retry_at: Instant,
     pauses: ExponentialBackoff,
 }
 
 impl Attempt {
-    fn stands(&self) -> bool {
+    fn is_current(&self) -> bool {
         let is_good = !self.rejected && self.outcome.as_ref().is_ok_and(|issued| !issued.is_expired());
-        is_good || Instant::now() < self.stands_until
+        is_good || Instant::now() < self.retry_at
     }
 
     fn credential(&self) -> Result<Credential> {
@@ -64,19 +64,19 @@ impl Renewal {
 
     pub async fn current(&self) -> Result<Credential> {
         let mut last = self.last.clone().lock_owned().await;
-        if let Some(attempt) = last.as_ref().filter(|attempt| attempt.stands()) {
+        if let Some(attempt) = last.as_ref().filter(|attempt| attempt.is_current()) {
             return attempt.credential();
         }
         // A task of its own, because a plug-in may take longer than the request that set it off is willing to wait.
         let issuer = self.issuer.clone();
         let renewing = tokio::spawn(async move {
             let in_trouble = |attempt: &Attempt| {
-                (attempt.rejected || attempt.outcome.is_err()) && attempt.stands_until.elapsed() < LONGEST_PAUSE
+                (attempt.rejected || attempt.outcome.is_err()) && attempt.retry_at.elapsed() < LONGEST_PAUSE
             };
             let mut pauses = last.take().filter(in_trouble).map_or_else(|| PAUSES.build(), |attempt| attempt.pauses);
             let outcome = issuer.issue().await.map_err(|error| format!("{error:#}"));
-            let stands_until = Instant::now() + pauses.next().unwrap_or(LONGEST_PAUSE);
-            last.insert(Attempt { outcome, rejected: false, stands_until, pauses }).credential()
+            let retry_at = Instant::now() + pauses.next().unwrap_or(LONGEST_PAUSE);
+            last.insert(Attempt { outcome, rejected: false, retry_at, pauses }).credential()
         });
         renewing.await?
     }

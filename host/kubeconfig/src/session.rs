@@ -17,8 +17,8 @@ use crate::connections::Connections;
 use crate::credential::Credential;
 
 /// The one object whose UID tells clusters apart and that every node may read.
-const CLUSTER_MARK: &str = "/api/v1/namespaces/default/services/kubernetes";
-const RECHECK_MOVE_AFTER: Duration = Duration::from_secs(5);
+const KUBERNETES_SERVICE: &str = "/api/v1/namespaces/default/services/kubernetes";
+const RECHECK_CHANGE_AFTER: Duration = Duration::from_secs(5);
 
 /// A certificate that the cluster issued, which signs in in place of the kubeconfig's user.
 #[derive(Clone)]
@@ -34,13 +34,13 @@ pub(crate) struct Session {
     pub cluster_uid: OnceLock<String>,
     /// What the files held when they last led to that cluster.
     active: Mutex<Arc<Config>>,
-    last_move: Mutex<Option<Move>>,
+    last_change: Mutex<Option<ServerChange>>,
     connections: Mutex<Option<Arc<Connections>>>,
     signed_out: Mutex<Option<String>>,
 }
 
 /// An attempt to follow the kubeconfig to another server or context.
-struct Move {
+struct ServerChange {
     began: Instant,
     refusal: Option<String>,
 }
@@ -52,7 +52,7 @@ impl Session {
             certificate: Mutex::default(),
             cluster_uid: OnceLock::new(),
             active: Mutex::new(config),
-            last_move: Mutex::default(),
+            last_change: Mutex::default(),
             connections: Mutex::default(),
             signed_out: Mutex::default(),
         }
@@ -64,8 +64,8 @@ impl Session {
 
     pub fn signed_out(&self) -> Option<String> {
         let reason = self.signed_out.lock().clone()?;
-        let refused_move = self.last_move.lock().as_ref().and_then(|attempt| attempt.refusal.clone());
-        Some(match self.kubeconfig.problem().or(refused_move) {
+        let refused_change = self.last_change.lock().as_ref().and_then(|attempt| attempt.refusal.clone());
+        Some(match self.kubeconfig.problem().or(refused_change) {
             Some(problem) => format!("{reason} (the files as they are now are not in use: {problem})"),
             None => reason,
         })
@@ -156,32 +156,32 @@ impl Session {
             (&active.server, &active.context) == (&wanted.server, &wanted.context) && active.route == wanted.route;
         if same_place || self.cluster_uid.get().is_none() {
             *active = wanted;
-            *self.last_move.lock() = None;
+            *self.last_change.lock() = None;
         } else {
-            self.begin_move(wanted);
+            self.begin_change(wanted);
         }
         active.clone()
     }
 
-    fn begin_move(self: &Arc<Self>, wanted: Arc<Config>) {
-        let mut last_move = self.last_move.lock();
-        if last_move.as_ref().is_some_and(|attempt| attempt.began.elapsed() < RECHECK_MOVE_AFTER) {
+    fn begin_change(self: &Arc<Self>, wanted: Arc<Config>) {
+        let mut last_change = self.last_change.lock();
+        if last_change.as_ref().is_some_and(|attempt| attempt.began.elapsed() < RECHECK_CHANGE_AFTER) {
             return;
         }
-        let refusal = last_move.take().and_then(|attempt| attempt.refusal);
-        *last_move = Some(Move { began: Instant::now(), refusal });
-        tokio::spawn(self.clone().try_move(wanted));
+        let refusal = last_change.take().and_then(|attempt| attempt.refusal);
+        *last_change = Some(ServerChange { began: Instant::now(), refusal });
+        tokio::spawn(self.clone().try_change(wanted));
     }
 
-    async fn try_move(self: Arc<Self>, wanted: Arc<Config>) {
+    async fn try_change(self: Arc<Self>, wanted: Arc<Config>) {
         let Err(error) = self.check_same_cluster(&wanted).await else {
             tracing::info!("the kubeconfig leads to context {} at {} now", wanted.context, wanted.server);
             *self.active.lock() = wanted;
-            *self.last_move.lock() = None;
+            *self.last_change.lock() = None;
             return;
         };
         let refusal = format!("context {} at {}: {error:#}", wanted.context, wanted.server);
-        if let Some(attempt) = self.last_move.lock().as_mut()
+        if let Some(attempt) = self.last_change.lock().as_mut()
             && attempt.refusal.replace(refusal.clone()).as_ref() != Some(&refusal)
         {
             tracing::warn!("not following the kubeconfig to {refusal}");
@@ -190,7 +190,7 @@ impl Session {
 
     async fn check_same_cluster(&self, config: &Config) -> Result<()> {
         let credential = self.credential_of(config).await?;
-        let request = addressed(Request::get(CLUSTER_MARK).body(Bytes::new())?, config, &credential)?;
+        let request = addressed(Request::get(KUBERNETES_SERVICE).body(Bytes::new())?, config, &credential)?;
         let response = davit_http::Client::for_any_server(route(config, &credential), None).fetch(request).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             config.reject(&credential).await;

@@ -10,9 +10,9 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, sleep};
 use crate::spdy::Frame;
 
 /// The most that is put into one message of a pipe, or one write to the connection.
-pub(crate) const PIECE: usize = 256 << 10;
+pub(crate) const MAX_CHUNK_BYTES: usize = 256 << 10;
 /// How long a client has to open all the streams that belong together.
-pub(crate) const STREAM_CREATION: Duration = Duration::from_secs(30);
+pub(crate) const STREAM_CREATION_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a client has to read the last of the output.
 const LINGER: Duration = Duration::from_secs(600);
 
@@ -52,7 +52,12 @@ pub(crate) async fn drive(
 
 /// Hands a client's bytes to whoever reads the channel. Blocking here is the back-pressure.
 pub(crate) async fn deliver(input: &PipeWriter, mut data: Bytes) {
-    while !data.is_empty() && input.send(Message::Data(data.split_to(data.len().min(PIECE)))).await.is_ok() {}
+    while !data.is_empty() {
+        let chunk = data.split_to(data.len().min(MAX_CHUNK_BYTES));
+        if input.send(Message::Data(chunk)).await.is_err() {
+            return;
+        }
+    }
 }
 
 /// The writing half of a channel. Writes after the connection has ended are lost.

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 
-use crate::channel::{Channel, Output, STREAM_CREATION};
+use crate::channel::{Channel, Output, STREAM_CREATION_TIMEOUT};
 use crate::handshake::{self, Protocol, Refusal, Transport};
 use crate::spdy::session::{self, Stream};
 use crate::{resize, websocket};
@@ -100,7 +100,7 @@ impl Command {
             }
             Some(())
         };
-        let complete = matches!(tokio::time::timeout(STREAM_CREATION, gather).await, Ok(Some(())));
+        let complete = matches!(tokio::time::timeout(STREAM_CREATION_TIMEOUT, gather).await, Ok(Some(())));
         drop(opened);
         if complete {
             self.relay(channels, run).await;

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::channel::{Channel, Output, STREAM_CREATION};
+use crate::channel::{Channel, Output, STREAM_CREATION_TIMEOUT};
 use crate::handshake::{self, Protocol, Refusal, Transport};
 use crate::spdy::session::{self, Stream};
 use crate::websocket;
@@ -93,7 +93,7 @@ async fn over_spdy<F: Future<Output = Result<(), String>>>(
 ) {
     let mut unpaired: HashMap<String, (Instant, Stream)> = HashMap::new();
     let mut connections = FuturesUnordered::new();
-    let mut sweep = tokio::time::interval(STREAM_CREATION);
+    let mut sweep = tokio::time::interval(STREAM_CREATION_TIMEOUT);
     loop {
         tokio::select! {
             stream = opened.recv() => {
@@ -101,12 +101,14 @@ async fn over_spdy<F: Future<Output = Result<(), String>>>(
                 let request = request_id(&stream);
                 match unpaired.remove(&request) {
                     Some((_, first)) => connections.push(pair(first, Some(stream), connect)),
-                    None => drop(unpaired.insert(request, (Instant::now(), stream))),
+                    None => {
+                        unpaired.insert(request, (Instant::now(), stream));
+                    }
                 }
             }
             Some(()) = connections.next() => {}
             _ = sweep.tick() => {
-                let late = unpaired.extract_if(|_, (since, _)| since.elapsed() >= STREAM_CREATION);
+                let late = unpaired.extract_if(|_, (since, _)| since.elapsed() >= STREAM_CREATION_TIMEOUT);
                 connections.extend(late.map(|(_, (_, stream))| pair(stream, None, connect)));
             }
         }

@@ -1,7 +1,8 @@
 //! The server's side of exec, attach and port-forward, over SPDY/3.1 and WebSocket. It knows no pods.
 //!
-//! Each session is negotiated from a request's headers, and then served on the upgraded connection. Every buffer is
-//! bounded: a slow reader at either end holds up the writer at the other.
+//! A [`Command`] or a [`PortForward`] is negotiated from a request's headers (`handshake`), and then served on the
+//! upgraded connection. `spdy` or `websocket` splits that into channels, which the caller gets as pipes. Every buffer
+//! is bounded: a slow reader at either end holds up the writer at the other.
 
 mod channel;
 mod command;

@@ -70,7 +70,9 @@ async fn read(
         let (number, data) = match *message {
             [] => continue,
             [CLOSE, number] if protocol.version >= 5 => {
-                inputs.get_mut(usize::from(number)).map(Option::take);
+                if let Some(input) = inputs.get_mut(usize::from(number)) {
+                    *input = None;
+                }
                 continue;
             }
             [digit, ref text @ ..] if protocol.base64 => match BASE64_STANDARD.decode(text) {

@@ -76,15 +76,15 @@ impl Authorities {
         now: UnixTime,
     ) -> Result<(), rustls::Error> {
         let parsed = parse(leaf)?;
-        let occasion = Occasion { purpose, now };
-        occasion.admits(&parsed)?;
+        let options = VerifyOptions { purpose, now };
+        options.admits(&parsed)?;
         if self.certificates.iter().any(|trusted| trusted.as_ref() == leaf.as_ref()) {
             return Ok(());
         }
         if parsed.version() == X509Version::V1 || parsed.is_ca() {
-            return Ok(self.verify_link_by_link(&parsed, intermediates, occasion)?);
+            return Ok(self.verify_link_by_link(&parsed, intermediates, options)?);
         }
-        Ok(self.verify_with_webpki(leaf, intermediates, occasion).map_err(certificate_error)?)
+        Ok(self.verify_with_webpki(leaf, intermediates, options).map_err(certificate_error)?)
     }
 
     fn roots(&self) -> impl Iterator<Item = (&CertificateDer<'static>, &TrustAnchor<'static>)> {
@@ -95,17 +95,17 @@ impl Authorities {
         &self,
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
-        occasion: Occasion,
+        options: VerifyOptions,
     ) -> Result<(), webpki::Error> {
         let check_issuers = |path: &VerifiedPath<'_>| {
-            let may_issue = |der: &[u8], below| parse(der).is_ok_and(|issuer| occasion.may_issue(&issuer, below));
+            let may_issue = |der: &[u8], below| parse(der).is_ok_and(|issuer| options.may_issue(&issuer, below));
             let length = path.intermediate_certificates().count();
             let mut roots = self.roots().filter(|(_, anchor)| *anchor == path.anchor());
             let root_may = roots.any(|(root, _)| may_issue(root, length));
             let others_may = path.intermediate_certificates().all(|issuer| may_issue(&issuer.der(), 0));
             if root_may && others_may { Ok(()) } else { Err(webpki::Error::UnknownIssuer) }
         };
-        let usage = match occasion.purpose {
+        let usage = match options.purpose {
             Purpose::Server => KeyUsage::server_auth(),
             Purpose::Client => KeyUsage::client_auth(),
         };
@@ -115,7 +115,7 @@ impl Authorities {
             algorithms,
             &self.anchors,
             intermediates,
-            occasion.now,
+            options.now,
             usage,
             None,
             Some(&check_issuers),
@@ -128,14 +128,14 @@ impl Authorities {
         &self,
         leaf: &X509Certificate<'_>,
         intermediates: &[CertificateDer<'_>],
-        occasion: Occasion,
+        options: VerifyOptions,
     ) -> Result<(), CertificateError> {
         let intermediates: Vec<_> = intermediates.iter().take(MAX_INTERMEDIATES).flat_map(|der| parse(der)).collect();
         let mut subject = leaf;
         for below in 0..=intermediates.len() {
             let issued = |issuer: &X509Certificate<'_>| {
                 matches!(issuer.name_constraints(), Ok(None))
-                    && occasion.may_issue(issuer, below)
+                    && options.may_issue(issuer, below)
                     && is_signed_by(subject, issuer)
             };
             if self.certificates.iter().flat_map(|der| parse(der)).any(|root| issued(&root)) {
@@ -150,12 +150,12 @@ impl Authorities {
 
 /// What every certificate of a chain is judged against.
 #[derive(Clone, Copy)]
-struct Occasion {
+struct VerifyOptions {
     purpose: Purpose,
     now: UnixTime,
 }
 
-impl Occasion {
+impl VerifyOptions {
     fn admits(self, certificate: &X509Certificate<'_>) -> Result<(), CertificateError> {
         let (now, validity) = (self.now.as_secs() as i64, certificate.validity());
         if now < validity.not_before.timestamp() {

@@ -7,6 +7,7 @@
 //! crowding out those that have.
 
 mod authorities;
+mod callers;
 mod client;
 mod crypto;
 mod files;
@@ -14,13 +15,12 @@ mod listener;
 mod pem;
 mod server;
 mod signature;
-mod strangers;
 
 pub use authorities::{Authorities, Purpose};
+pub use callers::Caller;
 pub use client::{Identity, Trust, client_config};
 pub use crypto::{install_provider, provider};
 pub use files::{AuthorityFile, KeyPairFiles};
 pub use listener::{accept, accept_plain};
 pub use pem::{certificates, certified_key};
 pub use server::{Clients, server_config};
-pub use strangers::Caller;

@@ -11,9 +11,9 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::strangers::{Caller, MAX_TRUSTED};
+use crate::callers::{Caller, MAX_TRUSTED};
 
-const HANDSHAKE: Duration = Duration::from_secs(15);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Usually the process is out of file descriptors, which lasts a while.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -24,7 +24,7 @@ pub async fn accept_plain<F: Future<Output = ()> + Send + 'static>(
     serve: impl Fn(TcpStream, Caller) -> F,
 ) {
     let port = listener.local_addr().map_or(0, |address| address.port());
-    let trusted_places = Arc::new(Semaphore::new(MAX_TRUSTED));
+    let trusted_permits = Arc::new(Semaphore::new(MAX_TRUSTED));
     while let Some(accepted) = cancel.run_until_cancelled(listener.accept()).await {
         let (socket, peer) = match accepted {
             Ok(connection) => connection,
@@ -36,7 +36,7 @@ pub async fn accept_plain<F: Future<Output = ()> + Send + 'static>(
         };
         let _ = socket.set_nodelay(true);
         let close = cancel.child_token();
-        let caller = Caller::arrive((peer.ip(), port), close.clone(), trusted_places.clone());
+        let caller = Caller::arrive((peer.ip(), port), close.clone(), trusted_permits.clone());
         tokio::spawn(close.run_until_cancelled_owned(serve(socket, caller)).in_current_span());
         // Lets a connection that has given way close before the next one takes a descriptor.
         tokio::task::yield_now().await;
@@ -53,7 +53,7 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
     accept_plain(listener, cancel, move |socket, caller| {
         let (config, serve) = (config(), serve.clone());
         async move {
-            if let Some(stream) = shake_hands(socket, config).await {
+            if let Some(stream) = handshake(socket, config).await {
                 serve(stream, caller).await;
             }
         }
@@ -61,10 +61,10 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
     .await;
 }
 
-async fn shake_hands(socket: TcpStream, config: anyhow::Result<ServerConfig>) -> Option<TlsStream<TcpStream>> {
+async fn handshake(socket: TcpStream, config: anyhow::Result<ServerConfig>) -> Option<TlsStream<TcpStream>> {
     let config = config.inspect_err(|error| tracing::warn!("cannot set up TLS: {error:#}")).ok()?;
     let peer = socket.peer_addr().ok()?;
-    match tokio::time::timeout(HANDSHAKE, TlsAcceptor::from(Arc::new(config)).accept(socket)).await.ok()? {
+    match tokio::time::timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(Arc::new(config)).accept(socket)).await.ok()? {
         Ok(stream) => Some(stream),
         Err(error) => {
             // Port checks connect and leave, which is no news.

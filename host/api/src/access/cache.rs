@@ -1,3 +1,5 @@
+//! A cache of TokenReviews and SubjectAccessReviews.
+
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -12,12 +14,12 @@ const REVIEW_DEADLINE: Duration = Duration::from_secs(15);
 
 /// Remembers the API server's answers, and bounds how many questions callers can make this process ask it at once.
 /// Questions are kept as digests, since they hold tokens.
-pub(super) struct Reviews<T> {
+pub(super) struct ReviewCache<T> {
     answers: Mutex<HashMap<[u8; 32], (Instant, T)>>,
     asking: Semaphore,
 }
 
-impl<T: Clone> Reviews<T> {
+impl<T: Clone> ReviewCache<T> {
     pub(super) fn new() -> Self {
         Self { answers: Mutex::default(), asking: Semaphore::new(CONCURRENT_REVIEWS) }
     }
@@ -64,13 +66,13 @@ impl<T: Clone> Reviews<T> {
 mod tests {
     use super::*;
 
-    async fn answer(reviews: &Reviews<u32>, question: &str, fresh: u32, seconds: u64) -> u32 {
+    async fn answer(reviews: &ReviewCache<u32>, question: &str, fresh: u32, seconds: u64) -> u32 {
         reviews.get(question.as_bytes(), async { Ok((fresh, Duration::from_secs(seconds))) }).await.unwrap()
     }
 
     #[tokio::test]
     async fn answers_expire_and_a_flood_of_refusals_neither_grows_the_cache_nor_empties_it() {
-        let reviews = Reviews::new();
+        let reviews = ReviewCache::new();
         assert_eq!((answer(&reviews, "brief", 1, 0).await, answer(&reviews, "brief", 2, 0).await), (1, 2));
         answer(&reviews, "good", 1, 600).await;
         for guess in 0..CAPACITY * 2 {

@@ -10,8 +10,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
-const REREAD: Duration = Duration::from_secs(60);
-const RETRY: Duration = Duration::from_secs(2);
+const REREAD_AFTER: Duration = Duration::from_secs(60);
+const RETRY_AFTER: Duration = Duration::from_secs(2);
 const READ_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -24,10 +24,10 @@ pub enum ClientCa {
 
 pub(super) enum ClientAuthorities {
     File(AuthorityFile),
-    Cluster { client: Client, latest: Mutex<Latest> },
+    Cluster { client: Client, cached: Mutex<CachedAuthorities> },
 }
 
-pub(super) struct Latest {
+pub(super) struct CachedAuthorities {
     until: Instant,
     authorities: Result<Option<Authorities>, String>,
 }
@@ -37,27 +37,28 @@ impl ClientAuthorities {
         if let ClientCa::File(path) = source {
             return Ok(Self::File(AuthorityFile::open(&path).context("the client CA")?));
         }
-        let latest = Mutex::new(Latest { until: Instant::now(), authorities: Err(String::new()) });
-        Ok(Self::Cluster { client, latest })
+        let cached = Mutex::new(CachedAuthorities { until: Instant::now(), authorities: Err(String::new()) });
+        Ok(Self::Cluster { client, cached })
     }
 
     /// None if no authority is known, so that only tokens can be believed.
     pub(super) async fn current(&self) -> Result<Option<Authorities>> {
-        let (client, latest) = match self {
+        let (client, cached) = match self {
             Self::File(file) => return file.current().map(Some),
-            Self::Cluster { client, latest } => (client, latest),
+            Self::Cluster { client, cached } => (client, cached),
         };
-        let mut latest = latest.lock().await;
-        if latest.until <= Instant::now() {
+        let mut cached = cached.lock().await;
+        if cached.until <= Instant::now() {
             let read = published(client.kube()).await;
-            latest.until = Instant::now() + if read.is_ok() || latest.authorities.is_ok() { REREAD } else { RETRY };
+            cached.until =
+                Instant::now() + if read.is_ok() || cached.authorities.is_ok() { REREAD_AFTER } else { RETRY_AFTER };
             match read {
-                Ok(published) => latest.authorities = Ok(published.or_else(|| client.authorities())),
-                Err(error) if latest.authorities.is_ok() => tracing::warn!("keeping the known client CA: {error:#}"),
-                Err(error) => latest.authorities = Err(format!("cannot read the cluster's client CA: {error:#}")),
+                Ok(published) => cached.authorities = Ok(published.or_else(|| client.authorities())),
+                Err(error) if cached.authorities.is_ok() => tracing::warn!("keeping the known client CA: {error:#}"),
+                Err(error) => cached.authorities = Err(format!("cannot read the cluster's client CA: {error:#}")),
             }
         }
-        latest.authorities.clone().map_err(anyhow::Error::msg)
+        cached.authorities.clone().map_err(anyhow::Error::msg)
     }
 }
 

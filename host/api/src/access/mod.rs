@@ -15,7 +15,7 @@ use kube::api::{Api, PostParams};
 use parking_lot::Mutex;
 use rustls::pki_types::{CertificateDer, UnixTime};
 
-use cache::Reviews;
+use cache::ReviewCache;
 use client_ca::ClientAuthorities;
 pub use client_ca::ClientCa;
 
@@ -28,8 +28,8 @@ const WARN_EVERY: Duration = Duration::from_secs(60);
 pub struct Access {
     pub(crate) client: kube::Client,
     authorities: ClientAuthorities,
-    identities: Reviews<Option<UserInfo>>,
-    permissions: Reviews<bool>,
+    identities: ReviewCache<Option<UserInfo>>,
+    permissions: ReviewCache<bool>,
     last_warning: Mutex<Option<Instant>>,
 }
 
@@ -38,8 +38,8 @@ impl Access {
         Ok(Arc::new(Self {
             authorities: ClientAuthorities::new(client.clone(), client_ca)?,
             client: client.kube().clone(),
-            identities: Reviews::new(),
-            permissions: Reviews::new(),
+            identities: ReviewCache::new(),
+            permissions: ReviewCache::new(),
             last_warning: Mutex::default(),
         }))
     }

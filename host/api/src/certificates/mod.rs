@@ -5,5 +5,5 @@ mod issuer;
 mod serving;
 
 pub use bootstrap::bootstrap_client;
-pub(crate) use serving::Serving;
+pub(crate) use serving::CertificateSource;
 pub use serving::ServingCertificate;

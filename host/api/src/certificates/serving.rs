@@ -26,7 +26,7 @@ pub enum ServingCertificate {
     },
 }
 
-pub(crate) struct Serving(Source);
+pub(crate) struct CertificateSource(Source);
 
 enum Source {
     Fixed(Arc<CertifiedKey>),
@@ -34,7 +34,7 @@ enum Source {
     Cluster(Issuer, Mutex<Arc<CertifiedKey>>),
 }
 
-impl Serving {
+impl CertificateSource {
     pub(crate) fn new(choice: ServingCertificate, node: &str, ip: IpAddr) -> Result<Self> {
         Ok(Self(match choice {
             ServingCertificate::SelfSigned => Source::Fixed(self_signed(node, ip)?),

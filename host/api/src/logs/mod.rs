@@ -1,10 +1,10 @@
 //! `/containerLogs`. The provider does what its `logs.*` features say, and the rest is done here.
 
+mod filter;
 mod instance;
 mod options;
 mod reader;
 mod replay;
-mod shape;
 
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ pub(crate) async fn serve(node: &Node, path: PodPath<'_>, container: &str, query
     let instance = instance::choose(&entry, container, options.previous)?;
     let provider = node.require("logs", |has| has.logs)?;
 
-    let patience = if options.follow { HOLD_HEADERS } else { Duration::MAX };
+    let header_timeout = if options.follow { HOLD_HEADERS } else { Duration::MAX };
     let (output, mut pieces) = mpsc::channel(2);
     let source = Container {
         node: node.clone(),
@@ -51,10 +51,11 @@ pub(crate) async fn serve(node: &Node, path: PodPath<'_>, container: &str, query
         }
     });
 
-    let first = timeout(patience, pieces.recv()).await.ok().flatten().transpose()?;
+    let first = timeout(header_timeout, pieces.recv()).await.ok().flatten().transpose()?;
     // The API server turns a broken body into a clean end, so a late failure has to be told in words.
-    let told = |error: davit_model::Error| format!("\nfailed to read the log: {}\n", error.message).into();
-    let rest = stream::poll_fn(move |context| pieces.poll_recv(context)).map(move |piece| piece.unwrap_or_else(told));
+    let as_text = |error: davit_model::Error| format!("\nfailed to read the log: {}\n", error.message).into();
+    let rest =
+        stream::poll_fn(move |context| pieces.poll_recv(context)).map(move |piece| piece.unwrap_or_else(as_text));
     let body = StreamBody::new(stream::iter(first).chain(rest).map(|data| Ok(Frame::data(data))));
     Ok(reply::typed(reply::TEXT, body.boxed_unsync()))
 }

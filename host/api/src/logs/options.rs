@@ -1,3 +1,5 @@
+//! The query parameters of a request for logs.
+
 use davit_model::Timestamp;
 use http::StatusCode;
 

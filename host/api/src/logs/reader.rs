@@ -3,21 +3,25 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use davit_model::{LogChunk, LogRequest, Result, Timestamp};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
+use super::filter::LogFilter;
 use super::instance::Instance;
 use super::options::Options;
 use super::replay::Replay;
-use super::shape::Shaper;
 use crate::time;
 
 const FASTEST_POLL: Duration = Duration::from_millis(500);
 const SLOWEST_POLL: Duration = Duration::from_secs(3);
+/// The pauses between polls, which grow while a log stays quiet.
+const POLLS: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(FASTEST_POLL).with_max_delay(SLOWEST_POLL).without_max_times();
 /// How many polls in a row may fail before a follower is told.
-const FAILED_POLLS: u32 = 10;
+const MAX_FAILED_POLLS: u32 = 10;
 
 type Output = mpsc::Sender<Result<Bytes>>;
 
@@ -40,7 +44,7 @@ pub(super) struct Reader<S> {
     provider_follows: bool,
     provider_has_times: bool,
     replay: Replay,
-    shaper: Shaper,
+    filter: LogFilter,
 }
 
 impl<S: Source> Reader<S> {
@@ -67,7 +71,6 @@ impl<S: Source> Reader<S> {
             since,
             cursor: None,
         };
-        let (replay, shaper) = (Replay::default(), Shaper::new(&options));
         Self {
             source,
             finished: instance.finished,
@@ -75,44 +78,50 @@ impl<S: Source> Reader<S> {
             follow,
             provider_follows,
             provider_has_times,
-            replay,
-            shaper,
+            replay: Replay::default(),
+            filter: LogFilter::new(&options),
         }
     }
 
     pub(super) async fn run(mut self, output: &Output) -> Result<()> {
-        let (mut pause, mut failures) = (FASTEST_POLL, FAILED_POLLS);
+        let is_polling = self.follow && !self.provider_follows;
+        let mut pauses = POLLS.build();
+        // The first read is not repeated, so that its failure is the answer to the request.
+        let mut retries_left = 0;
         loop {
-            self.request.follow = self.follow && self.provider_follows && !self.shaper.is_seeking_tail();
+            self.request.follow = self.follow && self.provider_follows && !self.filter.is_seeking_tail();
             // Asked before the read, so that the last read sees all that the container wrote.
             let last = !self.follow || self.request.follow || !self.source.is_running();
             let cursor = match self.read(output).await {
                 Ok((cursor, fresh)) => {
-                    (pause, failures) = (if fresh { FASTEST_POLL } else { (pause * 2).min(SLOWEST_POLL) }, 0);
+                    if fresh {
+                        pauses = POLLS.build();
+                    }
+                    retries_left = MAX_FAILED_POLLS;
                     cursor
                 }
-                Err(error)
-                    if self.follow && !self.provider_follows && !error.is_permanent() && failures < FAILED_POLLS =>
-                {
-                    failures += 1;
-                    sleep(Duration::from_millis(error.retry_after_ms.unwrap_or(0).into()).max(SLOWEST_POLL)).await;
+                Err(error) if is_polling && !error.is_permanent() && retries_left > 0 => {
+                    retries_left -= 1;
+                    let retry_after = Duration::from_millis(error.retry_after_ms.unwrap_or(0).into());
+                    sleep(retry_after.max(SLOWEST_POLL)).await;
                     continue;
                 }
                 Err(error) => return Err(error),
             };
-            if !self.shaper.release_tail() {
+            if !self.filter.release_tail() {
                 self.replay = Replay::default();
                 continue;
             }
             self.flush(output).await;
-            if last || self.shaper.is_full() {
+            if last || self.filter.is_full() {
                 return Ok(());
             }
             if !self.provider_follows {
                 if cursor.is_some() {
-                    (self.request.cursor, self.replay) = (cursor, Replay::default());
+                    self.request.cursor = cursor;
+                    self.replay = Replay::default();
                 }
-                sleep(pause).await;
+                sleep(pauses.next().unwrap_or(SLOWEST_POLL)).await;
             }
         }
     }
@@ -133,7 +142,7 @@ impl<S: Source> Reader<S> {
                 Some(batch) = batches.recv() => {
                     fresh |= self.take_in(batch);
                     self.flush(output).await;
-                    if self.shaper.is_full() {
+                    if self.filter.is_full() {
                         return Ok((None, fresh));
                     }
                 }
@@ -155,13 +164,13 @@ impl<S: Source> Reader<S> {
             chunk.time.take_if(|_| !(self.provider_has_times && self.request.timestamps));
             let unseen = self.replay.unseen(&chunk);
             fresh |= !unseen.is_empty();
-            self.shaper.push(time, unseen);
+            self.filter.push(time, unseen);
         }
         fresh
     }
 
     async fn flush(&mut self, output: &Output) {
-        let data = self.shaper.take();
+        let data = self.filter.take();
         if !data.is_empty() {
             let _ = output.send(Ok(data.into())).await;
         }

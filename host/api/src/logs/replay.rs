@@ -1,3 +1,5 @@
+//! Lets a log be read again without showing any line twice.
+
 use davit_model::{LogChunk, Timestamp};
 
 /// Drops what is already known from a log that is read again from the same start.

@@ -1,3 +1,5 @@
+//! Asks the provider for its pods' usage, and turns its counters into rates and totals.
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,26 +49,26 @@ pub(super) struct ContainerSample {
 }
 
 /// The little of a pod that a sample needs.
-pub(super) struct Subject {
+pub(super) struct RunningPod {
     pub(super) namespace: String,
     pub(super) name: String,
     pub(super) uid: String,
     pub(super) start_time: Option<Time>,
-    running: Vec<Running>,
+    running: Vec<RunningContainer>,
 }
 
-struct Running {
+struct RunningContainer {
     name: String,
     restarts: i32,
     started: Timestamp,
 }
 
-impl Subject {
+impl RunningPod {
     /// None if no container runs.
     fn of(pod: &Pod) -> Option<Self> {
         let running = node::container_statuses(pod).filter_map(|status| {
             let started = node::running(status)?.started_at.as_ref().map_or(0, |start| time::nanoseconds(start.0));
-            Some(Running { name: status.name.clone(), restarts: status.restart_count, started })
+            Some(RunningContainer { name: status.name.clone(), restarts: status.restart_count, started })
         });
         let running = Some(running.collect::<Vec<_>>()).filter(|running| !running.is_empty())?;
         let [namespace, name, uid] = [&pod.metadata.namespace, &pod.metadata.name, &pod.metadata.uid]
@@ -76,7 +78,7 @@ impl Subject {
 }
 
 pub(super) struct PodSample {
-    pub(super) pod: Subject,
+    pub(super) pod: RunningPod,
     pub(super) usage: Usage,
     pub(super) containers: Vec<ContainerSample>,
 }
@@ -113,7 +115,7 @@ impl Sampler {
             return Ok(sample.clone());
         }
         let (pods, ids): (Vec<_>, Vec<_>) =
-            node.pods.all().filter_map(|entry| Some((Subject::of(&entry.pod)?, entry.workload?))).unzip();
+            node.pods.all().filter_map(|entry| Some((RunningPod::of(&entry.pod)?, entry.workload?))).unzip();
         let mut readings = Vec::new();
         for batch in ids.chunks(PODS_PER_CALL) {
             let read = node.backend.stats(batch).await;
@@ -143,7 +145,7 @@ struct PodHistory {
 impl History {
     fn record(
         &mut self,
-        readings: impl Iterator<Item = (Subject, Vec<ContainerUsage>)>,
+        readings: impl Iterator<Item = (RunningPod, Vec<ContainerUsage>)>,
         now: Timestamp,
     ) -> (Usage, Vec<PodSample>) {
         let (mut earlier, mut pods) = (std::mem::take(&mut self.pods), Vec::new());
@@ -166,27 +168,41 @@ impl History {
 
 impl PodHistory {
     /// Led by the pod's own containers, so that a provider cannot add names or repeat them.
-    fn record(&mut self, pod: &Subject, reading: &[ContainerUsage]) -> Vec<ContainerSample> {
-        let samples = pod.running.iter().filter_map(|&Running { ref name, restarts, started }| {
-            let read = reading.iter().find(|read| read.name == *name)?;
-            let before = (self.containers.get(name))
-                .filter(|(known, usage)| *known == restarts && usage.cpu_nanoseconds <= read.cpu_nanoseconds)
-                .map_or(Usage { time: started, ..Usage::default() }, |(_, usage)| *usage);
-            let spent = read.cpu_nanoseconds - before.cpu_nanoseconds;
-            let rate = (u128::from(spent) * 1_000_000_000).checked_div(read.time.saturating_sub(before.time).into());
-            let usage = Usage {
-                time: read.time,
-                cpu_nanoseconds: read.cpu_nanoseconds,
-                nanocores: rate.and_then(|rate| rate.try_into().ok()).unwrap_or(before.nanocores),
-                working_set: read.working_set_bytes,
-                memory: read.memory_bytes,
-                rss: read.rss_bytes,
-            };
-            self.cpu_nanoseconds = self.cpu_nanoseconds.saturating_add(spent);
-            self.containers.insert(name.clone(), (restarts, usage));
-            Some(ContainerSample { name: name.clone(), started, usage })
-        });
-        samples.collect()
+    fn record(&mut self, pod: &RunningPod, reading: &[ContainerUsage]) -> Vec<ContainerSample> {
+        let mut samples = Vec::new();
+        for container in &pod.running {
+            if let Some(read) = reading.iter().find(|read| read.name == container.name) {
+                let usage = self.record_container(container, read);
+                samples.push(ContainerSample { name: container.name.clone(), started: container.started, usage });
+            }
+        }
+        samples
+    }
+
+    fn record_container(&mut self, container: &RunningContainer, read: &ContainerUsage) -> Usage {
+        let before = match self.containers.get(&container.name) {
+            Some(&(restarts, usage))
+                if restarts == container.restarts && usage.cpu_nanoseconds <= read.cpu_nanoseconds =>
+            {
+                usage
+            }
+            // A new instance counts from zero.
+            _ => Usage { time: container.started, ..Usage::default() },
+        };
+        let cpu_used = read.cpu_nanoseconds - before.cpu_nanoseconds;
+        let elapsed = read.time.saturating_sub(before.time);
+        let nanocores = (u128::from(cpu_used) * 1_000_000_000).checked_div(elapsed.into());
+        let usage = Usage {
+            time: read.time,
+            cpu_nanoseconds: read.cpu_nanoseconds,
+            nanocores: nanocores.and_then(|rate| rate.try_into().ok()).unwrap_or(before.nanocores),
+            working_set: read.working_set_bytes,
+            memory: read.memory_bytes,
+            rss: read.rss_bytes,
+        };
+        self.cpu_nanoseconds = self.cpu_nanoseconds.saturating_add(cpu_used);
+        self.containers.insert(container.name.clone(), (container.restarts, usage));
+        usage
     }
 }
 
@@ -212,7 +228,7 @@ mod tests {
                 rss_bytes: None,
             };
             (
-                Subject::of(&serde_json::from_value(pod).unwrap()).unwrap(),
+                RunningPod::of(&serde_json::from_value(pod).unwrap()).unwrap(),
                 vec![usage("c"), usage("c"), usage("invented")],
             )
         });

@@ -41,16 +41,14 @@ pub(super) fn build(mut parameters: Parameters) -> anyhow::Result<Arc<dyn Creden
 impl Credential for OAuth2 {
     async fn sign_in(&self) -> Result<SignIn> {
         let client_secret = self.client_secret.read()?;
-        let password;
-        let (mut form, secrets) = match &self.user {
-            Some((username, secret)) => {
-                password = secret.read()?;
-                (
-                    vec![("grant_type", "password"), ("username", username), ("password", &password)],
-                    [&*client_secret, &password],
-                )
-            }
-            None => (vec![("grant_type", "client_credentials")], [&*client_secret, ""]),
+        let password = match &self.user {
+            Some((_, secret)) => secret.read()?,
+            None => String::new(),
+        };
+        let secrets = [client_secret.as_str(), password.as_str()];
+        let mut form = match &self.user {
+            Some((username, _)) => vec![("grant_type", "password"), ("username", username), ("password", &password)],
+            None => vec![("grant_type", "client_credentials")],
         };
         form.extend(self.scope.as_deref().map(|scope| ("scope", scope)));
         let mut request = token::post(self.token_url.as_str(), &form)?;

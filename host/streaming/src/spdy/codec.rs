@@ -1,3 +1,5 @@
+//! Encodes and decodes SPDY/3.1 frames. It does no I/O.
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress};
 

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Decoder, Encoder, Frame, Headers};
-use crate::channel::{self, Channel, Output, PIECE};
+use crate::channel::{self, Channel, MAX_CHUNK_BYTES, Output};
 
 /// A forwarded connection takes two.
 const MAX_STREAMS: usize = 2048;
@@ -93,7 +93,9 @@ impl Dispatcher {
                 if let Some(input) = &open.input {
                     channel::deliver(input, data).await;
                 }
-                open.input.take_if(|_| fin);
+                if fin {
+                    open.input = None;
+                }
             }
             Frame::SynStream { stream, headers, fin } => self.open(stream, headers, fin).await,
             Frame::Reset { stream, .. } => {
@@ -103,7 +105,9 @@ impl Dispatcher {
             }
             // Even ids are echoes of this side's pings. Input must not wait behind output for an echo's sake.
             Frame::Ping { id } if id % 2 == 1 => {
-                let _ = self.queue.upgrade().map(|queue| queue.try_send(frame));
+                if let Some(queue) = self.queue.upgrade() {
+                    let _ = queue.try_send(frame);
+                }
             }
             Frame::Ping { .. } | Frame::SynReply { .. } | Frame::GoAway { .. } => {}
         }
@@ -140,7 +144,7 @@ async fn write(mut writer: impl AsyncWrite + Unpin, mut frames: mpsc::Receiver<F
         }
         while let Some(frame) = next {
             encoder.encode(&frame, &mut batch).map_err(io::Error::other)?;
-            next = if batch.len() < PIECE { frames.try_recv().ok() } else { None };
+            next = if batch.len() < MAX_CHUNK_BYTES { frames.try_recv().ok() } else { None };
         }
         writer.write_all(&batch).await?;
         writer.flush().await?;

@@ -8,7 +8,9 @@ use super::*;
 
 fn encode(frames: &[Frame]) -> Vec<u8> {
     let (mut encoder, mut wire) = (Encoder::new().unwrap(), Vec::new());
-    frames.iter().for_each(|frame| encoder.encode(frame, &mut wire).unwrap());
+    for frame in frames {
+        encoder.encode(frame, &mut wire).unwrap();
+    }
     wire
 }
 

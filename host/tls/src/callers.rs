@@ -1,6 +1,6 @@
 //! Keeps callers that have proved nothing from shutting out the rest.
 //!
-//! A new connection is never refused, since it may be the API server's. It starts as a stranger's, and when the
+//! A new connection is never refused, since it may be the API server's. It starts as untrusted, and when the
 //! process has too many of those, the oldest of the busiest source is closed. It makes no difference whether that one
 //! is idle, slow to shake hands or slow to send its headers.
 
@@ -13,27 +13,27 @@ use rustix::process::{Resource, getrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-const MAX_STRANGERS: u64 = 1024;
-/// Past this many on one listener, an authorised connection is served but can be closed like a stranger's.
+const MAX_UNTRUSTED: u64 = 1024;
+/// Past this many on one listener, an authorised connection is served but can be closed like an untrusted one.
 pub(crate) const MAX_TRUSTED: usize = 4096;
 
 /// A peer's address and the port that it called.
 pub(crate) type Source = (IpAddr, u16);
 
 /// For all listeners together, because they share the process's file descriptors.
-static STRANGERS: LazyLock<Mutex<Strangers>> = LazyLock::new(|| {
+static UNTRUSTED: LazyLock<Mutex<UntrustedConnections>> = LazyLock::new(|| {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    Mutex::new(Strangers::new((descriptors / 4).clamp(1, MAX_STRANGERS) as usize))
+    Mutex::new(UntrustedConnections::new((descriptors / 4).clamp(1, MAX_UNTRUSTED) as usize))
 });
 
-struct Strangers {
+struct UntrustedConnections {
     /// Each source's connections by number, which is the order of their arrival.
     open: HashMap<Source, BTreeMap<u64, CancellationToken>>,
     limit: usize,
     arrivals: u64,
 }
 
-impl Strangers {
+impl UntrustedConnections {
     fn new(limit: usize) -> Self {
         Self { open: HashMap::new(), limit, arrivals: 0 }
     }
@@ -49,12 +49,11 @@ impl Strangers {
     }
 
     fn close_one(&mut self) {
-        let oldest_of_each = self
-            .open
-            .iter()
-            .filter_map(|(source, connections)| Some((connections.len(), *connections.first_key_value()?.0, *source)));
-        let chosen = oldest_of_each.min_by_key(|(count, number, _)| (std::cmp::Reverse(*count), *number));
-        if let Some(close) = chosen.and_then(|(_, number, source)| self.remove(source, number)) {
+        let most = self.open.values().map(BTreeMap::len).max();
+        let busiest = self.open.iter().filter(|(_, connections)| Some(connections.len()) == most);
+        let oldest_of_each = busiest.filter_map(|(source, connections)| Some((*connections.keys().next()?, *source)));
+        let Some((number, source)) = oldest_of_each.min() else { return };
+        if let Some(close) = self.remove(source, number) {
             close.cancel();
         }
     }
@@ -73,31 +72,31 @@ impl Strangers {
 pub struct Caller {
     source: Source,
     number: u64,
-    trusted_places: Arc<Semaphore>,
+    trusted_permits: Arc<Semaphore>,
     trusted: OnceLock<OwnedSemaphorePermit>,
 }
 
 impl Caller {
     /// `close` is cancelled if the connection must give way.
-    pub(crate) fn arrive(source: Source, close: CancellationToken, trusted_places: Arc<Semaphore>) -> Self {
-        let number = STRANGERS.lock().add(source, close);
-        Self { source, number, trusted_places, trusted: OnceLock::new() }
+    pub(crate) fn arrive(source: Source, close: CancellationToken, trusted_permits: Arc<Semaphore>) -> Self {
+        let number = UNTRUSTED.lock().add(source, close);
+        Self { source, number, trusted_permits, trusted: OnceLock::new() }
     }
 
     /// Says that the caller is authorised, so that its connection does not give way to new ones.
     pub fn trust(&self) {
         if self.trusted.get().is_none()
-            && let Ok(place) = self.trusted_places.clone().try_acquire_owned()
+            && let Ok(permit) = self.trusted_permits.clone().try_acquire_owned()
         {
-            self.trusted.get_or_init(|| place);
-            STRANGERS.lock().remove(self.source, self.number);
+            self.trusted.get_or_init(|| permit);
+            UNTRUSTED.lock().remove(self.source, self.number);
         }
     }
 }
 
 impl Drop for Caller {
     fn drop(&mut self) {
-        STRANGERS.lock().remove(self.source, self.number);
+        UNTRUSTED.lock().remove(self.source, self.number);
     }
 }
 
@@ -107,10 +106,10 @@ mod tests {
 
     #[test]
     fn a_flood_displaces_only_its_own_oldest_connections() {
-        let mut strangers = Strangers::new(4);
+        let mut untrusted = UntrustedConnections::new(4);
         let mut arrive = |address: [u8; 4], port| {
             let close = CancellationToken::new();
-            strangers.add((address.into(), port), close.clone());
+            untrusted.add((address.into(), port), close.clone());
             close
         };
         let other_peer = arrive([192, 0, 2, 1], 10250);

@@ -11,10 +11,10 @@ const MAX_TAIL_BYTES: usize = 4 << 20;
 /// What keeping a line costs besides its text.
 const LINE_OVERHEAD: usize = 48;
 
-pub(super) struct Shaper {
+pub(super) struct LogFilter {
     since: Option<Timestamp>,
     timestamps: bool,
-    room: u64,
+    bytes_left: u64,
     tail: Option<Tail>,
     lines_to_skip: u64,
     /// In the middle of a line, whether that line is shown.
@@ -29,12 +29,12 @@ struct Tail {
     bytes: usize,
 }
 
-impl Shaper {
+impl LogFilter {
     pub(super) fn new(options: &Options) -> Self {
         Self {
             since: options.since,
             timestamps: options.timestamps,
-            room: options.limit.unwrap_or(u64::MAX),
+            bytes_left: options.limit.unwrap_or(u64::MAX),
             tail: options.tail.map(|wanted| Tail { wanted, counted: 0, kept: VecDeque::new(), bytes: 0 }),
             lines_to_skip: 0,
             line: None,
@@ -43,12 +43,8 @@ impl Shaper {
     }
 
     pub(super) fn push(&mut self, time: Timestamp, data: &[u8]) {
-        if self.since.is_none()
-            && !self.timestamps
-            && self.tail.is_none()
-            && self.lines_to_skip == 0
-            && self.line.is_none()
-        {
+        let looks_at_lines = self.since.is_some() || self.timestamps || self.tail.is_some() || self.lines_to_skip > 0;
+        if !looks_at_lines && self.line.is_none() {
             return self.output.extend_from_slice(data);
         }
         for piece in data.split_inclusive(|byte| *byte == b'\n') {
@@ -107,13 +103,13 @@ impl Shaper {
     }
 
     pub(super) fn take(&mut self) -> Vec<u8> {
-        self.output.truncate(self.room.try_into().unwrap_or(usize::MAX));
-        self.room -= self.output.len() as u64;
+        self.output.truncate(self.bytes_left.try_into().unwrap_or(usize::MAX));
+        self.bytes_left -= self.output.len() as u64;
         std::mem::take(&mut self.output)
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.room == 0
+        self.bytes_left == 0
     }
 }
 
@@ -121,13 +117,15 @@ impl Shaper {
 mod tests {
     use super::*;
 
-    fn shape(options: Options, chunks: &[(Timestamp, &str)]) -> String {
-        let mut shaper = Shaper::new(&options);
+    fn filtered(options: Options, chunks: &[(Timestamp, &str)]) -> String {
+        let mut filter = LogFilter::new(&options);
         loop {
-            chunks.iter().for_each(|(time, text)| shaper.push(*time, text.as_bytes()));
-            assert!(shaper.tail.as_ref().is_none_or(|tail| tail.bytes <= MAX_TAIL_BYTES));
-            if shaper.release_tail() {
-                return String::from_utf8(shaper.take()).unwrap();
+            for (time, text) in chunks {
+                filter.push(*time, text.as_bytes());
+            }
+            assert!(filter.tail.as_ref().is_none_or(|tail| tail.bytes <= MAX_TAIL_BYTES));
+            if filter.release_tail() {
+                return String::from_utf8(filter.take()).unwrap();
             }
         }
     }
@@ -146,7 +144,7 @@ mod tests {
             (Options { since: Some(3), timestamps: true, ..all() }, &format!("{stamp} three\n{stamp} four")),
             (Options { tail: Some(1), timestamps: true, limit: Some(32), ..all() }, &format!("{stamp} f")),
         ] {
-            assert_eq!(shape(options.clone(), &log), expected, "{options:?}");
+            assert_eq!(filtered(options.clone(), &log), expected, "{options:?}");
         }
     }
 
@@ -154,7 +152,7 @@ mod tests {
     fn a_tail_too_long_to_keep_is_still_exact() {
         let long = "x".repeat(MAX_TAIL_BYTES / 2 + 1);
         let log = [(0, "first\n"), (0, &long), (0, &long), (0, "\nlast\n")];
-        assert!(shape(Options { tail: Some(2), ..Options::default() }, &log) == format!("{long}{long}\nlast\n"));
-        assert_eq!(shape(Options { tail: Some(1), ..Options::default() }, &log), "last\n");
+        assert!(filtered(Options { tail: Some(2), ..Options::default() }, &log) == format!("{long}{long}\nlast\n"));
+        assert_eq!(filtered(Options { tail: Some(1), ..Options::default() }, &log), "last\n");
     }
 }
