@@ -6,6 +6,8 @@ use std::process::Command;
 fn the_life_cycle_links_neither_tokio_nor_wasmtime() {
     let tree = Command::new(env!("CARGO"))
         .args(["tree", "--locked", "--offline", "--package=davit-lifecycle", "--edges=normal", "--prefix=none"])
+        // Where a developer has Cargo unify features across the workspace, it would list every member.
+        .env("CARGO_RESOLVER_FEATURE_UNIFICATION", "selected")
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .output()
         .unwrap();
