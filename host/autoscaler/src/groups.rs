@@ -8,7 +8,7 @@ use davit_model::{ErrorKind, GroupListing, Growth, NodeGroups, NodeTemplate};
 use parking_lot::Mutex;
 use tonic::{Code, Status};
 
-use crate::ledger::{Ledger, Refused};
+use crate::group_state::{GroupState, Refused};
 
 /// Keeps each call to the provider well inside its time limit.
 const SERVERS_PER_CALL: u32 = 4;
@@ -16,7 +16,7 @@ const SERVERS_PER_CALL: u32 = 4;
 pub(crate) struct Groups {
     provider: Arc<dyn NodeGroups>,
     /// None until the first listing.
-    known: Mutex<Option<Arc<Known>>>,
+    known: Mutex<Option<Arc<KnownGroups>>>,
     last_listing: tokio::sync::Mutex<Option<Listing>>,
 }
 
@@ -26,14 +26,14 @@ struct Listing {
     result: Result<Vec<String>, Status>,
 }
 
-pub(crate) struct Known {
+pub(crate) struct KnownGroups {
     pub(crate) groups: BTreeMap<String, Arc<Group>>,
     pub(crate) gpu_label: String,
 }
 
 pub(crate) struct Group {
     pub(crate) id: String,
-    pub(crate) ledger: Mutex<Ledger>,
+    pub(crate) state: Mutex<GroupState>,
     pub(crate) last_template: Mutex<Option<NodeTemplate>>,
     changing: tokio::sync::Mutex<()>,
 }
@@ -60,7 +60,7 @@ impl Groups {
         Self { provider, known: Mutex::default(), last_listing: tokio::sync::Mutex::default() }
     }
 
-    pub(crate) fn known(&self) -> Option<Arc<Known>> {
+    pub(crate) fn known(&self) -> Option<Arc<KnownGroups>> {
         self.known.lock().clone()
     }
 
@@ -101,20 +101,15 @@ impl Groups {
                     max = listed.max,
                     "found a node group"
                 );
-                let ledger = Mutex::new(Ledger::new(listed.clone()));
-                Arc::new(Group {
-                    id: id.clone(),
-                    ledger,
-                    last_template: Mutex::default(),
-                    changing: Default::default(),
-                })
+                let state = Mutex::new(GroupState::new(listed.clone()));
+                Arc::new(Group { id: id.clone(), state, last_template: Mutex::default(), changing: Default::default() })
             });
-            group.ledger.lock().update(listed, started);
+            group.state.lock().update(listed, started);
             groups.insert(id, group);
         }
         let read = groups.keys().cloned().collect();
         groups.extend(earlier.into_iter().filter(|(id, _)| listing.unreadable.contains(id)));
-        *self.known.lock() = Some(Arc::new(Known { groups, gpu_label: listing.gpu_label }));
+        *self.known.lock() = Some(Arc::new(KnownGroups { groups, gpu_label: listing.gpu_label }));
         read
     }
 
@@ -128,7 +123,7 @@ impl Groups {
         Ok(())
     }
 
-    /// Makes `count` servers that the group's ledger has promised. Whatever fails is given up, never repeated.
+    /// Makes `count` servers that the group's state has promised. Whatever fails is given up, never repeated.
     pub(crate) async fn grow(&self, group: &Arc<Group>, count: u32) -> Result<(), Status> {
         let _turn = group.changing.lock().await;
         let (mut waiting, mut made) = (count, 0);
@@ -136,8 +131,8 @@ impl Groups {
             self.recount(group).await?;
             while waiting > 0 {
                 let (asked, listed) = {
-                    let mut ledger = group.ledger.lock();
-                    (ledger.begin_growth(waiting.min(SERVERS_PER_CALL))?, ledger.group().clone())
+                    let mut state = group.state.lock();
+                    (state.begin_growth(waiting.min(SERVERS_PER_CALL))?, state.group().clone())
                 };
                 if asked == 0 {
                     break;
@@ -151,7 +146,7 @@ impl Groups {
                 let short = new.len() < asked as usize;
                 made += new.len();
                 let unknown = stopped_by.as_ref().is_some_and(|error| error.kind == ErrorKind::UnknownOutcome);
-                group.ledger.lock().end_growth(new, if short && unknown { at_stake } else { 0 }, Instant::now());
+                group.state.lock().end_growth(new, if short && unknown { at_stake } else { 0 }, Instant::now());
                 if short && unknown {
                     // Briefly, so that the autoscaler still hears of the failure. Otherwise its next refresh settles it.
                     let _ = tokio::time::timeout(Duration::from_secs(1), self.refresh()).await;
@@ -163,7 +158,7 @@ impl Groups {
             Ok(())
         }
         .await;
-        group.ledger.lock().abandon(waiting);
+        group.state.lock().abandon(waiting);
         let Err(error): Result<(), Status> = result else {
             tracing::info!(group = group.id, "made {made} servers");
             return Ok(());
@@ -173,23 +168,23 @@ impl Groups {
         Err(Status::new(error.code(), message))
     }
 
-    /// Destroys servers that the group's ledger has marked as leaving.
+    /// Destroys servers that the group's state has marked as leaving.
     pub(crate) async fn remove(&self, group: &Arc<Group>, marked: &[String]) -> Result<(), Status> {
         let _turn = group.changing.lock().await;
         let recounted = self.recount(group).await;
         let checked = recounted.and_then(|()| {
-            let mut ledger = group.ledger.lock();
-            marked.iter().for_each(|id| ledger.end_removal(id, None));
-            Ok((ledger.begin_removal(marked)?, ledger.group().clone()))
+            let mut state = group.state.lock();
+            state.cancel_removal(marked);
+            Ok((state.begin_removal(marked)?, state.group().clone()))
         });
         let (ids, listed) = checked.inspect_err(|error| {
-            marked.iter().for_each(|id| group.ledger.lock().end_removal(id, None));
+            group.state.lock().cancel_removal(marked);
             tracing::warn!(group = group.id, "removed no server: {}", error.message());
         })?;
         let mut result = Ok(());
         for id in ids {
             let removed = self.provider.remove(&listed, &id).await;
-            group.ledger.lock().end_removal(&id, removed.is_ok().then(Instant::now));
+            group.state.lock().end_removal(&id, removed.is_ok().then(Instant::now));
             match &removed {
                 Ok(()) => tracing::info!(group = group.id, "removed {id}"),
                 Err(error) => tracing::warn!(group = group.id, "cannot remove {id}: {}", error.message),
@@ -200,7 +195,7 @@ impl Groups {
     }
 
     pub(crate) async fn fetch_template(&self, group: &Group) -> Result<(), Status> {
-        let listed = group.ledger.lock().group().clone();
+        let listed = group.state.lock().group().clone();
         let template = self.provider.template(&listed).await.map_err(|error| status(&error))?;
         *group.last_template.lock() = Some(template);
         Ok(())

@@ -1,7 +1,11 @@
 //! cluster-autoscaler's `externalgrpc` CloudProvider service, for any component that exports `node-groups`.
+//!
+//! A [`Server`] accepts connections with mutual TLS. `Service` decodes each call (`wire` has the messages) and asks
+//! `Groups`, which calls the provider. Each group's `GroupState` joins the provider's last listing with the changes that
+//! the listing does not show yet, so that no server is counted twice or made twice.
 
+mod group_state;
 mod groups;
-mod ledger;
 mod service;
 mod template;
 mod wire;

@@ -12,12 +12,12 @@ use tonic::Status;
 use tonic::body::Body;
 use tracing::Instrument;
 
-use crate::groups::{Group, Groups, Known};
+use crate::groups::{Group, Groups, KnownGroups};
 use crate::{template, wire};
 
 const PREFIX: &str = "/clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider/";
 /// The autoscaler gives up on a call after 5 s.
-const PATIENCE: Duration = Duration::from_millis(3500);
+const ANSWER_WITHIN: Duration = Duration::from_millis(3500);
 
 type Answer<T> = Result<T, Status>;
 
@@ -38,7 +38,7 @@ impl Service {
     }
 
     fn call(&self) -> Call {
-        Call { service: self.clone(), deadline: Instant::now() + PATIENCE }
+        Call { service: self.clone(), deadline: Instant::now() + ANSWER_WITHIN }
     }
 
     /// So that a bad credential shows in the log at once, and the first call finds an answer ready.
@@ -94,12 +94,12 @@ impl Call {
         }
     }
 
-    async fn list(&self) -> Answer<Arc<Known>> {
+    async fn list(&self) -> Answer<Arc<KnownGroups>> {
         self.in_time(|groups| async move { groups.refresh().await }).await?;
         self.service.groups.known().ok_or_else(|| Status::unavailable("the cloud has not listed its groups yet"))
     }
 
-    async fn known(&self) -> Answer<Arc<Known>> {
+    async fn known(&self) -> Answer<Arc<KnownGroups>> {
         match self.service.groups.known() {
             Some(known) => Ok(known),
             None => self.list().await,
@@ -117,15 +117,15 @@ impl Call {
 
     async fn groups(self, _: wire::Empty) -> Answer<wire::Groups> {
         let known = self.known().await?;
-        Ok(wire::Groups { groups: known.groups.values().map(|group| group.ledger.lock().group().into()).collect() })
+        Ok(wire::Groups { groups: known.groups.values().map(|group| group.state.lock().group().into()).collect() })
     }
 
     /// A node that is none of ours gets a group with an empty ID.
     async fn group_for_node(self, request: wire::Nodes) -> Answer<wire::Groups> {
         let provider_id = request.nodes.first().map_or("", |node| &node.provider_id);
         let found = self.known().await?.groups.values().find_map(|group| {
-            let ledger = group.ledger.lock();
-            ledger.member(provider_id).map(|_| ledger.group().into())
+            let state = group.state.lock();
+            state.member(provider_id).map(|_| state.group().into())
         });
         Ok(wire::Groups { groups: vec![found.unwrap_or_default()] })
     }
@@ -135,12 +135,12 @@ impl Call {
     }
 
     async fn target_size(self, id: wire::Text) -> Answer<wire::Size> {
-        Ok(wire::Size { target: wire::size(self.group(&id.value).await?.ledger.lock().target()) })
+        Ok(wire::Size { target: wire::size(self.group(&id.value).await?.state.lock().target()) })
     }
 
     async fn instances(self, id: wire::Text) -> Answer<wire::Instances> {
         let group = self.group(&id.value).await?;
-        Ok(wire::Instances { instances: group.ledger.lock().instances().map(Into::into).collect() })
+        Ok(wire::Instances { instances: group.state.lock().instances().map(Into::into).collect() })
     }
 
     async fn increase(self, request: wire::Resize) -> Answer<wire::Empty> {
@@ -148,7 +148,7 @@ impl Call {
             return Err(Status::invalid_argument("the increase must be positive"));
         }
         let (group, count) = (self.group(&request.group).await?, request.delta.unsigned_abs());
-        group.ledger.lock().promise(count)?;
+        group.state.lock().promise(count)?;
         self.in_time(|groups| async move { groups.grow(&group, count).await }).await?;
         Ok(wire::Empty {})
     }
@@ -157,14 +157,14 @@ impl Call {
         if request.delta >= 0 {
             return Err(Status::invalid_argument("the decrease must be negative"));
         }
-        self.group(&request.group).await?.ledger.lock().withdraw(request.delta.unsigned_abs())?;
+        self.group(&request.group).await?.state.lock().withdraw(request.delta.unsigned_abs())?;
         Ok(wire::Empty {})
     }
 
     async fn delete(self, request: wire::Nodes) -> Answer<wire::Empty> {
         let group = self.group(&request.group).await?;
         let provider_ids: Vec<_> = request.nodes.into_iter().map(|node| node.provider_id).collect();
-        let marked = group.ledger.lock().begin_removal(&provider_ids)?;
+        let marked = group.state.lock().begin_removal(&provider_ids)?;
         if !marked.is_empty() {
             self.in_time(|groups| async move { groups.remove(&group, &marked).await }).await?;
         }

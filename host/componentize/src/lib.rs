@@ -1,4 +1,7 @@
 //! Builds Rust guests with Cargo and turns them into components.
+//!
+//! [`Project::build`] runs Cargo for the Wasm target, and [`encode`] wraps each module that it makes as a [`Component`].
+//! The build script that bundles the providers, `davit build` and the `davit-componentize` command all use it.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};

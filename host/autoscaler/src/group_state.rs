@@ -6,19 +6,19 @@ use std::time::{Duration, Instant};
 use davit_model::{Instance, InstanceState, NodeGroup};
 
 /// How long a cloud's listings may lag behind a change that it accepted.
-const LAG: Duration = Duration::from_secs(60);
+const LISTING_LAG: Duration = Duration::from_secs(60);
 const REMEMBERED_DEPARTURES: usize = 1024;
 
 /// A change that the group's limits or membership forbid.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Refused(pub(crate) String);
 
-pub(crate) struct Ledger {
+pub(crate) struct GroupState {
     listed: NodeGroup,
     /// Promised to the autoscaler, and not yet asked of the provider.
     queued: u32,
     /// Asked of the provider, with no answer or an unclear one.
-    unsettled: Option<Unsettled>,
+    uncertain: Option<UncertainGrowth>,
     /// Made, and in no listing so far.
     made: Vec<(Instance, Instant)>,
     /// With when the cloud accepted the removal, once it has.
@@ -27,7 +27,7 @@ pub(crate) struct Ledger {
     departed: VecDeque<String>,
 }
 
-struct Unsettled {
+struct UncertainGrowth {
     count: u32,
     /// Any other server that turns up is taken for one of `count`, so that it is not counted twice.
     known: HashSet<String>,
@@ -40,12 +40,12 @@ fn names(id: &str, provider_id: &str) -> bool {
     id == provider_id || id.split_once("://").is_some_and(|(_, bare)| bare == provider_id)
 }
 
-impl Ledger {
+impl GroupState {
     pub(crate) fn new(listed: NodeGroup) -> Self {
         Self {
             listed,
             queued: 0,
-            unsettled: None,
+            uncertain: None,
             made: Vec::new(),
             removing: HashMap::new(),
             departed: VecDeque::new(),
@@ -60,9 +60,9 @@ impl Ledger {
     pub(crate) fn update(&mut self, listed: NodeGroup, started: Instant) {
         let before: Vec<String> = self.members().map(|instance| instance.id.clone()).collect();
         let shown: HashSet<&str> = listed.instances.iter().map(|instance| instance.id.as_str()).collect();
-        self.made.retain(|(instance, at)| !shown.contains(instance.id.as_str()) && started < *at + LAG);
-        self.removing.retain(|_, accepted| accepted.is_none_or(|at| started < at + LAG));
-        self.unsettled.take_if(|unsettled| unsettled.ended.is_some_and(|ended| ended <= started));
+        self.made.retain(|(instance, at)| !shown.contains(instance.id.as_str()) && started < *at + LISTING_LAG);
+        self.removing.retain(|_, accepted| accepted.is_none_or(|at| started < at + LISTING_LAG));
+        self.uncertain.take_if(|uncertain| uncertain.ended.is_some_and(|ended| ended <= started));
         let awaited = |id: &String| self.made.iter().any(|(instance, _)| instance.id == *id);
         self.departed.extend(before.into_iter().filter(|id| !shown.contains(id.as_str()) && !awaited(id)));
         self.departed.drain(..self.departed.len().saturating_sub(REMEMBERED_DEPARTURES));
@@ -94,9 +94,9 @@ impl Ledger {
 
     /// The size that the group will have once every change under way is done.
     pub(crate) fn target(&self) -> u32 {
-        let unseen = self.unsettled.as_ref().map_or(0, |unsettled| {
-            let seen = self.members().filter(|instance| !unsettled.known.contains(&instance.id)).count();
-            unsettled.count.saturating_sub(seen as u32)
+        let unseen = self.uncertain.as_ref().map_or(0, |uncertain| {
+            let seen = self.members().filter(|instance| !uncertain.known.contains(&instance.id)).count();
+            uncertain.count.saturating_sub(seen as u32)
         });
         self.staying().saturating_add(unseen).saturating_add(self.queued)
     }
@@ -137,20 +137,20 @@ impl Ledger {
         let count = most.min(self.queued);
         self.queued -= count;
         let known = self.members().map(|instance| instance.id.clone()).collect();
-        self.unsettled = Some(Unsettled { count, known, ended: None });
+        self.uncertain = Some(UncertainGrowth { count, known, ended: None });
         Ok(count)
     }
 
     /// `doubtful` servers may exist besides those `made`.
     pub(crate) fn end_growth(&mut self, made: Vec<Instance>, doubtful: u32, now: Instant) {
-        let mut known = self.unsettled.take().map(|unsettled| unsettled.known).unwrap_or_default();
+        let mut known = self.uncertain.take().map(|uncertain| uncertain.known).unwrap_or_default();
         for instance in made {
             known.insert(instance.id.clone());
             if self.member(&instance.id).is_none() {
                 self.made.push((instance, now));
             }
         }
-        self.unsettled = Some(Unsettled { count: doubtful, known, ended: Some(now) });
+        self.uncertain = Some(UncertainGrowth { count: doubtful, known, ended: Some(now) });
     }
 
     /// Marks all of these servers as leaving, or none. Gives the IDs of those that were not leaving already.
@@ -174,6 +174,13 @@ impl Ledger {
         }
         self.removing.extend(ids.iter().map(|id| (id.clone(), None)));
         Ok(ids)
+    }
+
+    /// Takes back the marks of `begin_removal`.
+    pub(crate) fn cancel_removal(&mut self, ids: &[String]) {
+        for id in ids {
+            self.removing.remove(id);
+        }
     }
 
     /// With the time at which the cloud accepted it; none if it did not.
@@ -200,59 +207,59 @@ mod tests {
         NodeGroup { id: "g".into(), name: "g".into(), min: 1, max: 5, instances: servers(names), handle: String::new() }
     }
 
-    fn remove(ledger: &mut Ledger, names: &str) -> Option<usize> {
-        ledger.begin_removal(&names.chars().map(String::from).collect::<Vec<_>>()).ok().map(|ids| ids.len())
+    fn remove(state: &mut GroupState, names: &str) -> Option<usize> {
+        state.begin_removal(&names.chars().map(String::from).collect::<Vec<_>>()).ok().map(|ids| ids.len())
     }
 
     #[test]
     fn a_server_is_counted_once_whenever_listings_show_it() {
-        let (now, mut ledger) = (Instant::now(), Ledger::new(listing("a")));
-        ledger.promise(3).unwrap();
-        assert!(ledger.promise(2).is_err());
-        assert_eq!((ledger.begin_growth(2), ledger.target()), (Ok(2), 4));
-        ledger.update(listing("ab"), now);
-        assert_eq!(ledger.target(), 4);
-        ledger.end_growth(servers("bc"), 0, now);
-        ledger.update(listing("ab"), now);
-        assert_eq!((ledger.target(), ledger.instances().count()), (4, 3));
-        assert!(ledger.withdraw(2).is_err());
-        ledger.withdraw(1).unwrap();
-        ledger.update(listing("ab"), now + LAG);
-        assert_eq!(ledger.target(), 2);
+        let (now, mut state) = (Instant::now(), GroupState::new(listing("a")));
+        state.promise(3).unwrap();
+        assert!(state.promise(2).is_err());
+        assert_eq!((state.begin_growth(2), state.target()), (Ok(2), 4));
+        state.update(listing("ab"), now);
+        assert_eq!(state.target(), 4);
+        state.end_growth(servers("bc"), 0, now);
+        state.update(listing("ab"), now);
+        assert_eq!((state.target(), state.instances().count()), (4, 3));
+        assert!(state.withdraw(2).is_err());
+        state.withdraw(1).unwrap();
+        state.update(listing("ab"), now + LISTING_LAG);
+        assert_eq!(state.target(), 2);
     }
 
     #[test]
     fn a_doubtful_server_counts_until_a_later_listing() {
-        let (before, mut ledger) = (Instant::now(), Ledger::new(listing("a")));
+        let (before, mut state) = (Instant::now(), GroupState::new(listing("a")));
         let failure = before + Duration::from_secs(1);
-        ledger.promise(4).unwrap();
-        ledger.begin_growth(4).unwrap();
-        ledger.end_growth(servers("b"), 1, failure);
-        ledger.update(listing("ab"), before);
-        assert_eq!(ledger.target(), 3);
-        ledger.update(listing("ab"), failure);
-        assert_eq!(ledger.target(), 2);
+        state.promise(4).unwrap();
+        state.begin_growth(4).unwrap();
+        state.end_growth(servers("b"), 1, failure);
+        state.update(listing("ab"), before);
+        assert_eq!(state.target(), 3);
+        state.update(listing("ab"), failure);
+        assert_eq!(state.target(), 2);
     }
 
     #[test]
     fn a_promise_is_checked_again_before_it_is_kept() {
-        let mut ledger = Ledger::new(listing("a"));
-        ledger.promise(3).unwrap();
-        ledger.update(listing("abc"), Instant::now());
-        assert!(ledger.begin_growth(3).is_err());
+        let mut state = GroupState::new(listing("a"));
+        state.promise(3).unwrap();
+        state.update(listing("abc"), Instant::now());
+        assert!(state.begin_growth(3).is_err());
     }
 
     #[test]
     fn removal_is_all_or_nothing_and_may_be_repeated() {
-        let (now, mut ledger) = (Instant::now(), Ledger::new(listing("abc")));
-        assert_eq!([remove(&mut ledger, "az"), remove(&mut ledger, "abc")], [None, None]);
-        assert_eq!((remove(&mut ledger, "aab"), ledger.target()), (Some(2), 1));
-        assert_eq!([remove(&mut ledger, "a"), remove(&mut ledger, "c")], [Some(0), None]);
-        ledger.end_removal("x://a", Some(now));
-        ledger.end_removal("x://b", None);
-        ledger.update(listing("abc"), now);
-        assert_eq!(ledger.target(), 2);
-        ledger.update(listing("bc"), now + LAG);
-        assert_eq!(remove(&mut ledger, "a"), Some(0));
+        let (now, mut state) = (Instant::now(), GroupState::new(listing("abc")));
+        assert_eq!([remove(&mut state, "az"), remove(&mut state, "abc")], [None, None]);
+        assert_eq!((remove(&mut state, "aab"), state.target()), (Some(2), 1));
+        assert_eq!([remove(&mut state, "a"), remove(&mut state, "c")], [Some(0), None]);
+        state.end_removal("x://a", Some(now));
+        state.end_removal("x://b", None);
+        state.update(listing("abc"), now);
+        assert_eq!(state.target(), 2);
+        state.update(listing("bc"), now + LISTING_LAG);
+        assert_eq!(remove(&mut state, "a"), Some(0));
     }
 }
