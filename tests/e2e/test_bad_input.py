@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from harness import NODE_IP, PROVIDERS, free_port
+from harness import DAVIT, NODE_IP, PROVIDERS, free_port, run
 
 
 @pytest.fixture
@@ -89,3 +89,40 @@ def test_a_port_in_use(refusal):
         message = refusal(port=port)
     assert str(port) in message
     assert "--port" in message
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'port = "HUGE"',
+        'os = "HUGE"',
+        'node_ip = "HUGE"',
+        'normal_events = "HUGE"',
+        'namespaces = ["HUGE"]',
+        'taints = ["HUGE"]',
+        'labels = { a = "HUGE" }',
+        'capacity = { "HUGE" = 1 }',
+        '"HUGE" = 1',
+        'provider = "HUGE"',
+        'provider = "./HUGE.wasm"',
+        'provider = "oci://HUGE"',
+        'kubeconfig = "HUGE"',
+        'settings = { "HUGE" = 1 }',
+        'settings = { boot-seconds = "HUGE" }',
+        'grants = { pod_networks = ["HUGE"] }',
+    ],
+)
+def test_no_error_quotes_a_huge_value_whole(cluster, tmp_path, line):
+    file = tmp_path / "davit.toml"
+    for command, huge in [("check", "x" * 200_000), ("run", "two words " * 20_000)]:
+        file.write_text(f'[defaults]\nprovider = "sim"\nport = 0\n[[node]]\nname = "n"\n{line}\n'.replace("HUGE", huge))
+        result = run(DAVIT, command, "--config", file, "--kubeconfig", cluster.kubeconfig, check=False)
+        said = result.stdout + result.stderr
+        assert (result.returncode, str(file) in said, len(said) < 10_000) == (1, True, True), said[:2000]
+
+
+def test_no_error_quotes_a_huge_flag_whole():
+    result = run(DAVIT, "run", "--provider=sim", f"--port={'x' * 100_000}", check=False)
+    assert result.returncode == 2
+    assert "is not a port" in result.stderr
+    assert len(result.stderr) < 2000

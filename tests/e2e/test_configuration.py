@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from harness import DAVIT, NODE_IP, PROVIDERS, Namespace, accepts, free_port, pod, run, scratch, uid, wait_for
-from harness.configured import Configured, digest, node_table, replace, served_digest, status, toml, variant
+from harness.configured import Configured, digest, metric, node_table, replace, served_digest, status, toml, variant
 
 
 def labels(cluster, node):
@@ -127,6 +127,49 @@ def test_a_bad_edit_changes_nothing_and_says_where(cluster, ns):
         wait_for(lambda: status(davit)["processes"][0]["config_error"] is None)
 
 
+def test_an_edit_with_one_refused_swap_applies_no_other_part(cluster, podman):
+    port, added = free_port(), node_table()
+    real, simulated = node_table("podman", settings={"socket": podman.socket}), node_table()
+    with Configured(cluster, real, simulated, args=(f"--metrics-addr=:{port}",)) as davit:
+        davit.wait_ready()
+        labelled, tuned = real | {"labels": {"half": "applied"}}, simulated | {"settings": {"boot-seconds": 1}}
+        davit.write(tuned, labelled | {"settings": {"socket": "typo.sock"}}, added)
+        wait_for(lambda: metric(port, "davit_config_valid") == [0])
+        assert "typo.sock" in status(davit)["processes"][0]["config_error"]
+        assert metric(port, "davit_node_swap_pending", node=real["name"]) == [1]
+        assert metric(port, "davit_node_swaps_total") == [0, 0]
+        assert "reconfigured" not in davit.log()
+        assert "half" not in labels(cluster, real)
+
+        davit.write(tuned, labelled, added)
+        davit.wait_ready(added)
+        wait_for(lambda: labels(cluster, real)["half"])
+        assert metric(port, "davit_config_valid") == [1]
+        assert metric(port, "davit_node_swap_pending") == [0, 0, 0]
+        assert metric(port, "davit_node_swaps_total", node=simulated["name"]) == [1]
+
+
+def test_a_node_with_a_broken_file_keeps_no_other_from_starting(cluster, tmp_path):
+    kubeconfig, component = tmp_path / "tenant.conf", tmp_path / "tenant.wasm"
+    kubeconfig.write_text("clusters: [")
+    component.write_bytes(b"")
+    good, locked_out, empty = node_table(), node_table(kubeconfig=kubeconfig), node_table(component)
+    with Configured(cluster, locked_out, empty, good) as davit:
+        davit.wait_ready(good)
+        shown = {node["name"]: node for node in status(davit)["nodes"]}
+        for table, file in [(locked_out, kubeconfig), (empty, component)]:
+            assert shown[table["name"]]["health"] == "NotReady"
+            assert str(file) in shown[table["name"]]["message"]
+            assert str(file) in status(davit)["processes"][0]["config_error"]
+
+        davit.write(locked_out, empty, good | {"labels": {"edited": "yes"}})
+        wait_for(lambda: labels(cluster, good)["edited"])
+        shutil.copy(cluster.kubeconfig, kubeconfig)
+        replace(component, variant("sim", "one"))
+        davit.wait_ready()
+        wait_for(lambda: status(davit)["processes"][0]["config_error"] is None)
+
+
 def test_a_mounted_config_map_is_followed_and_sighup_rereads(cluster):
     folder, node = scratch("mount"), node_table()
 
@@ -175,7 +218,7 @@ def test_status_shows_each_node_and_a_refused_one_spares_its_neighbours(cluster,
         assert f"Recent errors on {down['name']}" in table
 
 
-def test_check_reports_every_fault_and_changes_nothing(cluster, tmp_path):
+def test_check_reports_every_fault_and_changes_nothing(cluster, podman, tmp_path):
     file, kubeconfig = tmp_path / "davit.toml", cluster.user_kubeconfig("checker")
     good = node_table()
     file.write_text(toml(good, node_table(name="own", kubeconfig=cluster.node_kubeconfig("own"))))
@@ -190,6 +233,11 @@ def test_check_reports_every_fault_and_changes_nothing(cluster, tmp_path):
         "absent.sock": node_table("podman", settings={"socket": "absent.sock"}),
         "rejects": node_table(kubeconfig=cluster.kubeconfig_with("expired")),
         "see docs/operations.md": node_table(kubeconfig=cluster.node_kubeconfig("somebody-else")),
+        "like 512Mi or 4Gi": node_table(capacity={"memory": "512m"}),
+        "no namespace absent": node_table(namespaces=["default", "absent"]),
+        "cannot give pods nvidia.com/gpu": node_table(
+            "podman", settings={"socket": podman.socket}, capacity={"nvidia.com/gpu": 1}
+        ),
         "absent.crt": node_table(tls_cert_file="absent.crt", tls_private_key_file="absent.key"),
     }
     file.write_text(toml(good, *faults.values()))
@@ -201,7 +249,7 @@ def test_check_reports_every_fault_and_changes_nothing(cluster, tmp_path):
     for words, report in zip(faults, others, strict=True):
         assert words in report.partition("FAIL")[2], report
     touched = {(event["verb"], event["objectRef"]["resource"]) for event in cluster.requests("checker")}
-    assert touched == {("get", "services"), ("create", "selfsubjectaccessreviews")}
+    assert touched == {("get", "services"), ("get", "namespaces"), ("create", "selfsubjectaccessreviews")}
 
 
 def test_the_grants_that_inspect_prints_are_enough_to_run(cluster, ns, davit, podman, tmp_path):

@@ -5,7 +5,6 @@ import socket
 import ssl
 
 import pytest
-from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from harness import (
     DAVIT,
@@ -18,12 +17,7 @@ from harness import (
     unique,
     wait_for,
 )
-from harness.configured import http_get
-
-
-def samples(port):
-    families = text_string_to_metric_families(http_get(f"http://127.0.0.1:{port}/metrics")[1])
-    return [sample for family in families for sample in family.samples]
+from harness.configured import Configured, http_get, metric, node_table
 
 
 def test_metrics_probes_and_json_logs(cluster, ns, davit):
@@ -34,8 +28,7 @@ def test_metrics_probes_and_json_logs(cluster, ns, davit):
     ns.wait_ready("good")
 
     def value(name, **labels):
-        wanted = {"node": node.node, "provider": "sim", **labels}.items()
-        return [sample.value for sample in samples(port) if sample.name == name and wanted <= sample.labels.items()]
+        return metric(port, name, node=node.node, provider="sim", **labels)
 
     wait_for(lambda: value("davit_provider_calls_total", call="workloads.create", result="unavailable"))
     assert value("davit_provider_calls_total", call="workloads.create", result="ok") == [1]
@@ -60,6 +53,20 @@ def test_a_backend_that_is_down_fails_readiness_but_not_health(davit, tmp_path):
     assert all(node.node in line for line in node.log().splitlines())
     assert http_get(f"http://127.0.0.1:{port}/readyz")[0] == 503
     assert http_get(f"http://127.0.0.1:{port}/healthz")[0] == 200
+
+
+def test_a_removed_nodes_series_go_with_it(cluster, ns):
+    port, staying, leaving = free_port(), node_table(), node_table()
+    with Configured(cluster, staying, leaving, args=(f"--metrics-addr=:{port}",)) as davit:
+        davit.wait_ready()
+        ns.create(pod("p", leaving["name"]))
+        ns.wait_ready("p")
+        assert "started" in ns.logs("p")
+        assert metric(port, "davit_provider_calls_total", node=leaving["name"], call="workloads.create") == [1]
+        davit.write(staying)
+        wait_for(lambda: f'"{leaving["name"]}"' not in http_get(f"http://127.0.0.1:{port}/metrics")[1])
+        assert metric(port, "davit_provider_calls_total", node=staying["name"], call="provider.check")
+        assert metric(port, "davit_node_ready") == [1]
 
 
 def test_all_but_the_provider_has_a_default(cluster, ns):

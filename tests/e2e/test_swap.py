@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import DAVIT, PROVIDERS, condition, container, container_status, pod, run, scratch, wait_for
+from harness import DAVIT, PROVIDERS, condition, container, container_status, free_port, pod, run, scratch, wait_for
 from harness.configured import Configured, digest, node_table, replace, served_digest, status, variant
+from harness.proxy import FaultyProxy
 
 
 def swap(cluster, node, file, component):
@@ -137,6 +138,72 @@ def test_a_provider_that_fails_its_check_or_loses_the_pods_is_refused(cluster, n
             node_event(cluster, node["name"], "ProviderSwapRefused", reason)
         assert status(davit)["nodes"][0]["provider"] == "sim"
         assert ns.pod("kept")["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]
+
+
+def test_a_pod_in_its_init_container_keeps_every_replica_from_moving_to_another_backend(cluster, ns, podman):
+    node = node_table("podman", settings={"socket": podman.socket})
+    with Configured(cluster, node) as owner:
+        owner.wait_ready()
+        ns.create(pod("slow", node["name"], initContainers=[container(name="init")], restartPolicy="Never"))
+        before = ns.wait_pod("slow", lambda found: container_status(found, "init")["state"]["running"])
+        mistake = node | {"provider": "sim", "settings": {}}
+        # A new port restarts the node, which is no way round the trial.
+        for edit in (mistake, mistake | {"port": free_port()}):
+            owner.write(edit)
+            wait_for(lambda: f"{ns.name}/slow, which would be lost" in (status(owner)["nodes"][0]["swap_error"] or ""))
+            owner.write(node)
+            wait_for(lambda: status(owner)["nodes"][0]["swap_error"] is None)
+
+        elsewhere = {"port": free_port()}
+        with Configured(cluster, node | elsewhere) as standby:
+            standby.wait_log("starting")
+            standby.write(mistake | elsewhere)
+            standby.wait_log("which would be lost")
+            assert ns.pod("slow")["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]
+            ns.api.delete("pods", "slow")
+            ns.wait_gone("slow")
+
+
+@pytest.mark.parametrize("outage", ["stalled", "failing"])
+def test_while_the_backend_is_away_a_swap_waits_but_a_setting_can_be_mended(cluster, ns, podman, outage):
+    working = threading.Event()
+    working.set()
+
+    def fails(_):
+        return not working.wait(None if outage == "stalled" else 0)
+
+    with FaultyProxy(podman.socket, fails) as proxy:
+        node = node_table("podman", settings={"socket": proxy.path})
+        try:
+            with Configured(cluster, node) as davit:
+                davit.wait_ready()
+                ns.create(pod("kept", node["name"], restartPolicy="Never"))
+                before = container_status(ns.wait_ready("kept"))
+                working.clear()
+                davit.write(node | {"provider": "sim", "settings": {}})
+                node_event(cluster, node["name"], "ProviderSwapRefused", "waits until it can be shown safe")
+                assert status(davit)["nodes"][0]["provider"] == "podman"
+
+                davit.write(node | {"settings": {"socket": podman.socket}})
+                wait_for(lambda: status(davit)["nodes"][0]["swaps"] == 1)
+                working.set()
+                assert container_status(ns.wait_ready("kept")) == before
+                ns.api.delete("pods", "kept")
+                ns.wait_gone("kept")
+        finally:
+            working.set()
+
+
+def test_a_pod_that_never_started_does_not_keep_a_setting_from_being_mended(cluster, ns, podman):
+    node = node_table("podman", settings={"socket": "absent.sock"})
+    with Configured(cluster, node) as davit:
+        ns.create(pod("waiting", node["name"]))
+        davit.wait_log("starting")
+        wait_for(lambda: status(davit)["nodes"][0]["pods"] == 1)
+        davit.write(node | {"settings": {"socket": podman.socket}})
+        ns.wait_ready("waiting")
+        ns.api.delete("pods", "waiting")
+        ns.wait_gone("waiting")
 
 
 def heap_kib(daemon):

@@ -7,6 +7,8 @@ import urllib.request
 from pathlib import Path
 from typing import Self
 
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+
 from harness.api import Object
 from harness.cluster import Cluster
 from harness.davit import Davit
@@ -66,6 +68,14 @@ def http_get(url: str) -> tuple[int, str]:
         return error.code, error.read().decode()
     except urllib.error.URLError:
         return 0, ""
+
+
+def metric(port: int, name: str, **labels: str) -> list[float]:
+    """The values of the series with these labels, from Davit's `--metrics-addr`."""
+    page = http_get(f"http://127.0.0.1:{port}/metrics")[1]
+    families = text_string_to_metric_families(page)  # type: ignore[no-untyped-call]
+    samples = (sample for family in families for sample in family.samples)
+    return [sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items()]
 
 
 class Configured(Davit):

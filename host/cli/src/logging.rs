@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::IsTerminal;
 
 use clap::ValueEnum;
+use davit_config::text::{abbreviate, describe};
 use serde_json::{Map, Value};
 use tracing::{Event, Subscriber};
 use tracing_subscriber::filter::{FilterExt, LevelFilter, Targets, filter_fn};
@@ -63,13 +64,15 @@ impl Flags {
         };
         let filter = lines.or(spans.with_max_level_hint(LevelFilter::INFO));
         tracing_subscriber::registry().with(layer.with_filter(filter)).init();
+        // As a log line, a panic names its node and pod, and does not break a stream of JSON.
+        std::panic::set_hook(Box::new(|panic| tracing::error!("{}", abbreviate(&panic.to_string()))));
     }
 
     /// Prints the error that ends the process.
     pub fn report(&self, error: &anyhow::Error) {
         match self.log_format {
-            Format::Text => eprintln!("davit: {error:#}"),
-            Format::Json => tracing::error!("{error:#}"),
+            Format::Text => eprintln!("davit: {}", describe(error)),
+            Format::Json => tracing::error!("{}", describe(error)),
         }
     }
 }

@@ -15,6 +15,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use davit_config::RunArgs;
 use davit_config::bundled::{self, Bundle};
+use davit_config::text::abbreviate;
 
 use crate::commands::{
     autoscaler, build, check, inspect, new, providers, pull, push, run, status, submit, test, translate,
@@ -109,8 +110,21 @@ fn arguments() -> Vec<OsString> {
     arguments
 }
 
+fn parse() -> Cli {
+    Cli::try_parse_from(arguments()).unwrap_or_else(|error| {
+        // clap quotes a bad value whole, however long it is.
+        let message = error.to_string();
+        let abbreviated = abbreviate(&message);
+        if !error.use_stderr() || abbreviated == message {
+            error.exit();
+        }
+        eprint!("{abbreviated}");
+        std::process::exit(error.exit_code())
+    })
+}
+
 fn main() -> ExitCode {
-    let Cli { command, logging } = Cli::parse_from(arguments());
+    let Cli { command, logging } = parse();
     logging.start();
     bundled::register(BUNDLE);
     davit_tls::install_provider();

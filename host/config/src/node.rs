@@ -1,5 +1,6 @@
 //! One node, as checked values.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use davit_api::{ClientCa, ServingCertificate};
@@ -8,9 +9,14 @@ use k8s_openapi::api::core::v1 as core;
 
 use crate::cluster::Credentials;
 use crate::provider::ProviderSpec;
-use crate::values::Taint;
+use crate::values::{Entry, Label, Taint};
 
 const PROVIDER_TAINT_KEY: &str = "virtual-kubelet.io/provider";
+
+/// The label that a node has for each of its `namespaces`, by which the cluster can steer that namespace's pods to it.
+pub fn namespace_label(namespace: &str) -> (String, String) {
+    (format!("namespace.davit.dev/{namespace}"), "true".to_owned())
+}
 
 /// What a node cannot change without being stopped and started again.
 #[derive(Debug, Clone, PartialEq)]
@@ -71,7 +77,38 @@ impl NodeSpec {
             effect: effect.into(),
             time_added: None,
         });
-        NodeConfig { ip, port, taints: taints.collect(), ..self.kubelet.clone() }
+        NodeConfig { ip, port, taints: taints.collect(), labels: self.all_labels(), ..self.kubelet.clone() }
+    }
+
+    /// The operator's figures, by resource: `cpu` in millicores, the rest in bytes or counts.
+    pub fn capacity(&self) -> &BTreeMap<String, u64> {
+        &self.kubelet.capacity
+    }
+
+    /// None allows every namespace.
+    pub fn namespaces(&self) -> Option<&[String]> {
+        self.kubelet.namespaces.as_deref()
+    }
+
+    /// The labels that the operator wrote.
+    pub fn own_labels(&self) -> &BTreeMap<String, String> {
+        &self.kubelet.labels
+    }
+
+    /// The operator's labels, and one for each of the node's namespaces.
+    pub fn all_labels(&self) -> BTreeMap<String, String> {
+        let of_namespaces = self.namespaces().unwrap_or_default().iter().map(|namespace| namespace_label(namespace));
+        // A name too long for a label is too long for a namespace too, and must not keep the Node from registering.
+        let valid = of_namespaces.filter(|(key, value)| Label::new(key, value).is_ok());
+        valid.chain(self.kubelet.labels.clone()).collect()
+    }
+
+    /// The keys and values of the taints that a pod must tolerate to be scheduled here.
+    pub fn scheduling_taints(&self) -> Vec<(&str, Option<&str>)> {
+        let standard = self.provider_taint.iter().map(|taint| (&*taint.key, taint.value.as_deref(), taint.effect));
+        let own = self.taints.iter().map(|taint| (&*taint.key, Some(&*taint.value), taint.effect));
+        let binding = standard.chain(own).filter(|(_, _, effect)| *effect != "PreferNoSchedule");
+        binding.map(|(key, value, _)| (key, value)).collect()
     }
 
     /// Says which node an error is about, and where its table is.

@@ -55,7 +55,11 @@ impl Source {
             Some(place) => Ok(Self { name: Some(written), place }),
             None if bundled::names().contains(&name) => bail!("provider {name} is missing: {}", bundled::not_built()),
             None => {
-                let near = bundled::names().iter().find(|known| strsim::damerau_levenshtein(known, name) <= 2);
+                // The lengths are compared first, since the distance takes memory for each pair of letters.
+                let is_near = |known: &&&str| {
+                    known.len().abs_diff(name.len()) <= 2 && strsim::damerau_levenshtein(known, name) <= 2
+                };
+                let near = bundled::names().iter().find(is_near);
                 bail!(
                     "there is no provider named `{text}`{}; give one of {}, or the path of a .wasm file",
                     near.map(|near| format!(" (did you mean `{near}`?)")).unwrap_or_default(),

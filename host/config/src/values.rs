@@ -71,10 +71,19 @@ impl Entry for Amount {
             standard || resource.starts_with("hugepages-") || (resource.contains('/') && is_qualified_name(&resource)),
             "`{resource}` is not a resource; use cpu, memory, pods, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME"
         );
+        let examples = match resource.as_str() {
+            "cpu" => "20, 0.5 or 500m",
+            _ if is_counted_in_bytes(&resource) => "512Mi, 4Gi or 4G",
+            _ => "1 or 20",
+        };
         let amount = davit_kubelet::parse_amount(&resource, quantity.trim())
-            .map_err(|_| anyhow!("`{quantity}` is not a quantity of {resource}; write it like 20, 500m or 100Gi"))?;
+            .map_err(|_| anyhow!("`{quantity}` is not a quantity of {resource}; write it like {examples}"))?;
         Ok(Self(resource, amount))
     }
+}
+
+pub fn is_counted_in_bytes(resource: &str) -> bool {
+    matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-")
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -1,4 +1,4 @@
-//! The autoscaler services that a process runs.
+//! The services for cluster-autoscaler that a process runs.
 
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener};
@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 use davit_autoscaler::Server;
 use davit_config::AutoscalerSpec;
 use davit_registry::Loader;
-use davit_sandbox::{Context, Provider};
+use davit_sandbox::{Context, PreparedSwap, Provider};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
@@ -31,18 +31,18 @@ pub async fn run_autoscaler(
     loader: Arc<Loader>,
     stopped: impl Future<Output = ()>,
 ) -> Result<()> {
-    let mut services = Services::default();
-    let steps = services.plan(&[spec], &loader).await?;
-    services.apply(steps, &loader);
+    let mut autoscalers = Autoscalers::default();
+    let changes = autoscalers.plan(&[spec], &loader).await?;
+    autoscalers.apply(changes, &loader);
     stopped.await;
     Ok(())
 }
 
-/// The services that run, by address. Dropping one stops it.
+/// The autoscalers that run, by address. Dropping one stops it.
 #[derive(Default)]
-pub struct Services(BTreeMap<SocketAddr, Running>);
+pub struct Autoscalers(BTreeMap<SocketAddr, RunningAutoscaler>);
 
-struct Running {
+struct RunningAutoscaler {
     spec: AutoscalerSpec,
     /// Passed to the service that takes over this address, so that it never finds the port in use.
     listener: Arc<TcpListener>,
@@ -50,36 +50,44 @@ struct Running {
     _stop: DropGuard,
 }
 
-/// One service of a configuration that has been checked. One that runs already has no `start`.
-pub struct Step {
+/// What a configuration that has been checked does to one service.
+pub struct AutoscalerChange {
     spec: AutoscalerSpec,
-    start: Option<Start>,
+    action: Action,
 }
 
-struct Start {
+enum Action {
+    Keep,
+    Swap(Option<PreparedSwap>),
+    Start(Box<PreparedAutoscaler>),
+}
+
+struct PreparedAutoscaler {
     server: Server,
     provider: Arc<Provider>,
     listener: Arc<TcpListener>,
     accepting: tokio::net::TcpListener,
 }
 
-impl Services {
-    pub async fn plan(&self, specs: &[AutoscalerSpec], loader: &Loader) -> Result<Vec<Step>> {
-        let mut steps = Vec::new();
+impl Autoscalers {
+    pub async fn plan(&self, specs: &[AutoscalerSpec], loader: &Loader) -> Result<Vec<AutoscalerChange>> {
+        let mut changes = Vec::new();
         for spec in specs {
-            steps.push(self.step(spec.clone(), loader).await.with_context(|| format!("autoscaler {}", spec.name))?);
+            let change = self.plan_one(spec.clone(), loader).await;
+            changes.push(change.with_context(|| format!("autoscaler {}", spec.name))?);
         }
-        Ok(steps)
+        Ok(changes)
     }
 
-    async fn step(&self, mut spec: AutoscalerSpec, loader: &Loader) -> Result<Step> {
+    async fn plan_one(&self, mut spec: AutoscalerSpec, loader: &Loader) -> Result<AutoscalerChange> {
         let running = self.0.get(&spec.listen);
         if let Some(same) = running.filter(|running| (&running.spec.name, &running.spec.tls) == (&spec.name, &spec.tls))
         {
-            if same.spec.provider != spec.provider {
-                open(&mut spec, loader).await?;
+            if same.spec.provider == spec.provider {
+                return Ok(AutoscalerChange { spec, action: Action::Keep });
             }
-            return Ok(Step { spec, start: None });
+            let swap = same.follower.prepare(&spec.provider).await?;
+            return Ok(AutoscalerChange { spec, action: Action::Swap(swap) });
         }
         let (server, provider) = open(&mut spec, loader).await?;
         let listener = match running {
@@ -87,33 +95,35 @@ impl Services {
             None => Arc::new(listen::bind(spec.listen, "`listen`")?),
         };
         let accepting = tokio::net::TcpListener::from_std(listener.try_clone()?)?;
-        Ok(Step { spec, start: Some(Start { server, provider, listener, accepting }) })
+        let prepared = PreparedAutoscaler { server, provider, listener, accepting };
+        Ok(AutoscalerChange { spec, action: Action::Start(Box::new(prepared)) })
     }
 
-    pub fn apply(&mut self, steps: Vec<Step>, loader: &Arc<Loader>) {
+    pub fn apply(&mut self, changes: Vec<AutoscalerChange>, loader: &Arc<Loader>) {
         let mut before = std::mem::take(&mut self.0);
-        for Step { spec, start } in steps {
-            let running = match (start, before.remove(&spec.listen)) {
-                (Some(start), _) => start.serve(spec, loader),
-                (None, Some(running)) => {
-                    running.follower.set(spec.provider.clone());
-                    Running { spec, ..running }
+        for AutoscalerChange { spec, action } in changes {
+            let running = match (action, before.remove(&spec.listen)) {
+                (Action::Start(prepared), _) => prepared.serve(spec, loader),
+                (Action::Swap(swap), Some(running)) => {
+                    running.follower.switch(spec.provider.clone(), swap);
+                    RunningAutoscaler { spec, ..running }
                 }
-                (None, None) => continue,
+                (Action::Keep, Some(running)) => running,
+                (_, None) => continue,
             };
             self.0.insert(running.spec.listen, running);
         }
     }
 }
 
-impl Start {
-    fn serve(self, spec: AutoscalerSpec, loader: &Arc<Loader>) -> Running {
+impl PreparedAutoscaler {
+    fn serve(self, spec: AutoscalerSpec, loader: &Arc<Loader>) -> RunningAutoscaler {
         let span = tracing::info_span!("autoscaler", autoscaler = spec.name).entered();
         let (info, address) = (self.provider.current(), self.listener.local_addr().unwrap_or(spec.listen));
         tracing::info!(provider = info.description.name, sha256 = info.digest, %address, "serving node groups");
         let follower = ProviderFollower::start(loader.clone(), self.provider.clone(), spec.provider.clone(), drop);
         let stop = CancellationToken::new();
         tokio::spawn(self.server.serve(self.accepting, self.provider, stop.clone()).instrument(span.exit()));
-        Running { spec, listener: self.listener, follower, _stop: stop.drop_guard() }
+        RunningAutoscaler { spec, listener: self.listener, follower, _stop: stop.drop_guard() }
     }
 }

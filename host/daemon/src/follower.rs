@@ -1,29 +1,44 @@
-//! Keeps a provider in step with its file or tag, and with the operator's configuration.
+//! Swaps a provider when its file changes or its tag moves, and when the configuration names another.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use davit_config::ProviderSpec;
+use davit_config::text::describe;
 use davit_files::Watch;
 use davit_registry::Loader;
-use davit_sandbox::{Provider, ProviderConfig};
+use davit_sandbox::{PreparedSwap, Provider};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
+use crate::panics::catch_panic;
 use crate::retry::Retry;
 
-pub enum Swap {
-    /// What the operator wants now serves.
-    Done { changed: bool },
-    /// The old one serves on. Told once for each change of file or configuration, and when the reason changes.
+/// The pause before a trial is repeated because the node's workloads changed during it.
+pub const REPEAT_TRIAL_AFTER: Duration = Duration::from_millis(200);
+
+pub enum SwapOutcome {
+    Swapped,
+    /// What the operator wants serves already.
+    UpToDate,
+    /// The old provider serves on. Told once for each change of the component, and when the reason changes.
     Refused(String),
 }
 
 /// Dropping it ends the following, not the provider.
 pub struct ProviderFollower {
+    shared: Arc<Shared>,
     wanted: watch::Sender<ProviderSpec>,
-    _follower: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct Shared {
+    loader: Arc<Loader>,
+    provider: Arc<Provider>,
+    on_outcome: Box<dyn Fn(SwapOutcome) + Send + Sync>,
+    span: Span,
 }
 
 impl ProviderFollower {
@@ -32,68 +47,86 @@ impl ProviderFollower {
         loader: Arc<Loader>,
         provider: Arc<Provider>,
         spec: ProviderSpec,
-        tell: impl Fn(Swap) + Send + Sync + 'static,
+        on_outcome: impl Fn(SwapOutcome) + Send + Sync + 'static,
     ) -> Self {
         let (wanted, changes) = watch::channel(spec);
-        let follower = Follower { loader, provider, applied: None, tell };
-        Self { wanted, _follower: AbortOnDropHandle::new(tokio::spawn(follower.run(changes).in_current_span())) }
+        let shared = Arc::new(Shared { loader, provider, on_outcome: Box::new(on_outcome), span: Span::current() });
+        let task = tokio::spawn(shared.clone().follow(changes).in_current_span());
+        Self { shared, wanted, _task: AbortOnDropHandle::new(task) }
     }
 
-    /// Swaps in the background, if this differs from what serves.
-    pub fn set(&self, spec: ProviderSpec) {
+    /// Tries a swap to `spec`, and changes nothing. None if that serves already.
+    pub async fn prepare(&self, spec: &ProviderSpec) -> Result<Option<PreparedSwap>> {
+        self.shared.prepare(spec).instrument(self.shared.span.clone()).await
+    }
+
+    /// Makes the swap that was prepared for `spec`, and follows `spec` from here on.
+    pub fn switch(&self, spec: ProviderSpec, swap: Option<PreparedSwap>) {
+        // In this order, so that the task gives up a swap to the earlier spec before it can undo this one.
         self.wanted.send_replace(spec);
+        self.shared.commit(swap);
+    }
+
+    /// Tries at once a swap that was refused.
+    pub fn retry_now(&self) {
+        self.wanted.send_modify(|_| {});
     }
 }
 
-struct Follower<Tell> {
-    loader: Arc<Loader>,
-    provider: Arc<Provider>,
-    applied: Option<ProviderConfig>,
-    tell: Tell,
-}
-
-impl<Tell: Fn(Swap)> Follower<Tell> {
-    async fn run(mut self, mut wanted: watch::Receiver<ProviderSpec>) {
+impl Shared {
+    async fn follow(self: Arc<Self>, mut wanted: watch::Receiver<ProviderSpec>) {
         loop {
             let spec = wanted.borrow_and_update().clone();
             let mut file = Watch::new(spec.source.path().map(Into::into));
-            let loader = self.loader.clone();
-            let moved = loader.resolver.moved(spec.source.remote());
-            // A newer wish cancels the attempt, so a component that hangs cannot hold up its replacement.
+            let tag_moved = self.loader.resolver.moved(spec.source.remote());
+            let swap_and_rest = async {
+                self.swap_until_done(&spec).await;
+                std::future::pending().await
+            };
+            // A newer change cancels the attempt, so a component that hangs cannot hold up its replacement.
             tokio::select! {
-                () = self.pursue(&spec) => {}
-                () = file.changed() => {}
-                () = moved => {}
+                biased;
                 changed = wanted.changed() => if changed.is_err() { return },
+                () = file.changed() => {}
+                () = tag_moved => {}
+                () = swap_and_rest => {}
             }
         }
     }
 
-    /// Never returns. It tries again after a refusal, which may have come from a backend that was down.
-    async fn pursue(&mut self, spec: &ProviderSpec) {
-        let mut retry = Retry::default();
-        while let Err(error) = Box::pin(self.swap(spec)).await {
-            let reason = format!("{error:#}");
-            if retry.is_news(&reason) {
-                tracing::error!("provider swap refused, and the old one keeps serving: {reason}");
-                (self.tell)(Swap::Refused(reason));
+    /// Tries again after a refusal, which may have come from a backend that was away.
+    async fn swap_until_done(&self, spec: &ProviderSpec) {
+        let mut retry = Retry::for_change();
+        loop {
+            match self.prepare(spec).await {
+                Ok(Some(swap)) if !swap.is_still_safe() => tokio::time::sleep(REPEAT_TRIAL_AFTER).await,
+                Ok(swap) => return self.commit(swap),
+                Err(error) => {
+                    let reason = describe(&error);
+                    if retry.is_new_reason(&reason) {
+                        tracing::error!("provider swap refused, and the old one keeps serving: {reason}");
+                        (self.on_outcome)(SwapOutcome::Refused(reason));
+                    }
+                    retry.wait().await;
+                }
             }
-            retry.wait().await;
         }
-        std::future::pending().await
     }
 
-    async fn swap(&mut self, spec: &ProviderSpec) -> Result<()> {
-        let (component, config) = self.loader.load(spec).await?;
-        let is_new = component.digest() != self.provider.current().digest;
-        self.provider.swap(component, config.clone()).await?;
-        let changed = self.applied.replace(config.clone()).is_some_and(|before| before != config) || is_new;
-        if changed {
-            let now = self.provider.current();
-            let (provider, version) = (&now.description.name, &now.description.version);
-            tracing::info!(provider, version, sha256 = now.digest, "provider swapped");
-        }
-        (self.tell)(Swap::Done { changed });
-        Ok(())
+    async fn prepare(&self, spec: &ProviderSpec) -> Result<Option<PreparedSwap>> {
+        let prepare = async {
+            let (component, config) = self.loader.load(spec).await?;
+            self.provider.prepare_swap(component, config).await
+        };
+        catch_panic(Box::pin(prepare)).await
+    }
+
+    fn commit(&self, swap: Option<PreparedSwap>) {
+        let Some(swap) = swap else { return (self.on_outcome)(SwapOutcome::UpToDate) };
+        swap.commit();
+        let serving = self.provider.current();
+        let (provider, version) = (&serving.description.name, &serving.description.version);
+        self.span.in_scope(|| tracing::info!(provider, version, sha256 = serving.digest, "provider swapped"));
+        (self.on_outcome)(SwapOutcome::Swapped);
     }
 }

@@ -7,16 +7,18 @@
 //! [`Report`]. [`check`] tries the same configuration without running it.
 
 mod autoscaler;
+mod capacity;
 mod check;
 mod fleet;
 mod follower;
 mod listen;
 mod monitor;
 mod node;
+mod panics;
 mod retry;
 mod supervisor;
 
 pub use autoscaler::run_autoscaler;
-pub use check::{Finding, check};
+pub use check::{Finding, Verdict, check};
 pub use monitor::{Health, NodeReport, ProcessReport, Report, ask_all};
 pub use supervisor::run;

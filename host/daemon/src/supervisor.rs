@@ -4,17 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use davit_config::text::{abbreviate, describe};
 use davit_config::{Config, ProcessConfig, RunArgs};
 use davit_files::Watch;
 use davit_registry::Loader;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Plan};
 use crate::monitor::{self, ProcessState};
+use crate::panics::catch_panic;
 use crate::retry::Retry;
 
 /// How long handing the Leases back may take. Past that they expire by themselves.
-const STOP_PATIENCE: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `stop_signal` gives a future that resolves when the process is next told to stop.
 pub async fn run<F: Future<Output = ()>>(args: RunArgs, stop_signal: impl Fn() -> F) -> Result<()> {
@@ -32,8 +34,17 @@ pub async fn run<F: Future<Output = ()>>(args: RunArgs, stop_signal: impl Fn() -
     let _monitor = monitor::start(&state, &loader.sandbox, config.process.metrics_addr)?;
 
     let fleet = Fleet::new(loader, state.clone());
-    let mut supervisor =
-        Supervisor { args, process: config.process.clone(), fleet, state: state.clone(), file, hangup };
+    let mut supervisor = Supervisor {
+        args,
+        process: config.process.clone(),
+        fleet,
+        state: state.clone(),
+        file,
+        components: Watch::default(),
+        hangup,
+        retry: Retry::for_change(),
+        config_state: ConfigState::Applied,
+    };
     let outcome = tokio::select! {
         outcome = supervisor.run(config) => outcome,
         () = stopped => {
@@ -45,7 +56,7 @@ pub async fn run<F: Future<Output = ()>>(args: RunArgs, stop_signal: impl Fn() -
     tokio::select! {
         () = supervisor.fleet.stop() => {}
         () = stop_signal() => {}
-        () = tokio::time::sleep(STOP_PATIENCE) => tracing::warn!("the cluster did not answer; Leases are left to expire"),
+        () = tokio::time::sleep(STOP_TIMEOUT) => tracing::warn!("the cluster did not answer; Leases are left to expire"),
     }
     outcome
 }
@@ -56,69 +67,130 @@ struct Supervisor {
     fleet: Fleet,
     state: Arc<ProcessState>,
     file: Watch,
+    /// The component files that the configuration names, one of which may be what a refused edit lacks.
+    components: Watch,
     hangup: Signal,
+    retry: Retry,
+    config_state: ConfigState,
+}
+
+/// How much of the file, as it is now, serves.
+#[derive(Clone, Copy, PartialEq)]
+enum ConfigState {
+    Applied,
+    /// All but some nodes that have not been able to start since the process did.
+    AwaitingNodes,
+    Refused,
+}
+
+/// Why the configuration is read again.
+#[derive(Clone, Copy, PartialEq)]
+enum Trigger {
+    /// The file changed, or SIGHUP came.
+    Operator,
+    /// What was missing may have come since: a component, a free port, a cluster, a backend.
+    Retry,
 }
 
 impl Supervisor {
     async fn run(&mut self, config: Config) -> Result<()> {
-        let plan = self.fleet.plan(&config).await?;
-        self.fleet.apply(plan).await;
-        self.state.set_serving(true);
+        self.components = watch_components(&config);
+        let plan = catch_panic(self.fleet.plan(&config)).await?;
         drop(config);
-        tokio::select! {
-            () = self.file.changed() => {}
-            _ = self.hangup.recv() => self.fleet.retry_swaps(),
-            reason = self.state.none_registered() => bail!(reason),
+        if let Some(reason) = plan.failures().next().filter(|_| plan.starts_nothing()) {
+            bail!("{reason}");
         }
+        self.apply(plan).await;
+        self.state.set_serving(true);
+
+        let state = self.state.clone();
+        let mut trigger = tokio::select! {
+            trigger = self.next_trigger() => trigger,
+            reason = state.none_registered() => bail!(reason),
+        };
         loop {
-            self.reload().await;
+            trigger = self.reload(trigger).await;
+        }
+    }
+
+    async fn next_trigger(&mut self) -> Trigger {
+        let is_incomplete = self.config_state != ConfigState::Applied;
+        tokio::select! {
+            () = self.file.changed() => Trigger::Operator,
+            _ = self.hangup.recv() => {
+                self.fleet.retry_now();
+                Trigger::Operator
+            }
+            () = self.components.changed(), if is_incomplete => Trigger::Retry,
+            () = self.retry.wait(), if is_incomplete => Trigger::Retry,
         }
     }
 
     /// Applies the configuration as it is now, and returns when there is cause to read it again.
-    async fn reload(&mut self) {
-        let Self { args, process, fleet, state, file, hangup } = self;
-        let mut retry = Retry::default();
-        loop {
-            let mut components = Watch::default();
-            let planning = async {
-                if args.config.is_none() {
-                    return Ok(None);
-                }
-                let config = args.load()?;
-                if config.process != *process {
-                    tracing::warn!("metrics_addr, cache_dir and [budget] change only when Davit is restarted");
-                    process.clone_from(&config.process);
-                }
-                components =
-                    Watch::new(config.nodes.iter().filter_map(|node| Some(node.provider.source.path()?.into())));
-                fleet.plan(&config).await.map(Some)
-            };
-            // A newer edit ends the wait for a cluster that does not answer or a component that hangs.
-            let planned = tokio::select! { planned = planning => planned, () = file.changed() => return };
-            let refused = planned.is_err();
-            match planned.context("the configuration was refused, and the running one is kept") {
-                Ok(None) => {}
-                Ok(Some(plan)) => {
-                    fleet.apply(plan).await;
-                    state.note_reload(None);
+    async fn reload(&mut self, trigger: Trigger) -> Trigger {
+        if self.args.config.is_none() {
+            return self.next_trigger().await;
+        }
+        if trigger == Trigger::Operator {
+            self.retry = Retry::for_change();
+        }
+        let Self { args, process, fleet, components, file, .. } = self;
+        let planning = catch_panic(async {
+            let config = args.load()?;
+            if config.process != *process {
+                tracing::warn!("metrics_addr, cache_dir and [budget] change only when Davit is restarted");
+                process.clone_from(&config.process);
+            }
+            *components = watch_components(&config);
+            fleet.plan(&config).await
+        });
+        // A newer edit ends the wait for a cluster that does not answer or a component that hangs.
+        let planned = tokio::select! {
+            planned = planning => planned,
+            () = file.changed() => return Trigger::Operator,
+        };
+        match planned.context("the configuration was refused, and the running one is kept") {
+            Ok(plan) => {
+                let is_edit = trigger == Trigger::Operator || self.config_state == ConfigState::Refused;
+                self.apply(plan).await;
+                if is_edit {
+                    self.state.count_reload();
                     tracing::info!("configuration reloaded");
                 }
-                Err(error) => {
-                    let reason = format!("{error:#}");
-                    if retry.is_news(&reason) {
-                        tracing::error!("{reason}");
-                        state.note_reload(Some(reason));
-                    }
+            }
+            Err(error) => {
+                self.config_state = ConfigState::Refused;
+                if self.report(describe(&error)) {
+                    self.state.count_refused_reload();
                 }
             }
-            tokio::select! {
-                () = file.changed() => return,
-                _ = hangup.recv() => return fleet.retry_swaps(),
-                // What was missing may have come since: a component, a free port, a cluster.
-                () = components.changed(), if refused => {}
-                () = retry.wait(), if refused => {}
-            }
+        }
+        self.next_trigger().await
+    }
+
+    async fn apply(&mut self, plan: Plan) {
+        let failures = plan.failures().collect::<Vec<_>>().join("\n");
+        self.fleet.apply(plan).await;
+        if failures.is_empty() {
+            self.config_state = ConfigState::Applied;
+            self.state.set_config_error(None);
+        } else {
+            self.config_state = ConfigState::AwaitingNodes;
+            self.report(abbreviate(&format!("the other nodes run, and these are tried again: {failures}")));
         }
     }
+
+    /// Shows why the file does not serve. Logs it, and returns true, unless that was the last reason too.
+    fn report(&mut self, reason: String) -> bool {
+        let is_new = self.retry.is_new_reason(&reason);
+        if is_new {
+            tracing::error!("{reason}");
+        }
+        self.state.set_config_error(Some(reason));
+        is_new
+    }
+}
+
+fn watch_components(config: &Config) -> Watch {
+    Watch::new(config.nodes.iter().filter_map(|node| Some(node.provider.source.path()?.into())))
 }

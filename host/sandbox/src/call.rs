@@ -203,7 +203,10 @@ impl Scope {
                 .unwrap_or(Err(Fault::Timeout(seconds))),
             None => metered.await,
         };
-        self.meters.finished(call, started.elapsed(), cpu.total());
+        self.meters.used_cpu(cpu.total());
+        if !call.is_stream() {
+            self.meters.timed(call.name(), started.elapsed());
+        }
         finished?.map_err(|error| Fault::of(&error))
     }
 

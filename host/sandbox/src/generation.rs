@@ -204,7 +204,7 @@ impl Generation {
             validate::error(error);
             self.scope.access.name_rejected_credentials(error);
         }
-        self.scope.meters.answered(call, answer.as_ref().err());
+        self.scope.meters.answered(call.name(), answer.as_ref().err());
         answer
     }
 }

@@ -25,6 +25,7 @@ mod runtimes;
 mod scope;
 mod script;
 mod settings;
+mod swap_trial;
 mod validate;
 
 pub use bindings::wit::host::Level;
@@ -33,5 +34,5 @@ pub use config::{Budget, Context, Limits, ProviderConfig};
 pub use davit_egress::{CredentialGrant, EndpointGrant, Grants, Incoming, Mode, Outgoing};
 pub use engine::Sandbox;
 pub use generation::Inspection;
-pub use provider::Provider;
+pub use provider::{PreparedSwap, Provider};
 pub use script::Script;

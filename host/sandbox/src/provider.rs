@@ -3,25 +3,92 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
-use davit_model::{PodEntry, ProviderInfo, Result, WorkloadId};
+use anyhow::ensure;
+use davit_model::{ProviderInfo, Result};
 use parking_lot::RwLock;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::call::{Call, Fault};
 use crate::generation::Generation;
+use crate::swap_trial::{self, OLD_TIMEOUT, SAMPLE_SIZE, Sampled};
 use crate::{Component, Context, ProviderConfig, Sandbox};
 
-/// How many running pods a new component must show that it can find.
-const SAMPLE: usize = 8;
-/// After this long without an answer, the old component counts as broken.
-const OLD_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a swap waits for the creates that are under way, when it may lead to another backend.
+const CREATES_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Implements [`davit_model::Backend`] and [`davit_model::NodeGroups`] with whichever component serves at the moment.
+/// Implements [`davit_backend::Backend`] and [`davit_model::NodeGroups`] with whichever component serves at the moment.
 pub struct Provider {
     serving: RwLock<Arc<Generation>>,
     pub(crate) info: watch::Sender<Arc<ProviderInfo>>,
-    swapping: tokio::sync::Mutex<()>,
+    creates: watch::Sender<Creates>,
+}
+
+/// The calls to `workloads.create`, which may make a workload that a swap's trial has not seen.
+#[derive(Debug, Clone, Copy, Default)]
+struct Creates {
+    under_way: usize,
+    succeeded: u64,
+}
+
+/// Counts a create as under way until it is dropped.
+struct CreateUnderWay<'a> {
+    creates: &'a watch::Sender<Creates>,
+    succeeded: bool,
+}
+
+impl<'a> CreateUnderWay<'a> {
+    fn begin(creates: &'a watch::Sender<Creates>) -> Self {
+        creates.send_modify(|creates| creates.under_way += 1);
+        Self { creates, succeeded: false }
+    }
+}
+
+impl Drop for CreateUnderWay<'_> {
+    fn drop(&mut self) {
+        self.creates.send_modify(|creates| {
+            creates.under_way -= 1;
+            creates.succeeded += u64::from(self.succeeded);
+        });
+    }
+}
+
+/// A swap that has passed its trial, and has changed nothing yet.
+pub struct PreparedSwap {
+    provider: Arc<Provider>,
+    old: Arc<Generation>,
+    new: Arc<Generation>,
+    /// Set if the trial could not show that the backend stays the same, so that any new workload would be lost.
+    no_new_workloads: Option<NoNewWorkloads>,
+}
+
+struct NoNewWorkloads {
+    creates_succeeded: u64,
+    /// A create that hangs on a broken backend must not keep the operator from mending the settings.
+    old_backend_works: bool,
+}
+
+impl PreparedSwap {
+    /// False if the trial is out of date, because of another swap or a new workload. Prepare it again.
+    pub fn is_still_safe(&self) -> bool {
+        let creates = *self.provider.creates.borrow();
+        let has_new_workloads = self.no_new_workloads.as_ref().is_some_and(|since| {
+            creates.succeeded != since.creates_succeeded || (since.old_backend_works && creates.under_way > 0)
+        });
+        !has_new_workloads && Arc::ptr_eq(&self.provider.generation(), &self.old)
+    }
+
+    /// Switches at once. Calls under way finish on the old generation.
+    pub fn commit(self) {
+        let Self { provider, new, .. } = self;
+        new.scope.meters.announce();
+        new.scope.meters.swapped("ok");
+        let mut serving = provider.serving.write();
+        let old = std::mem::replace(&mut *serving, new.clone());
+        // Even an equal description is news: the settings may have changed what the provider accepts.
+        provider.info.send_replace(new.info.clone());
+        old.retired.cancel();
+    }
 }
 
 impl Provider {
@@ -35,7 +102,7 @@ impl Provider {
         let generation = Generation::new(sandbox, component, config, context, None).await?;
         generation.scope.meters.announce();
         let info = watch::Sender::new(generation.info.clone());
-        Ok(Arc::new(Self { serving: RwLock::new(generation), info, swapping: Default::default() }))
+        Ok(Arc::new(Self { serving: RwLock::new(generation), info, creates: Default::default() }))
     }
 
     pub fn current(&self) -> Arc<ProviderInfo> {
@@ -46,26 +113,55 @@ impl Provider {
         self.serving.read().clone()
     }
 
-    /// Changes the component, its configuration or both. After an error the old one goes on serving.
-    pub async fn swap(&self, component: Arc<Component>, config: ProviderConfig) -> anyhow::Result<()> {
-        let _one_at_a_time = self.swapping.lock().await;
+    /// Tries another component, configuration or both, and changes nothing. None if they serve already.
+    pub async fn prepare_swap(
+        self: &Arc<Self>,
+        component: Arc<Component>,
+        config: ProviderConfig,
+    ) -> anyhow::Result<Option<PreparedSwap>> {
         let old = self.generation();
         if old.component.digest() == component.digest() && old.config == config {
-            return Ok(());
+            return Ok(None);
         }
-        let candidate = async {
-            let new =
-                Generation::new(&old.scope.sandbox, component, config, old.scope.context.clone(), Some(&old)).await?;
-            try_out(&new, &old).await?;
-            anyhow::Ok(new)
+        let prepare = async {
+            let context = old.scope.context.clone();
+            let new = Generation::new(&old.scope.sandbox, component, config, context, Some(&old)).await?;
+            let no_new_workloads = self.try_out(&new, &old).await?;
+            anyhow::Ok(PreparedSwap { provider: self.clone(), old: old.clone(), new, no_new_workloads })
         };
-        let new = candidate.await.inspect_err(|_| old.scope.meters.swapped("refused"))?;
-        new.scope.meters.announce();
-        new.scope.meters.swapped("ok");
-        *self.serving.write() = new.clone();
-        self.info.send_if_modified(|info| std::mem::replace(info, new.info.clone()) != new.info);
-        old.retired.cancel();
-        Ok(())
+        prepare.await.map(Some).inspect_err(|_| old.scope.meters.swapped("refused"))
+    }
+
+    async fn try_out(&self, new: &Generation, old: &Generation) -> anyhow::Result<Option<NoNewWorkloads>> {
+        let Some(pods) = &new.scope.context.pods else {
+            let keeps_groups = new.info.capabilities.node_groups || !old.info.capabilities.node_groups;
+            ensure!(keeps_groups, "provider {} does not export `node-groups`", new.scope.provider);
+            return swap_trial::try_check(new, old).await.map(|()| None);
+        };
+        swap_trial::try_check(new, old).await?;
+
+        let may_move = new.scope.provider != old.scope.provider
+            || new.config.settings != old.config.settings
+            || new.config.grants.endpoints != old.config.grants.endpoints;
+        if may_move && !swap_trial::sample_of(&**pods).iter().any(|workload| workload.has_started) {
+            // What these make belongs in the sample. `is_still_safe` notices any that outlast the wait.
+            let mut creates = self.creates.subscribe();
+            let _ = timeout(CREATES_TIMEOUT, creates.wait_for(|creates| creates.under_way == 0)).await;
+        }
+        let creates_succeeded = self.creates.borrow().succeeded;
+        let mut sample = swap_trial::sample_of(&**pods);
+        if sample.is_empty() && !pods.may_change() {
+            sample = self.sample_from_backend().await;
+        }
+        let evidence = swap_trial::try_workloads(new, old, sample).await?;
+        let condition = NoNewWorkloads { creates_succeeded, old_backend_works: evidence.old_answers };
+        Ok((may_move && !evidence.same_backend).then_some(condition))
+    }
+
+    /// A standby knows no pods, and would lose them all the same when it took the node over.
+    async fn sample_from_backend(&self) -> Vec<Sampled> {
+        let Ok(Ok(listed)) = timeout(OLD_TIMEOUT, davit_backend::Backend::list(self)).await else { return Vec::new() };
+        listed.into_iter().take(SAMPLE_SIZE).map(|id| Sampled { id, has_started: false }).collect()
     }
 
     /// Runs `work` when it is the call's turn, on the generation that serves then.
@@ -73,6 +169,7 @@ impl Provider {
     where
         F: Future<Output = Result<Result<T>, Fault>>,
     {
+        let mut create = (call == Call::Create).then(|| CreateUnderWay::begin(&self.creates));
         loop {
             let generation = self.generation();
             let _place = match call.lane() {
@@ -82,67 +179,11 @@ impl Provider {
                 },
                 None => None,
             };
-            return generation.conclude(call, Box::pin(work(generation.clone())).await);
+            let answer = generation.conclude(call, Box::pin(work(generation.clone())).await);
+            if let Some(create) = &mut create {
+                create.succeeded = answer.is_ok();
+            }
+            return answer;
         }
     }
-}
-
-/// The new component is excused what the old one cannot do either: then the backend is down, or the old one is broken.
-async fn try_out(new: &Generation, old: &Generation) -> anyhow::Result<()> {
-    let name = &new.scope.provider;
-    let Some(pods) = &new.scope.context.pods else {
-        let keeps_groups = new.info.capabilities.node_groups || !old.info.capabilities.node_groups;
-        ensure!(keeps_groups, "provider {name} does not export `node-groups`");
-        return try_check(new, old).await;
-    };
-    try_check(new, old).await?;
-
-    let is_running = |entry: &PodEntry| {
-        let phase = entry.pod.status.as_ref().and_then(|status| status.phase.as_deref());
-        phase == Some("Running") && entry.pod.metadata.deletion_timestamp.is_none()
-    };
-    let mut suspects: Vec<_> = pods.all().filter(is_running).filter_map(|entry| entry.workload).take(SAMPLE).collect();
-    // Twice, since a workload may come or go between two looks.
-    for _ in 0..2 {
-        let seen = match found(new, &suspects).await {
-            Err(Fault::Timeout(_)) => Vec::new(),
-            Err(fault) => bail!("provider {name} failed to observe the node's pods: {fault}"),
-            Ok(seen) => seen,
-        };
-        suspects.retain(|id| !seen.contains(id));
-        suspects = tokio::time::timeout(OLD_PATIENCE, found(old, &suspects))
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or_default();
-    }
-    if let Some(WorkloadId { namespace, name: pod, .. }) = suspects.first() {
-        bail!(
-            "provider {name} cannot find the workload of the running pod {namespace}/{pod}, which would be lost; \
-             check its settings, or drain the node first"
-        );
-    }
-    Ok(())
-}
-
-async fn try_check(new: &Generation, old: &Generation) -> anyhow::Result<()> {
-    let (excusable, problem) = match new.check().await {
-        Ok(Ok(_)) => return Ok(()),
-        Ok(Err(mut error)) => {
-            crate::validate::error(&mut error);
-            (!error.is_permanent(), error.message)
-        }
-        Err(fault) => (matches!(fault, Fault::Timeout(_)), fault.to_string()),
-    };
-    let old_passes = async { matches!(tokio::time::timeout(OLD_PATIENCE, old.check()).await, Ok(Ok(Ok(_)))) };
-    ensure!(excusable && !old_passes.await, "provider {} failed its check: {problem}", new.scope.provider);
-    Ok(())
-}
-
-async fn found(generation: &Generation, ids: &[WorkloadId]) -> Result<Vec<WorkloadId>, Fault> {
-    if ids.is_empty() {
-        return Ok(Vec::new());
-    }
-    let answers = generation.observe(ids).await?.unwrap_or_default();
-    Ok(ids.iter().zip(answers).filter(|(_, answer)| matches!(answer, Ok(Some(_)))).map(|(id, _)| id.clone()).collect())
 }

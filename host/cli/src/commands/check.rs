@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use davit_config::RunArgs;
 use davit_config::text::one_line;
+use davit_daemon::{Finding, Verdict};
 
 use crate::output;
 
@@ -14,9 +15,13 @@ pub async fn run(args: RunArgs) -> Result<ExitCode> {
     let mut failures = 0;
     davit_daemon::check(config, |title, findings| {
         output::print(&format!("{title}\n"))?;
-        for (subject, outcome) in findings {
-            failures += usize::from(outcome.is_err());
-            let (verdict, text) = outcome.map_or_else(|error| ("FAIL", format!("{error:#}")), |text| ("ok", text));
+        for Finding { subject, verdict, text } in findings {
+            failures += usize::from(verdict == Verdict::Failure);
+            let verdict = match verdict {
+                Verdict::Ok => "ok",
+                Verdict::Warning => "WARN",
+                Verdict::Failure => "FAIL",
+            };
             let lines: Vec<_> = text.lines().map(one_line).collect();
             output::print(&format!("  {verdict:4}  {subject:11}  {}\n", lines.join("\n        ")))?;
         }

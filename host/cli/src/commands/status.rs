@@ -68,14 +68,23 @@ fn real_path(path: &Path) -> PathBuf {
     path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_default()
 }
 
+/// What is wrong with a node, if anything.
+fn summary(node: &NodeReport) -> String {
+    if matches!(node.health, Health::NotReady | Health::SignedOut) {
+        return node.message.clone();
+    }
+    let refused: u64 = node.refused_pods.values().sum();
+    let remarks = [
+        node.backend_error.as_ref().map(|error| format!("closed to new pods: {error}")),
+        node.swap_error.as_ref().map(|_| "a swap was refused".to_owned()),
+        (refused > 0).then(|| format!("{refused} pod(s) refused")),
+    ];
+    remarks.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
 fn render(status: &Status) -> Result<String> {
     let head = ["NODE", "HEALTH", "PODS", "PROVIDER", "VERSION", "SHA-256", "PID", "MESSAGE"].map(String::from);
     let row = |node: &NodeReport| {
-        let message = match &node.swap_error {
-            _ if node.health == Health::NotReady => &node.message,
-            Some(_) => "a swap was refused",
-            None => "",
-        };
         [
             node.name.clone(),
             format!("{:?}", node.health),
@@ -84,7 +93,7 @@ fn render(status: &Status) -> Result<String> {
             node.version.clone(),
             node.digest.chars().take(12).collect(),
             node.pid.to_string(),
-            message.to_owned(),
+            summary(node),
         ]
     };
     let mut text = output::table("", std::iter::once(head).chain(status.nodes.iter().map(row)));
@@ -95,6 +104,10 @@ fn render(status: &Status) -> Result<String> {
         if let Some(error) = &process.config_error {
             writeln!(text, "\nProcess {}: {}", process.pid, one_line(error))?;
         }
+    }
+    for node in status.nodes.iter().filter(|node| !node.refused_pods.is_empty()) {
+        let counts = node.refused_pods.iter().map(|(reason, count)| [reason.clone(), count.to_string()]);
+        write!(text, "\nRefused pods on {}:\n{}", node.name, output::table("  ", counts))?;
     }
     for node in status.nodes.iter().filter(|node| !node.recent_errors.is_empty()) {
         let errors = node.recent_errors.iter().map(|error| [format!("{:.0}", error.time), error.message.clone()]);

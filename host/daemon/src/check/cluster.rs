@@ -1,21 +1,12 @@
-//! `davit check`: tries all that `davit run` would need, and changes nothing.
+//! Trying a node's cluster: its credential, its rights and its certificates.
 
-use std::collections::HashMap;
-
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use davit_api::{Access, Server};
+use davit_config::NodeSpec;
 use davit_config::cluster::Credentials;
-use davit_config::{Config, NodeSpec};
-use davit_registry::Loader;
-use davit_sandbox::Context;
-use futures::StreamExt;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{Api, PostParams};
-
-use crate::autoscaler;
-use crate::node::require_workloads;
-
-const AT_ONCE: usize = 16;
 
 /// A sample of what a node needs, as verb, group, resource and namespace: enough to tell an identity that was never
 /// meant for this.
@@ -28,79 +19,22 @@ const RIGHTS: [(&str, &str, &str, &str); 6] = [
     ("create", "authorization.k8s.io", "subjectaccessreviews", ""),
 ];
 
-struct Reached {
+pub struct ReachedCluster {
     client: davit_kubeconfig::Client,
-    id: String,
+    pub id: String,
 }
 
-/// What was tried, and how it went.
-pub type Finding = (&'static str, Result<String>);
-
-/// Gives `report` the title and the findings of each node and autoscaler, as they come.
-pub async fn check(config: Config, mut report: impl FnMut(&str, Vec<Finding>) -> Result<()>) -> Result<()> {
-    let loader = Loader::new(config.process.cache_dir, config.process.budget)?;
-    let mut clusters = HashMap::new();
-    for node in &config.nodes {
-        let credentials = &node.endpoint.credentials;
-        if !clusters.contains_key(credentials) {
-            clusters.insert(credentials, reach(credentials).await);
-        }
-    }
-    let checks = config.nodes.iter().map(|node| check_node(node, &loader, &clusters[&node.endpoint.credentials]));
-    let mut results = futures::stream::iter(checks).buffered(AT_ONCE).zip(futures::stream::iter(&config.nodes));
-    while let Some((findings, node)) = results.next().await {
-        let origin = node.origin.as_ref().map(|origin| format!(" ({origin})")).unwrap_or_default();
-        report(&format!("node {}{origin}", node.name), findings)?;
-    }
-    for mut spec in config.autoscalers {
-        let title = format!("autoscaler {}", spec.name);
-        let listed = async {
-            let (_, provider) = autoscaler::open(&mut spec, &loader).await?;
-            let listing = davit_model::NodeGroups::groups(&*provider).await.map_err(|error| anyhow!(error.message))?;
-            Ok(format!("{} listed", listing.groups.len()))
-        };
-        report(&title, vec![("node groups", listed.await)])?;
-    }
-    Ok(())
-}
-
-async fn reach(credentials: &Credentials) -> Result<Reached> {
+pub async fn reach(credentials: &Credentials) -> Result<ReachedCluster> {
     let client = credentials.sign_in().await?;
     let id = match credentials {
         // The token may ask for a certificate and nothing else, and asking would be a change.
         Credentials::Bootstrap { .. } => client.ask(client.kube().apiserver_version()).await.map(|_| String::new())?,
         _ => client.ask(davit_kubelet::cluster_id(client.kube())).await?,
     };
-    Ok(Reached { client, id })
+    Ok(ReachedCluster { client, id })
 }
 
-async fn check_node(node: &NodeSpec, loader: &Loader, cluster: &Result<Reached>) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let id = node.endpoint.cluster_id.clone().or_else(|| Some(cluster.as_ref().ok()?.id.clone()));
-    let context = Context { cluster: id.unwrap_or_default(), node: node.name.clone(), ..Context::default() };
-    let opened = loader.open(&mut node.provider.clone(), context).await;
-    match opened.and_then(|provider| require_workloads(&provider).map(|()| provider)) {
-        Ok(provider) => {
-            let info = provider.current();
-            let (name, version, digest) = (&info.description.name, &info.description.version, &info.digest);
-            findings
-                .push(("provider", Ok(format!("{name} {version}, sha256 {digest:.12}, with its settings and grants"))));
-            let health = davit_backend::Backend::check(&*provider).await;
-            findings.push(("backend", health.map(|health| health.runtime).map_err(|error| anyhow!(error.message))));
-        }
-        Err(error) => findings.push(("provider", Err(error))),
-    }
-    match cluster {
-        Ok(cluster) => {
-            findings.push(("cluster", check_rights(node, cluster).await));
-            findings.push(("kubelet API", check_certificates(node, cluster)));
-        }
-        Err(error) => findings.push(("cluster", Err(anyhow!("{error:#}")))),
-    }
-    findings
-}
-
-async fn check_rights(node: &NodeSpec, cluster: &Reached) -> Result<String> {
+pub async fn check_rights(node: &NodeSpec, cluster: &ReachedCluster) -> Result<String> {
     let url = cluster.client.server();
     if matches!(node.endpoint.credentials, Credentials::Bootstrap { .. }) {
         return Ok(format!("{url}; no certificate was asked for"));
@@ -129,9 +63,34 @@ async fn check_rights(node: &NodeSpec, cluster: &Reached) -> Result<String> {
 }
 
 /// The port is not tried: a running Davit holds it.
-fn check_certificates(node: &NodeSpec, cluster: &Reached) -> Result<String> {
+pub fn check_certificates(node: &NodeSpec, cluster: &ReachedCluster) -> Result<String> {
     let endpoint = &node.endpoint;
     let access = Access::new(&cluster.client, endpoint.client_ca.clone())?;
     Server::new(access, &node.name, endpoint.ip.unwrap_or([127, 0, 0, 1].into()), endpoint.certificate.clone())?;
     Ok("certificates".into())
+}
+
+/// Those of the node's `namespaces` that this user may read. Fails if one of them does not exist.
+pub async fn read_namespaces(node: &NodeSpec, cluster: &ReachedCluster) -> Result<Vec<Namespace>> {
+    let api = Api::<Namespace>::all(cluster.client.kube().clone());
+    let (mut found, mut missing) = (Vec::new(), Vec::new());
+    for name in node.namespaces().unwrap_or_default() {
+        let read = async {
+            match api.get(name).await {
+                Ok(namespace) => found.push(namespace),
+                Err(kube::Error::Api(status)) if status.code == 404 => missing.push(name.as_str()),
+                // A node needs no right to read namespaces.
+                Err(kube::Error::Api(status)) if status.code == 403 => {}
+                Err(error) => return Err(error),
+            }
+            Ok(())
+        };
+        cluster.client.ask(read).await?;
+    }
+    ensure!(
+        missing.is_empty(),
+        "the cluster has no namespace {}; create it, or correct the node's `namespaces`",
+        missing.join(", ")
+    );
+    Ok(found)
 }

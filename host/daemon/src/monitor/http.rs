@@ -17,7 +17,7 @@ use super::report::{Health, Report};
 use super::state::ProcessState;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
-const HEADER_PATIENCE: Duration = Duration::from_secs(10);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn serve(listener: TcpListener, state: Arc<ProcessState>, registry: Registry) {
     let registry = Arc::new(registry);
@@ -27,7 +27,7 @@ pub async fn serve(listener: TcpListener, state: Arc<ProcessState>, registry: Re
             std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), &state, &registry)))
         });
         let mut server = http1::Builder::new();
-        server.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE).max_buf_size(MAX_HEAD_BYTES);
+        server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
         let connection = server.serve_connection(TokioIo::new(stream), service);
         async move {
             // Nobody here is ever trusted, so an old connection gives way to a new one and a probe always gets in.
@@ -67,7 +67,11 @@ fn not_ready(report: &Report) -> Option<&'static str> {
     let any = |health| report.nodes.iter().any(|node| node.health == health);
     if !report.process.serving {
         Some("starting or stopping")
-    } else if any(Health::NotReady) && !any(Health::Ready) {
+    } else if any(Health::Ready) {
+        None
+    } else if any(Health::SignedOut) {
+        Some("signed out: the cluster rejects this replica's credential")
+    } else if any(Health::NotReady) {
         Some("none of this replica's nodes is Ready")
     } else {
         None

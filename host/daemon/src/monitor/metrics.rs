@@ -12,25 +12,37 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use super::report::{Health, NodeReport, ProcessReport};
 use super::state::ProcessState;
 
-type Figure<Of> = (&'static str, &'static str, MetricType, fn(&Of) -> u64);
+type Metric<Of> = (&'static str, &'static str, MetricType, fn(&Of) -> u64);
 
-const OF_PROCESS: [Figure<ProcessReport>; 3] = [
-    ("davit_config_valid", "Whether the file as it is now serves", Gauge, |of| of.config_error.is_none().into()),
-    ("davit_config_reloads", "Edits that were applied", Counter, |of| of.reloads),
-    ("davit_config_reloads_refused", "Edits that were refused", Counter, |of| of.reloads_refused),
+const PROCESS_METRICS: [Metric<ProcessReport>; 3] = [
+    ("davit_config_valid", "Whether the file as it is now serves", Gauge, |report| {
+        report.config_error.is_none().into()
+    }),
+    ("davit_config_reloads", "Edits that were applied", Counter, |report| report.reloads),
+    ("davit_config_reloads_refused", "Edits that were refused", Counter, |report| report.reloads_refused),
 ];
 
-const OF_NODE: [Figure<NodeReport>; 6] = [
-    ("davit_node_owned", "Whether this replica answers for the node", Gauge, |of| {
-        (of.health != Health::Standby).into()
+const NODE_METRICS: [Metric<NodeReport>; 10] = [
+    ("davit_node_owned", "Whether this replica answers for the node", Gauge, |report| {
+        matches!(report.health, Health::Ready | Health::NotReady).into()
     }),
-    ("davit_node_ready", "Whether this replica reports the node Ready", Gauge, |of| {
-        (of.health == Health::Ready).into()
+    ("davit_node_ready", "Whether this replica reports the node Ready", Gauge, |report| {
+        (report.health == Health::Ready).into()
     }),
-    ("davit_node_pods", "Pods that this replica looks after", Gauge, |of| of.pods),
-    ("davit_node_queued_events", "Events waiting to be sent", Gauge, |of| of.queued_events),
-    ("davit_node_swaps", "Swaps of the provider or its settings", Counter, |of| of.swaps),
-    ("davit_node_swaps_refused", "Swaps that were refused", Counter, |of| of.swaps_refused),
+    ("davit_node_signed_out", "Whether the cluster rejects Davit's own credential", Gauge, |report| {
+        (report.health == Health::SignedOut).into()
+    }),
+    ("davit_node_backend_available", "Whether the backend passes its check", Gauge, |report| {
+        report.backend_error.is_none().into()
+    }),
+    ("davit_node_swap_pending", "Whether a swap is refused or waiting", Gauge, |report| {
+        report.swap_error.is_some().into()
+    }),
+    ("davit_node_panics", "Panics after which the node was started again", Counter, |report| report.panics),
+    ("davit_node_pods", "Pods that this replica looks after", Gauge, |report| report.pods),
+    ("davit_node_queued_events", "Events waiting to be sent", Gauge, |report| report.queued_events),
+    ("davit_node_swaps", "Swaps of the provider or its settings", Counter, |report| report.swaps),
+    ("davit_node_swaps_refused", "Swaps that were refused", Counter, |report| report.swaps_refused),
 ];
 
 pub struct StateCollector(pub Arc<ProcessState>);
@@ -44,32 +56,39 @@ impl fmt::Debug for StateCollector {
 impl Collector for StateCollector {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
         let report = self.0.report();
-        for (name, help, kind, read) in OF_PROCESS {
+        for (name, help, kind, read) in PROCESS_METRICS {
             sample(kind, read(&report.process), out.encode_descriptor(name, help, None, kind)?)?;
         }
-        for (name, help, kind, read) in OF_NODE {
+        for (name, help, kind, read) in NODE_METRICS {
             let mut family = out.encode_descriptor(name, help, None, kind)?;
             for node in &report.nodes {
-                let labels = [("node", node.name.clone()), ("provider", plain(&node.provider))];
+                let labels = [("node", node.name.clone()), ("provider", escape_label(&node.provider))];
                 sample(kind, read(node), family.encode_family(&labels)?)?;
             }
         }
-        let mut family = out.encode_descriptor("davit_node_component", "The component that serves", None, Gauge)?;
+        let mut family = out.encode_descriptor("davit_node_refused_pods", "Pods that are refused", None, Gauge)?;
         for node in &report.nodes {
+            for (reason, count) in &node.refused_pods {
+                let labels = [("node", &node.name), ("provider", &node.provider), ("reason", reason)];
+                sample(Gauge, *count, family.encode_family(&labels.map(|(name, value)| (name, escape_label(value))))?)?;
+            }
+        }
+        let mut family = out.encode_descriptor("davit_node_component", "The component that serves", None, Gauge)?;
+        for node in report.nodes.iter().filter(|node| !node.digest.is_empty()) {
             let labels = [
                 ("node", &node.name),
                 ("provider", &node.provider),
                 ("version", &node.version),
                 ("sha256", &node.digest),
             ];
-            sample(Gauge, 1, family.encode_family(&labels.map(|(name, value)| (name, plain(value))))?)?;
+            sample(Gauge, 1, family.encode_family(&labels.map(|(name, value)| (name, escape_label(value))))?)?;
         }
         Ok(())
     }
 }
 
-/// A guest chooses its name and version, and the encoder does not escape label values.
-fn plain(text: &str) -> String {
+/// A guest chooses its name, version and reasons, and the encoder does not escape label values.
+fn escape_label(text: &str) -> String {
     text.replace(['\\', '"', '\n'], "_")
 }
 

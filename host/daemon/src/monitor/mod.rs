@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 
 pub use self::report::{Health, NodeReport, ProcessReport, Report};
 pub use self::socket::ask_all;
-pub use self::state::{NodeState, ProcessState};
+pub use self::state::{NodeState, ProcessState, UnstartedNode};
 use crate::listen;
 
 /// Removes the status socket when dropped.

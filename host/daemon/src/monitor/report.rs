@@ -1,5 +1,6 @@
 //! What a process reports about itself. `davit status --output json` prints these, so their fields only grow.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -23,7 +24,9 @@ pub struct ProcessReport {
     pub reloads_refused: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+/// A process of an earlier release leaves some fields out.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct NodeReport {
     pub name: String,
     pub pid: u32,
@@ -33,6 +36,11 @@ pub struct NodeReport {
     pub health: Health,
     pub message: String,
     pub pods: u64,
+    /// How many pods are refused now, by reason.
+    pub refused_pods: BTreeMap<String, u64>,
+    /// Why the backend cannot be used. The Node may be Ready all the same, and is then closed to new pods.
+    pub backend_error: Option<String>,
+    pub panics: u64,
     pub queued_events: u64,
     pub swaps: u64,
     pub swaps_refused: u64,
@@ -41,12 +49,15 @@ pub struct NodeReport {
     pub recent_errors: Vec<RecentError>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum Health {
     Ready,
+    #[default]
     NotReady,
     /// Another replica holds the Lease.
     Standby,
+    /// The cluster rejects Davit's own credential.
+    SignedOut,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

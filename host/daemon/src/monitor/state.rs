@@ -4,19 +4,24 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 
+use davit_config::cluster::Connection;
+use davit_config::text::describe;
 use davit_kubelet::Node;
 use davit_sandbox::Provider;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::report::{Health, NodeReport, ProcessReport, RecentError, Report};
-use crate::follower::Swap;
+use crate::follower::SwapOutcome;
 
 const RECENT_ERRORS: usize = 10;
 
+/// A running node, and what has happened to it.
 pub struct NodeState {
+    pub name: String,
     pub node: Arc<Node>,
     pub provider: Arc<Provider>,
+    connection: Arc<Connection>,
     history: Mutex<History>,
 }
 
@@ -24,61 +29,119 @@ pub struct NodeState {
 struct History {
     swaps: u64,
     swaps_refused: u64,
-    swap_error: Option<String>,
+    panics: u64,
+    /// Why the provider that the edited configuration names does not serve.
+    edit_error: Option<String>,
+    /// Why the present contents of the provider's file or tag do not serve.
+    component_error: Option<String>,
+    /// Why the cluster refuses the node.
     unregistered: Option<String>,
     errors: VecDeque<RecentError>,
 }
 
+impl History {
+    fn add_error(&mut self, message: String) {
+        self.errors.truncate(RECENT_ERRORS - 1);
+        self.errors.push_front(RecentError { time: jiff::Timestamp::now(), message });
+    }
+}
+
 impl NodeState {
-    pub fn note(&self, swap: Swap) {
+    pub fn note_swap(&self, outcome: SwapOutcome) {
         let mut history = self.history.lock();
-        match swap {
-            Swap::Done { changed } => {
-                history.swaps += u64::from(changed);
-                history.swap_error = None;
-            }
-            Swap::Refused(reason) if history.swap_error.as_ref() == Some(&reason) => {}
-            Swap::Refused(reason) => {
-                let message = format!("Provider swap refused, and the old one keeps serving: {reason}");
-                // A standby would hold the event until it took the node over, when it would no longer be true.
-                if self.node.snapshot().owned {
-                    self.node.record_node_event(true, "ProviderSwapRefused", &message);
-                }
-                history.swaps_refused += 1;
-                history.swap_error = Some(reason);
-                history.errors.truncate(RECENT_ERRORS - 1);
-                history.errors.push_front(RecentError { time: jiff::Timestamp::now(), message });
-            }
+        history.swaps += u64::from(matches!(outcome, SwapOutcome::Swapped));
+        let refusal = match outcome {
+            SwapOutcome::Swapped | SwapOutcome::UpToDate => None,
+            SwapOutcome::Refused(reason) => Some(reason),
+        };
+        if let Some(reason) = refusal.as_ref().filter(|_| refusal != history.component_error) {
+            self.announce_refusal(&mut history, reason);
         }
+        history.component_error = refusal;
     }
 
-    fn report(&self, name: &str) -> NodeReport {
+    /// Records why the provider in the configuration file was refused, or that it was not.
+    pub fn note_edit(&self, refusal: Option<String>) {
+        let mut history = self.history.lock();
+        if let Some(reason) = refusal.as_ref().filter(|_| refusal != history.edit_error) {
+            self.announce_refusal(&mut history, reason);
+        }
+        history.edit_error = refusal;
+    }
+
+    fn announce_refusal(&self, history: &mut History, reason: &str) {
+        let message = format!("Provider swap refused, and the old one keeps serving: {reason}");
+        // A standby would hold the event until it took the node over, when it would no longer be true.
+        if self.node.snapshot().owned {
+            self.node.record_node_event(true, "ProviderSwapRefused", &message);
+        }
+        history.swaps_refused += 1;
+        history.add_error(message);
+    }
+
+    /// Records that one of the node's tasks ended in a panic.
+    pub fn note_crash(&self, error: &anyhow::Error) {
+        let message = describe(error);
+        tracing::error!(node = self.name, "{message}");
+        let mut history = self.history.lock();
+        history.panics += 1;
+        history.add_error(message);
+    }
+
+    fn report(&self) -> NodeReport {
         let (snapshot, info) = (self.node.snapshot(), self.provider.current());
         let mut history = self.history.lock();
         history.unregistered.take_if(|_| snapshot.owned);
-        let health = match (snapshot.owned, snapshot.ready) {
-            (true, true) => Health::Ready,
-            (false, _) if history.unregistered.is_none() => Health::Standby,
-            _ => Health::NotReady,
+        let (health, message) = if let Some(reason) = self.connection.signed_out() {
+            (Health::SignedOut, reason)
+        } else if let Some(reason) = history.unregistered.clone() {
+            (Health::NotReady, reason)
+        } else if !snapshot.owned {
+            (Health::Standby, snapshot.message)
+        } else {
+            (if snapshot.ready { Health::Ready } else { Health::NotReady }, snapshot.message)
         };
         let of_pods =
             snapshot.recent_errors.into_iter().map(|error| RecentError { time: error.time, message: error.message });
         let mut recent_errors: Vec<_> = history.errors.iter().cloned().chain(of_pods).collect();
         recent_errors.sort_by_key(|error| error.time);
         NodeReport {
-            name: name.to_owned(),
+            name: self.name.clone(),
             pid: std::process::id(),
             provider: info.description.name.clone(),
             version: info.description.version.clone(),
             digest: info.digest.clone(),
             health,
-            message: history.unregistered.clone().unwrap_or(snapshot.message),
+            message: message.clone(),
             pods: snapshot.pods as u64,
+            refused_pods: BTreeMap::new(),
+            backend_error: (snapshot.owned && !snapshot.ready).then(|| message.clone()),
+            panics: history.panics,
             queued_events: snapshot.queued_events as u64,
             swaps: history.swaps,
             swaps_refused: history.swaps_refused,
-            swap_error: history.swap_error.clone(),
+            swap_error: history.edit_error.clone().or_else(|| history.component_error.clone()),
             recent_errors,
+        }
+    }
+}
+
+/// A node of the configuration that has not been able to start.
+pub struct UnstartedNode {
+    pub name: String,
+    pub provider: String,
+    pub reason: String,
+}
+
+impl UnstartedNode {
+    fn report(&self) -> NodeReport {
+        NodeReport {
+            name: self.name.clone(),
+            pid: std::process::id(),
+            provider: self.provider.clone(),
+            health: Health::NotReady,
+            message: self.reason.clone(),
+            ..NodeReport::default()
         }
     }
 }
@@ -86,8 +149,9 @@ impl NodeState {
 pub struct ProcessState {
     process: Mutex<ProcessReport>,
     nodes: Mutex<BTreeMap<String, Arc<NodeState>>>,
+    unstarted: Mutex<Vec<UnstartedNode>>,
     /// Set when the cluster has refused every node.
-    hopeless: watch::Sender<Option<String>>,
+    all_refused: watch::Sender<Option<String>>,
 }
 
 impl ProcessState {
@@ -98,13 +162,29 @@ impl ProcessState {
             config: config.and_then(|path| std::path::absolute(path).ok()),
             ..ProcessReport::default()
         };
-        Self { process: Mutex::new(process), nodes: Mutex::default(), hopeless: watch::Sender::default() }
+        Self {
+            process: Mutex::new(process),
+            nodes: Mutex::default(),
+            unstarted: Mutex::default(),
+            all_refused: watch::Sender::default(),
+        }
     }
 
-    pub fn add(&self, name: &str, node: Arc<Node>, provider: Arc<Provider>) -> Arc<NodeState> {
-        let view = Arc::new(NodeState { node, provider, history: Mutex::default() });
-        self.nodes.lock().insert(name.to_owned(), view.clone());
-        view
+    pub fn add(
+        &self,
+        name: &str,
+        node: Arc<Node>,
+        provider: Arc<Provider>,
+        connection: Arc<Connection>,
+    ) -> Arc<NodeState> {
+        let state =
+            Arc::new(NodeState { name: name.to_owned(), node, provider, connection, history: Mutex::default() });
+        self.nodes.lock().insert(name.to_owned(), state.clone());
+        state
+    }
+
+    pub fn set_unstarted(&self, nodes: Vec<UnstartedNode>) {
+        *self.unstarted.lock() = nodes;
     }
 
     pub fn remove(&self, name: &str) {
@@ -115,29 +195,36 @@ impl ProcessState {
         self.process.lock().serving = serving;
     }
 
-    pub fn note_reload(&self, refusal: Option<String>) {
-        let mut process = self.process.lock();
-        *(if refusal.is_some() { &mut process.reloads_refused } else { &mut process.reloads }) += 1;
-        process.config_error = refusal;
+    pub fn set_config_error(&self, error: Option<String>) {
+        self.process.lock().config_error = error;
+    }
+
+    pub fn count_reload(&self) {
+        self.process.lock().reloads += 1;
+    }
+
+    pub fn count_refused_reload(&self) {
+        self.process.lock().reloads_refused += 1;
     }
 
     /// Returns false if this ends the process, which then gives the reason itself.
-    pub fn note_unregistered(&self, view: &NodeState, reason: &str) -> bool {
-        view.history.lock().unregistered = Some(reason.to_owned());
-        let all = self.nodes.lock().values().all(|view| view.history.lock().unregistered.is_some());
-        !all || self.hopeless.send(Some(reason.to_owned())).is_err()
+    pub fn note_unregistered(&self, node: &NodeState, reason: &str) -> bool {
+        node.history.lock().unregistered = Some(reason.to_owned());
+        let all = self.nodes.lock().values().all(|node| node.history.lock().unregistered.is_some());
+        !all || self.all_refused.send(Some(reason.to_owned())).is_err()
     }
 
     /// Resolves if the cluster refuses every node while this is waiting.
     pub async fn none_registered(&self) -> String {
-        let mut hopeless = self.hopeless.subscribe();
-        let reason = hopeless.wait_for(Option::is_some).await;
+        let mut all_refused = self.all_refused.subscribe();
+        let reason = all_refused.wait_for(Option::is_some).await;
         reason.ok().and_then(|reason| reason.clone()).unwrap_or_default()
     }
 
     pub fn report(&self) -> Report {
-        let views = self.nodes.lock().clone();
-        let nodes = views.iter().map(|(name, view)| view.report(name)).collect();
+        let running = self.nodes.lock().clone();
+        let mut nodes: Vec<_> = running.values().map(|node| node.report()).collect();
+        nodes.extend(self.unstarted.lock().iter().map(UnstartedNode::report));
         Report { process: self.process.lock().clone(), nodes }
     }
 }
