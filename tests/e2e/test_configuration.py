@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from harness import DAVIT, NODE_IP, PROVIDERS, Namespace, accepts, free_port, pod, run, scratch, uid, wait_for
+from harness import DAVIT, NODE_IP, PROVIDERS, Namespace, accepts, container, free_port, pod, run, scratch, uid, wait_for
 from harness.configured import Configured, digest, metric, node_table, replace, served_digest, status, toml, variant
 
 
@@ -277,6 +277,36 @@ def test_the_grants_that_inspect_prints_are_enough_to_run(cluster, ns, davit, po
         ns.api.delete("pods", "real")
         ns.wait_gone("real")
         assert uid(created) not in json.dumps(podman.pods())
+
+
+def test_missing_pod_networks_are_named_and_the_printed_lines_keep_probes_working(cluster, ns, podman, tmp_path):
+    component, file = tmp_path / "rebuilt.wasm", tmp_path / "checked.toml"
+    component.write_bytes(variant("podman", "one"))
+    inspect = (DAVIT, "inspect", component, f"--set=socket={podman.socket}", "--grants")
+    offline, whole = run(*inspect).stdout, run(*inspect, "--ask-backend").stdout
+    line = f'pod_networks = ["{podman.subnet}"]'
+    assert "--ask-backend" in offline
+    assert line in whole
+
+    bundled = node_table("podman", settings={"socket": podman.socket})
+    rebuilt = toml(bundled | {"provider": component})
+    for grants, code in [(offline, 1), (whole, 0)]:
+        file.write_text(rebuilt + grants)
+        checked = run(DAVIT, "check", "--config", file, "--kubeconfig", cluster.kubeconfig, check=False)
+        assert (checked.returncode, line in checked.stdout) == (code, bool(code))
+
+    with Configured(cluster, bundled) as davit:
+        davit.wait_ready()
+        replace(davit.file, rebuilt + offline)
+        wait_for(lambda: line in (status(davit)["nodes"][0]["swap_error"] or ""))
+        replace(davit.file, rebuilt + whole)
+        wait_for(lambda: served_digest(cluster, bundled["name"]) == digest(component.read_bytes()))
+        probe = {"httpGet": {"port": 8080}, "periodSeconds": 1}
+        server = container("echo ok >/tmp/index.html; exec httpd -f -p 8080 -h /tmp", readinessProbe=probe)
+        ns.create(pod("probed", bundled["name"], server))
+        ns.wait_ready("probed")
+        ns.api.delete("pods", "probed")
+        ns.wait_gone("probed")
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])

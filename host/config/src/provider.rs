@@ -63,6 +63,10 @@ impl ProviderSpec {
         Ok(())
     }
 
+    pub fn grants(&self) -> &Grants {
+        &self.grants
+    }
+
     /// The sandbox's configuration for a component that describes itself like this.
     pub fn config(&self, description: &Description, trusted: bool) -> ProviderConfig {
         let declared = |key: &str| description.settings.iter().find(|setting| is_called(setting, key));

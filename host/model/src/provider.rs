@@ -96,6 +96,7 @@ pub struct Capabilities {
     pub port_forward: bool,
     pub stats: bool,
     pub node_groups: bool,
+    pub preflight: bool,
 }
 
 /// The component that serves at the moment.

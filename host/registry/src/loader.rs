@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Result, anyhow};
+use davit_backend::Backend;
 use davit_config::{ProviderSpec, Source, files};
 use davit_files::Stamp;
-use davit_sandbox::{Budget, Component, Context, Provider, ProviderConfig, Sandbox};
+use davit_sandbox::{Budget, Component, Context, Grants, Provider, ProviderConfig, Sandbox};
 use parking_lot::Mutex;
 
 use crate::resolver::Resolver;
@@ -49,6 +50,24 @@ impl Loader {
             config = spec.config(component.description(), config.trusted);
         }
         Provider::new(&self.sandbox, component, config, context).await
+    }
+
+    /// The lines that grant all that the component asks for, its pods' networks included. It is granted the rest for
+    /// the one call in which it asks its backend for those.
+    pub async fn grants_from_backend(&self, spec: &ProviderSpec) -> Result<String> {
+        let (component, mut config) = self.load(spec).await?;
+        let mut spec = spec.clone();
+        spec.accept_requested_grants(&self.sandbox.inspect(&component, &config).await?.grants)?;
+        config.grants = spec.grants().clone();
+        let provider = Provider::new(&self.sandbox, component, config, Context::default()).await?;
+        let health = provider.check().await.map_err(|error| anyhow!("the backend is not usable: {}", error.message))?;
+
+        // A bundled component has been granted its networks, and any other has not.
+        let mut pod_networks = provider.missing_pod_networks();
+        for network in &health.pod_networks {
+            pod_networks.push(network.parse()?);
+        }
+        Grants { pod_networks, ..spec.grants().clone() }.to_toml()
     }
 
     async fn component(&self, source: &Source) -> Result<(Arc<Component>, bool)> {

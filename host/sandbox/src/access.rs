@@ -8,7 +8,6 @@ use davit_egress::{CredentialGrant, Egress, Endpoint, EndpointGrant, Grants, Sup
 use davit_files::expand_home;
 use davit_model::text::suggestion;
 use davit_model::{Error, ErrorKind, Pairs, Profile, WantedCredential, WantedEndpoint};
-use ipnet::IpNet;
 
 use crate::config::ProviderConfig;
 use crate::environment::Environment;
@@ -71,10 +70,10 @@ fn wanted_credential(wanted: &WantedCredential, settings: &Settings) -> Credenti
     grant
 }
 
-/// Where the host may dial pods.
-pub(crate) fn pod_networks(asked: &[String], trusted: bool, grants: &Grants) -> Vec<String> {
-    let declared = asked.iter().filter(|_| trusted).filter_map(|network| network.parse::<IpNet>().ok());
-    declared.chain(grants.pod_networks.iter().copied()).map(|network| network.to_string()).collect()
+/// The lines that grant what a component wants, for the operator to paste.
+pub(crate) fn grant_lines(wanted: &Grants, profile: &Profile) -> anyhow::Result<String> {
+    let host_probes_pods = !profile.backend_probes && !profile.endpoints.is_empty();
+    Ok(wanted.to_toml()? + if host_probes_pods { crate::pod_networks::REMINDER } else { "" })
 }
 
 pub(crate) struct Granter<'a> {
@@ -88,7 +87,7 @@ pub(crate) struct Granter<'a> {
 }
 
 impl Granter<'_> {
-    pub async fn grant(&self, provider: &str, wanted: &Grants) -> anyhow::Result<Access> {
+    pub async fn grant(&self, provider: &str, wanted: &Grants, profile: &Profile) -> anyhow::Result<Access> {
         let (mut access, mut lacks) = (Access::default(), Vec::new());
         for (name, asked) in &wanted.endpoints {
             match self.endpoint(name, asked).await.with_context(|| format!("endpoint {name}"))? {
@@ -111,7 +110,7 @@ impl Granter<'_> {
                 "provider {provider} wants more than was granted: {}. If you trust it with this, put these lines in \
                  its [[node]] table of the configuration file:\n\n{}",
                 lacks.join("; "),
-                wanted.to_toml()?
+                grant_lines(wanted, profile)?
             );
         }
         for unused in self.config.grants.endpoints.keys().filter(|name| !wanted.endpoints.contains_key(*name)) {
@@ -150,18 +149,5 @@ impl Granter<'_> {
         Endpoint::new(name, grant, |grant| {
             self.environment.transport(name, &|| self.egress.transport(grant, supplied, &operator_wrote))
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_trusted_component_chooses_its_pod_networks() {
-        let asked = ["10.1.0.0/16".to_owned(), "nonsense".to_owned()];
-        let grants = Grants { pod_networks: vec!["10.2.0.0/16".parse().unwrap()], ..Grants::default() };
-        assert_eq!(pod_networks(&asked, true, &grants), ["10.1.0.0/16", "10.2.0.0/16"]);
-        assert_eq!(pod_networks(&asked, false, &grants), ["10.2.0.0/16"]);
     }
 }

@@ -19,6 +19,14 @@ use crate::imports::Guest;
 use crate::{Provider, validate};
 
 impl Provider {
+    /// The warnings of the component's deep check. A component that has none passes.
+    pub async fn preflight(&self) -> Result<Vec<String>> {
+        if !self.current().capabilities.preflight {
+            return Ok(Vec::new());
+        }
+        self.call(Call::Preflight, export!(preflight.call_run()), validate::warnings).await
+    }
+
     async fn call<T, F>(
         &self,
         call: Call,

@@ -93,7 +93,7 @@ macro_rules! code {
     };
 }
 
-code!(workloads, containers, watch, update, logs, exec, attach, port_forward, stats, node_groups);
+code!(workloads, containers, watch, update, logs, exec, attach, port_forward, stats, node_groups, preflight);
 
 /// A component's code in each runtime that it needs.
 pub(crate) struct Placed {

@@ -9,12 +9,15 @@ use davit_egress::is_secret;
 use davit_model::text::fold;
 use davit_model::{Error, ErrorKind, Health, Profile, ProviderInfo, Report, Result, WorkloadId};
 use futures::FutureExt;
+use ipnet::IpNet;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::{self, Granter};
 use crate::call::{Call, Fault, export};
 use crate::convert::twin;
 use crate::limits::{Lane, NodeLanes, Place};
+use crate::pod_networks::{PodNetworks, missing_pod_networks_message};
 use crate::scope::Scope;
 use crate::settings::Settings;
 use crate::{Component, Context, Grants, ProviderConfig, Sandbox, environment, validate};
@@ -35,6 +38,8 @@ pub(crate) struct Generation {
     pub config: ProviderConfig,
     pub info: Arc<ProviderInfo>,
     pub scope: Arc<Scope>,
+    /// The pod networks that its last check asked for and was not granted.
+    pub missing_pod_networks: Mutex<Vec<IpNet>>,
     /// Cancelled once another generation serves.
     pub retired: CancellationToken,
     /// Its own, so that calls stuck in a broken component do not hold up its successor.
@@ -56,7 +61,10 @@ impl Sandbox {
     /// Needs no grants, and reaches nothing.
     pub async fn inspect(&self, component: &Arc<Component>, config: &ProviderConfig) -> anyhow::Result<Inspection> {
         let configured = self.configure(component, config, &Context::default(), BTreeSet::new()).await?;
-        Ok(Inspection { grants: configured.wanted.to_toml()?, profile: configured.profile })
+        Ok(Inspection {
+            grants: access::grant_lines(&configured.wanted, &configured.profile)?,
+            profile: configured.profile,
+        })
     }
 
     async fn configure(
@@ -126,7 +134,7 @@ impl Generation {
             implied: implied.as_ref().filter(|_| config.trusted).unwrap_or(&nothing),
         };
         let scope = Arc::new(Scope {
-            access: granter.grant(name, &wanted).await?,
+            access: granter.grant(name, &wanted, &profile).await?,
             sandbox: sandbox.clone(),
             provider: name.clone(),
             settings: settings.visible(),
@@ -140,6 +148,7 @@ impl Generation {
         Ok(Arc::new(Self {
             info: Arc::new(ProviderInfo { description, profile, capabilities, digest: component.digest().into() }),
             lanes: NodeLanes::new(&config.limits),
+            missing_pod_networks: Mutex::default(),
             retired: CancellationToken::new(),
             component,
             config,
@@ -171,9 +180,22 @@ impl Generation {
         if let Ok(health) = &mut answer {
             validate::health(health)?;
             let trusted = self.config.trusted && self.implied.is_some();
-            health.pod_networks = access::pod_networks(&health.pod_networks, trusted, &self.config.grants);
+            let PodNetworks { granted, missing } =
+                PodNetworks::decide(&health.pod_networks, trusted, &self.config.grants);
+            health.pod_networks = granted.iter().map(IpNet::to_string).collect();
+            self.note_missing_pod_networks(missing);
         }
         Ok(answer)
+    }
+
+    /// A running node logs the lack once.
+    fn note_missing_pod_networks(&self, missing: Vec<IpNet>) {
+        let mut known = self.missing_pod_networks.lock();
+        if !missing.is_empty() && *known != missing && self.scope.context.pods.is_some() {
+            let message = missing_pod_networks_message(&self.scope.provider, &missing);
+            tracing::warn!("{}", message.split_whitespace().collect::<Vec<_>>().join(" "));
+        }
+        *known = missing;
     }
 
     /// A senseless report fails only the workload that it is about.

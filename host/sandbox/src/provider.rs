@@ -109,6 +109,11 @@ impl Provider {
         self.info.borrow().clone()
     }
 
+    /// The pod networks that the last `check` asked for and was not granted.
+    pub fn missing_pod_networks(&self) -> Vec<ipnet::IpNet> {
+        self.generation().missing_pod_networks.lock().clone()
+    }
+
     pub(crate) fn generation(&self) -> Arc<Generation> {
         self.serving.read().clone()
     }
@@ -139,6 +144,7 @@ impl Provider {
             return swap_trial::try_check(new, old).await.map(|()| None);
         };
         swap_trial::try_check(new, old).await?;
+        swap_trial::try_pod_networks(new, old).await?;
 
         let may_move = new.scope.provider != old.scope.provider
             || new.config.settings != old.config.settings

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use crate::call::Fault;
 use crate::generation::Generation;
+use crate::pod_networks::missing_pod_networks_message;
 
 /// How many workloads are sampled: this many that have started, and as many that have not.
 pub(crate) const SAMPLE_SIZE: usize = 8;
@@ -94,6 +95,20 @@ pub(crate) async fn try_check(new: &Generation, old: &Generation) -> Result<()> 
     };
     let old_passes = async { matches!(timeout(OLD_TIMEOUT, old.check()).await, Ok(Ok(Ok(_)))) };
     ensure!(excusable && !old_passes.await, "provider {} failed its check: {problem}", new.scope.provider);
+    Ok(())
+}
+
+/// Fails if probes that work now would stop, unless the operator took the grant away. Call it after `try_check`.
+pub(crate) async fn try_pod_networks(new: &Generation, old: &Generation) -> Result<()> {
+    let missing = new.missing_pod_networks.lock().clone();
+    let was_revoked = !old.config.grants.pod_networks.is_empty() && new.config.grants.pod_networks.is_empty();
+    if missing.is_empty() || was_revoked {
+        return Ok(());
+    }
+    let old_lacks_nothing = old.config.trusted
+        || matches!(timeout(OLD_TIMEOUT, old.check()).await, Ok(Ok(Ok(_))))
+            && old.missing_pod_networks.lock().is_empty();
+    ensure!(!old_lacks_nothing, missing_pod_networks_message(&new.scope.provider, &missing));
     Ok(())
 }
 

@@ -55,6 +55,15 @@ fn names<'a>(names: impl IntoIterator<Item = &'a String>, limit: usize) -> Resul
     names.into_iter().try_for_each(|name| at_most("a name's length", name.len(), limit))
 }
 
+/// Cuts them down, since the first few are worth showing whatever follows.
+pub(crate) fn warnings(warnings: &mut Vec<String>) -> Result<(), Fault> {
+    warnings.truncate(32);
+    for warning in warnings {
+        *warning = davit_model::text::line(warning, 1000);
+    }
+    Ok(())
+}
+
 pub(crate) fn nothing<T>(_: &mut T) -> Result<(), Fault> {
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! `davit inspect`: what a component is and what it wants, with no cluster and no network.
+//! `davit inspect`: what a component is and what it wants, with no cluster, and no network unless asked.
 
 use std::fmt::Write;
 use std::process::ExitCode;
@@ -28,12 +28,19 @@ pub struct Args {
     /// Print only the grants, as a file for `davit run --grant`
     #[arg(long, conflicts_with = "output")]
     grants: bool,
+    /// Let the component reach all that it asks for, once, so that the grants include its pods' networks
+    #[arg(long, requires = "grants")]
+    ask_backend: bool,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let has_settings = !args.set.is_empty();
     let spec = ProviderFlags::named(args.provider, args.set).spec()?;
     let loader = Loader::new(None, Budget::default())?;
+    if args.ask_backend {
+        output::print(&loader.grants_from_backend(&spec).await?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let (component, config) = loader.load(&spec).await?;
     // People inspect to learn the settings, so lacking them is no failure.
     let inspection = match loader.sandbox.inspect(&component, &config).await {

@@ -1,10 +1,9 @@
 //! Trying a node's provider: its component, settings, grants, capacity and backend.
 
-use anyhow::anyhow;
-use davit_config::NodeSpec;
 use davit_backend::Backend;
+use davit_config::NodeSpec;
 use davit_registry::Loader;
-use davit_sandbox::Context;
+use davit_sandbox::{Context, Provider, missing_pod_networks_message};
 
 use super::finding::Finding;
 use crate::capacity;
@@ -24,8 +23,22 @@ pub async fn check(node: &NodeSpec, loader: &Loader, cluster_id: String) -> Vec<
     for mistake in capacity::mistakes(node.capacity(), &info) {
         findings.push(Finding::failure("capacity", mistake));
     }
+    findings.extend(check_backend(&provider).await);
+    findings
+}
 
-    let runtime = provider.check().await.map(|health| health.runtime);
-    findings.push(Finding::of("backend", runtime.map_err(|error| anyhow!(error.message))));
+async fn check_backend(provider: &Provider) -> Vec<Finding> {
+    let usable = async { Ok::<_, davit_model::Error>((provider.check().await?, provider.preflight().await?)) };
+    let (health, warnings) = match usable.await {
+        Ok(answers) => answers,
+        Err(error) => return vec![Finding::failure("backend", error.message)],
+    };
+    let mut findings = vec![Finding::of("backend", Ok(health.runtime))];
+    findings.extend(warnings.into_iter().map(|warning| Finding::warning("backend", warning)));
+    let missing = provider.missing_pod_networks();
+    if !missing.is_empty() {
+        let message = missing_pod_networks_message(&provider.current().description.name, &missing);
+        findings.push(Finding::failure("grants", message));
+    }
     findings
 }
