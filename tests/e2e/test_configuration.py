@@ -7,7 +7,20 @@ import socket
 
 import pytest
 
-from harness import DAVIT, NODE_IP, PROVIDERS, Namespace, accepts, container, free_port, pod, run, scratch, uid, wait_for
+from harness import (
+    DAVIT,
+    NODE_IP,
+    PROVIDERS,
+    Namespace,
+    accepts,
+    container,
+    free_port,
+    pod,
+    run,
+    scratch,
+    uid,
+    wait_for,
+)
 from harness.configured import Configured, digest, metric, node_table, replace, served_digest, status, toml, variant
 
 

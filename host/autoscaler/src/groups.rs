@@ -38,6 +38,13 @@ pub(crate) struct Group {
     changing: tokio::sync::Mutex<()>,
 }
 
+/// How far one request for more servers has come.
+struct GrowthProgress {
+    /// The servers that the provider has not yet been asked for.
+    waiting: u32,
+    made: usize,
+}
+
 impl From<Refused> for Status {
     fn from(Refused(message): Refused) -> Self {
         Self::failed_precondition(message)
@@ -73,15 +80,16 @@ impl Groups {
             return listing.result.clone();
         }
         let started = Instant::now();
-        let result = self.provider.groups().await.map(|listing| self.adopt(listing, started)).map_err(|error| {
-            tracing::warn!("cannot list node groups: {}", error.message);
-            status(&error)
-        });
+        let result =
+            self.provider.groups().await.map(|listing| self.apply_listing(listing, started)).map_err(|error| {
+                tracing::warn!("cannot list node groups: {}", error.message);
+                status(&error)
+            });
         *last = Some(Listing { started, result: result.clone() });
         result
     }
 
-    fn adopt(&self, listing: GroupListing, started: Instant) -> Vec<String> {
+    fn apply_listing(&self, listing: GroupListing, started: Instant) -> Vec<String> {
         let mut earlier = self.known().map(|known| known.groups.clone()).unwrap_or_default();
         let mut groups = BTreeMap::new();
         for listed in listing.groups {
@@ -125,41 +133,12 @@ impl Groups {
 
     /// Makes `count` servers that the group's state has promised. Whatever fails is given up, never repeated.
     pub(crate) async fn grow(&self, group: &Arc<Group>, count: u32) -> Result<(), Status> {
-        let _turn = group.changing.lock().await;
-        let (mut waiting, mut made) = (count, 0);
-        let result = async {
-            self.recount(group).await?;
-            while waiting > 0 {
-                let (asked, listed) = {
-                    let mut state = group.state.lock();
-                    (state.begin_growth(waiting.min(SERVERS_PER_CALL))?, state.group().clone())
-                };
-                if asked == 0 {
-                    break;
-                }
-                waiting -= asked;
-                let (Growth { made: mut new, stopped_by }, at_stake) = match self.provider.grow(&listed, asked).await {
-                    Ok(growth) => (growth, 1),
-                    Err(error) => (Growth { made: Vec::new(), stopped_by: Some(error) }, asked),
-                };
-                new.truncate(asked as usize);
-                let short = new.len() < asked as usize;
-                made += new.len();
-                let unknown = stopped_by.as_ref().is_some_and(|error| error.kind == ErrorKind::UnknownOutcome);
-                group.state.lock().end_growth(new, if short && unknown { at_stake } else { 0 }, Instant::now());
-                if short && unknown {
-                    // Briefly, so that the autoscaler still hears of the failure. Otherwise its next refresh settles it.
-                    let _ = tokio::time::timeout(Duration::from_secs(1), self.refresh()).await;
-                }
-                if short {
-                    return Err(stopped_by.as_ref().map_or_else(|| Status::unknown("no reason was given"), status));
-                }
-            }
-            Ok(())
-        }
-        .await;
+        let _one_change_at_a_time = group.changing.lock().await;
+        let mut progress = GrowthProgress { waiting: count, made: 0 };
+        let result = self.grow_in_batches(group, &mut progress).await;
+        let GrowthProgress { waiting, made } = progress;
         group.state.lock().abandon(waiting);
-        let Err(error): Result<(), Status> = result else {
+        let Err(error) = result else {
             tracing::info!(group = group.id, "made {made} servers");
             return Ok(());
         };
@@ -168,9 +147,43 @@ impl Groups {
         Err(Status::new(error.code(), message))
     }
 
+    async fn grow_in_batches(&self, group: &Arc<Group>, progress: &mut GrowthProgress) -> Result<(), Status> {
+        self.recount(group).await?;
+        while progress.waiting > 0 {
+            let (asked, listed) = {
+                let mut state = group.state.lock();
+                (state.begin_growth(progress.waiting.min(SERVERS_PER_CALL))?, state.group().clone())
+            };
+            if asked == 0 {
+                break;
+            }
+            progress.waiting -= asked;
+            // A provider that answers stopped at one server. If the call itself fails, any of them may exist.
+            let (Growth { mut made, stopped_by }, in_doubt) = match self.provider.grow(&listed, asked).await {
+                Ok(growth) => (growth, 1),
+                Err(error) => (Growth { made: Vec::new(), stopped_by: Some(error) }, asked),
+            };
+            made.truncate(asked as usize);
+            progress.made += made.len();
+
+            let fell_short = made.len() < asked as usize;
+            let is_uncertain =
+                fell_short && stopped_by.as_ref().is_some_and(|error| error.kind == ErrorKind::UnknownOutcome);
+            group.state.lock().end_growth(made, if is_uncertain { in_doubt } else { 0 }, Instant::now());
+            if is_uncertain {
+                // Briefly, so that the autoscaler still hears of the failure. Otherwise its next refresh settles it.
+                let _ = tokio::time::timeout(Duration::from_secs(1), self.refresh()).await;
+            }
+            if fell_short {
+                return Err(stopped_by.as_ref().map_or_else(|| Status::unknown("no reason was given"), status));
+            }
+        }
+        Ok(())
+    }
+
     /// Destroys servers that the group's state has marked as leaving.
     pub(crate) async fn remove(&self, group: &Arc<Group>, marked: &[String]) -> Result<(), Status> {
-        let _turn = group.changing.lock().await;
+        let _one_change_at_a_time = group.changing.lock().await;
         let recounted = self.recount(group).await;
         let checked = recounted.and_then(|()| {
             let mut state = group.state.lock();

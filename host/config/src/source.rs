@@ -17,11 +17,11 @@ const ALIASES: [(&str, &str); 3] = [("azure", "aci"), ("azurebatch", "azure-batc
 pub struct Source {
     /// The name as it was written, if it was a name and not a path.
     name: Option<String>,
-    place: Place,
+    location: Location,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-enum Place {
+enum Location {
     Bundled(String),
     File(PathBuf),
     Registry(Remote),
@@ -41,18 +41,18 @@ impl Source {
     pub fn resolve_within(text: &str, folder: &Path) -> Result<Self> {
         let text = text.trim();
         if remote::without_scheme(text).is_some() {
-            return Ok(Self { name: None, place: Place::Registry(Remote::parse(text)?) });
+            return Ok(Self { name: None, location: Location::Registry(Remote::parse(text)?) });
         }
         if text.contains("://") {
             bail!("{text} is a URL; download the component and give the path of its file, or use oci://");
         }
         if text.contains(['/', '.']) {
-            return Ok(Self { name: None, place: Place::File(files::locate(folder, Path::new(text))) });
+            return Ok(Self { name: None, location: Location::File(files::locate(folder, Path::new(text))) });
         }
         let written = text.to_lowercase();
         let name = ALIASES.iter().find(|(alias, _)| *alias == written).map_or(&*written, |(_, name)| name);
-        match Place::named(name) {
-            Some(place) => Ok(Self { name: Some(written), place }),
+        match Location::named(name) {
+            Some(location) => Ok(Self { name: Some(written), location }),
             None if bundled::names().contains(&name) => bail!("provider {name} is missing: {}", bundled::not_built()),
             None => {
                 // The lengths are compared first, since the distance takes memory for each pair of letters.
@@ -74,24 +74,24 @@ impl Source {
     }
 
     pub fn path(&self) -> Option<&Path> {
-        match &self.place {
-            Place::Bundled(_) | Place::Registry(_) => None,
-            Place::File(path) => Some(path),
+        match &self.location {
+            Location::Bundled(_) | Location::Registry(_) => None,
+            Location::File(path) => Some(path),
         }
     }
 
     pub fn remote(&self) -> Option<&Remote> {
-        match &self.place {
-            Place::Registry(remote) => Some(remote),
+        match &self.location {
+            Location::Registry(remote) => Some(remote),
             _ => None,
         }
     }
 
     /// Accepts only what a key in this file signed. A bundled provider is as trusted as the program itself.
     pub fn require_signature(&mut self, key: Option<PathBuf>) -> Result<()> {
-        match &mut self.place {
-            Place::Registry(remote) => remote.key = key,
-            Place::File(path) if key.is_some() && self.name.is_none() => bail!(
+        match &mut self.location {
+            Location::Registry(remote) => remote.key = key,
+            Location::File(path) if key.is_some() && self.name.is_none() => bail!(
                 "{} is a file, which has no cosign signature to verify; push and sign it, and give its oci:// reference",
                 path.display()
             ),
@@ -102,34 +102,34 @@ impl Source {
 
     /// Our name for the provider, or its file's name less the extension.
     pub fn stem(&self) -> String {
-        match &self.place {
-            Place::Bundled(name) => name.clone(),
-            Place::File(path) => path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
-            Place::Registry(remote) => remote.name().into(),
+        match &self.location {
+            Location::Bundled(name) => name.clone(),
+            Location::File(path) => path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+            Location::Registry(remote) => remote.name().into(),
         }
     }
 
     pub fn read(&self) -> Result<Artifact> {
-        Ok(self.artifact(self.place.read()?))
+        Ok(self.artifact(self.location.read()?))
     }
 
     pub fn artifact(&self, bytes: Bytes) -> Artifact {
-        let is_copy_of = |name: &&str| Place::named(name).is_some_and(|place| place.holds(&bytes));
+        let is_copy_of = |name: &&str| Location::named(name).is_some_and(|location| location.has_contents(&bytes));
         Artifact { trusted: self.name.is_some() || bundled::names().iter().any(is_copy_of), bytes }
     }
 }
 
 impl std::fmt::Display for Source {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.place {
-            Place::Bundled(name) => name.fmt(out),
-            Place::File(path) => path.display().fmt(out),
-            Place::Registry(remote) => remote.fmt(out),
+        match &self.location {
+            Location::Bundled(name) => name.fmt(out),
+            Location::File(path) => path.display().fmt(out),
+            Location::Registry(remote) => remote.fmt(out),
         }
     }
 }
 
-impl Place {
+impl Location {
     fn named(name: &str) -> Option<Self> {
         let installed = files::folder_from_env("DAVIT_PROVIDERS").map(|folder| folder.join(format!("{name}.wasm")));
         let installed = installed.filter(|path| path.exists()).map(Self::File);
@@ -149,8 +149,12 @@ impl Place {
         }
     }
 
-    fn holds(&self, bytes: &[u8]) -> bool {
-        let other_size = |path: &Path| path.metadata().is_ok_and(|file| file.len() != bytes.len() as u64);
-        !matches!(self, Self::File(path) if other_size(path)) && self.read().is_ok_and(|held| held == bytes)
+    fn has_contents(&self, bytes: &[u8]) -> bool {
+        if let Self::File(path) = self
+            && path.metadata().is_ok_and(|file| file.len() != bytes.len() as u64)
+        {
+            return false;
+        }
+        self.read().is_ok_and(|contents| contents == bytes)
     }
 }

@@ -129,18 +129,13 @@ fn references(value: &Value, found: &mut BTreeMap<(&'static str, String), BTreeS
     for (field, inner) in value.as_object().into_iter().flatten() {
         let kind = if field.starts_with("configMap") { "ConfigMap" } else { "Secret" };
         let is_reference = field.starts_with("configMap") || field.to_lowercase().contains("secret");
-        let several = inner.as_array().map_or(std::slice::from_ref(inner), Vec::as_slice);
-        for reference in several.iter().filter(|_| is_reference) {
-            let Some(name) =
-                [reference, &reference["name"], &reference["secretName"]].into_iter().find_map(Value::as_str)
-            else {
-                continue;
-            };
-            let keyed = reference["items"].as_array().into_iter().flatten().chain([reference]);
-            found
-                .entry((kind, name.into()))
-                .or_default()
-                .extend(keyed.filter_map(|it| Some(it["key"].as_str()?.into())));
+        let one_or_many = inner.as_array().map_or(std::slice::from_ref(inner), Vec::as_slice);
+        for reference in one_or_many.iter().filter(|_| is_reference) {
+            let name_fields = [reference, &reference["name"], &reference["secretName"]];
+            let Some(name) = name_fields.into_iter().find_map(Value::as_str) else { continue };
+            let selectors = reference["items"].as_array().into_iter().flatten().chain([reference]);
+            let keys = selectors.filter_map(|selector| Some(selector["key"].as_str()?.into()));
+            found.entry((kind, name.into())).or_default().extend(keys);
         }
         references(inner, found);
     }

@@ -93,7 +93,7 @@ impl Loader {
         let loaded = self.sandbox.load(&source.to_string(), artifact.bytes).await;
         let component = loaded.as_ref().map(Arc::downgrade).map_err(|error| format!("{error:#}"));
         if let Some((remote, pulled)) = source.remote().zip(pulled).filter(|_| loaded.is_ok()) {
-            self.resolver.keep(remote, &pulled);
+            self.resolver.save_to_cache(remote, &pulled);
         }
         *known = Some(Loaded { stamp, manifest, trusted: artifact.trusted, component });
         Ok((loaded?, artifact.trusted))

@@ -23,22 +23,25 @@ const DEFAULT_INTERVAL_SECONDS: u32 = 15;
 pub struct Resolver {
     cache: Option<PathBuf>,
     interval: Duration,
-    tracked: Mutex<HashMap<Remote, Arc<Tracked>>>,
+    watched: Mutex<HashMap<Remote, Arc<WatchedReference>>>,
 }
 
+/// What a reference stands for, or why it cannot be pulled.
+type Answer = Result<Arc<PulledComponent>, String>;
+
 #[derive(Default)]
-struct Tracked {
+struct WatchedReference {
     /// Rises when the answer changes.
     changes: AtomicU64,
-    state: tokio::sync::Mutex<State>,
+    state: tokio::sync::Mutex<PullState>,
 }
 
 #[derive(Default)]
-struct State {
-    answer: Option<(Instant, Result<Arc<PulledComponent>, String>)>,
+struct PullState {
+    answer: Option<(Instant, Answer)>,
     /// The newest that was pulled, or else what the cache has.
     last_good: Option<Arc<PulledComponent>>,
-    is_down: bool,
+    registry_is_down: bool,
 }
 
 impl Resolver {
@@ -49,36 +52,35 @@ impl Resolver {
                 .with_context(|| format!("{INTERVAL_VARIABLE} must be a whole number above 0, not `{text}`"))?,
         };
         let interval = Duration::from_secs(seconds.into());
-        Ok(Self { cache: cache_dir.map(|folder| folder.join("oci")), interval, tracked: Mutex::default() })
+        Ok(Self { cache: cache_dir.map(|folder| folder.join("oci")), interval, watched: Mutex::default() })
     }
 
     pub async fn current(&self, remote: &Remote) -> Result<Arc<PulledComponent>> {
-        let tracked = self.tracked(remote);
-        let mut state = tracked.state.lock().await;
-        let answer = match &state.answer {
-            Some((asked, answer)) if asked.elapsed() < self.interval / 2 => answer.clone(),
-            _ => {
-                let answer = Box::pin(self.ask(remote, &mut state)).await;
-                let answer = answer.map_err(|error| format!("cannot pull {remote}: {error:#}"));
-                let outcome =
-                    |answer: &Result<Arc<PulledComponent>, String>| answer.clone().map(|pulled| pulled.digest());
-                if state.answer.as_ref().is_some_and(|(_, before)| outcome(before) != outcome(&answer)) {
-                    tracked.changes.fetch_add(1, Ordering::Relaxed);
-                }
-                state.answer = Some((Instant::now(), answer.clone()));
-                answer
-            }
-        };
+        let watched = self.watched(remote);
+        let mut state = watched.state.lock().await;
+        if let Some((asked, answer)) = &state.answer
+            && asked.elapsed() < self.interval / 2
+        {
+            return answer.clone().map_err(|reason| anyhow!(reason));
+        }
+
+        let answer = Box::pin(self.ask(remote, &mut state)).await;
+        let answer = answer.map_err(|error| format!("cannot pull {remote}: {error:#}"));
+        let digest_or_error = |answer: &Answer| answer.clone().map(|pulled| pulled.digest());
+        if state.answer.as_ref().is_some_and(|(_, before)| digest_or_error(before) != digest_or_error(&answer)) {
+            watched.changes.fetch_add(1, Ordering::Relaxed);
+        }
+        state.answer = Some((Instant::now(), answer.clone()));
         answer.map_err(|reason| anyhow!(reason))
     }
 
     /// Resolves once the answer differs from what it is at this call; never, without a reference.
     pub fn moved(&self, remote: Option<&Remote>) -> impl Future<Output = ()> {
-        let tracked = remote.map(|remote| self.tracked(remote));
-        let before = tracked.as_ref().map(|tracked| tracked.changes.load(Ordering::Relaxed));
+        let watched = remote.map(|remote| self.watched(remote));
+        let before = watched.as_ref().map(|watched| watched.changes.load(Ordering::Relaxed));
         async move {
-            let Some((remote, tracked)) = remote.zip(tracked) else { return std::future::pending().await };
-            while before == Some(tracked.changes.load(Ordering::Relaxed)) {
+            let Some((remote, watched)) = remote.zip(watched) else { return std::future::pending().await };
+            while before == Some(watched.changes.load(Ordering::Relaxed)) {
                 tokio::time::sleep(self.interval).await;
                 // A failure is a change too, and whoever loads the provider reports it.
                 let _ = self.current(remote).await;
@@ -87,22 +89,22 @@ impl Resolver {
     }
 
     /// Call it once the component has loaded, so that a broken one never displaces a good one.
-    pub fn keep(&self, remote: &Remote, pulled: &PulledComponent) {
+    pub fn save_to_cache(&self, remote: &Remote, pulled: &PulledComponent) {
         if let Some(Err(error)) = self.cache.as_ref().map(|folder| cache::store(folder, remote, pulled)) {
             tracing::warn!("{remote} cannot be cached, so a start needs its registry: {error:#}");
         }
     }
 
-    fn tracked(&self, remote: &Remote) -> Arc<Tracked> {
-        let mut all = self.tracked.lock();
+    fn watched(&self, remote: &Remote) -> Arc<WatchedReference> {
+        let mut all = self.watched.lock();
         if !all.contains_key(remote) {
             // Forget the references that nothing follows any more.
-            all.retain(|_, tracked| Arc::strong_count(tracked) > 1);
+            all.retain(|_, watched| Arc::strong_count(watched) > 1);
         }
         all.entry(remote.clone()).or_default().clone()
     }
 
-    async fn ask(&self, remote: &Remote, state: &mut State) -> Result<Arc<PulledComponent>> {
+    async fn ask(&self, remote: &Remote, state: &mut PullState) -> Result<Arc<PulledComponent>> {
         let keys = remote.key.as_deref().map(Keys::read).transpose()?;
         let last_good = state.last_good.clone().or_else(|| cache::load(self.cache.as_ref()?, remote).map(Arc::new));
         let last_good = last_good.filter(|last_good| last_good.satisfies(keys.as_ref()));
@@ -111,7 +113,7 @@ impl Resolver {
             None => pull(remote, keys.as_ref(), None).await,
             Some(last_good) => match pull(remote, keys.as_ref(), Some(&last_good)).await {
                 Err(error) if RegistryError::Down.is(&error) => {
-                    if !std::mem::replace(&mut state.is_down, true) {
+                    if !std::mem::replace(&mut state.registry_is_down, true) {
                         tracing::warn!("using the cached copy of {remote}, {}: {error:#}", last_good.digest());
                     }
                     return Ok(state.last_good.insert(last_good).clone());
@@ -119,7 +121,7 @@ impl Resolver {
                 pulled => pulled,
             },
         };
-        state.is_down = false;
+        state.registry_is_down = false;
         Ok(state.last_good.insert(pulled?).clone())
     }
 }

@@ -34,7 +34,7 @@ pub async fn pull(loader: &Loader, remote: &Remote, path: &Path) -> Result<Remot
     let keys = remote.key.as_deref().map(Keys::read).transpose()?;
     let pulled = resolver::pull(remote, keys.as_ref(), None).await.with_context(|| format!("cannot pull {remote}"))?;
     loader.sandbox.load(&remote.to_string(), pulled.component.clone()).await?;
-    loader.resolver.keep(remote, &pulled);
+    loader.resolver.save_to_cache(remote, &pulled);
     replace(path, &pulled.component).with_context(|| format!("cannot write {}", path.display()))?;
     Ok(remote.pinned_to(&pulled.digest()))
 }

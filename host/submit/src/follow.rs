@@ -55,8 +55,8 @@ impl Follower<'_> {
         loop {
             tokio::select! {
                 Some(event) = events.next() => match event {
-                    Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => self.saw(&pod, false)?,
-                    Ok(watcher::Event::Delete(pod)) => self.saw(&pod, true)?,
+                    Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => self.on_pod(&pod, false)?,
+                    Ok(watcher::Event::Delete(pod)) => self.on_pod(&pod, true)?,
                     Ok(_) => {}
                     Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 403 => {
                         bail!("cannot follow the Job: {}", status.message)
@@ -71,7 +71,7 @@ impl Follower<'_> {
         }
     }
 
-    fn saw(&mut self, pod: &Pod, is_gone: bool) -> Result<()> {
+    fn on_pod(&mut self, pod: &Pod, is_gone: bool) -> Result<()> {
         let Some(index) = index_of(pod) else { return Ok(()) };
         let state = match TaskState::of(pod) {
             state if is_gone && !state.has_ended() => TaskState::Lost("its pod was deleted".into()),
@@ -81,10 +81,10 @@ impl Follower<'_> {
             return Ok(());
         }
         // The tasks are alike, so what stops the first from starting will stop them all.
-        let was_turned_away = pod.status.as_ref().is_some_and(|status| status.reason.is_some());
+        let was_refused = pod.status.as_ref().is_some_and(|status| status.reason.is_some());
         match &state {
             TaskState::Stuck(why) if !self.tasks.any_ran() => bail!("the command cannot start: {why}"),
-            TaskState::Lost(why) if was_turned_away && !self.tasks.any_ran() => {
+            TaskState::Lost(why) if was_refused && !self.tasks.any_ran() => {
                 bail!("the command cannot start: {why}")
             }
             _ => {}
@@ -100,8 +100,8 @@ impl Follower<'_> {
         if state.has_ended() {
             self.logs.task_ended(index);
         }
-        if let Some(news) = state.news(index) {
-            self.say_once(news);
+        if let Some(message) = state.announcement(index) {
+            self.say_once(message);
         }
     }
 
@@ -117,11 +117,9 @@ impl Follower<'_> {
         let Ok(job) = submission.api::<Job>().get_opt(&submission.name).await else { return Ok(()) };
         let Some(job) = job else { bail!("someone else deleted the Job") };
         let status = job.status.unwrap_or_default();
-        let mut conditions = status.conditions.iter().flatten();
-        if conditions
-            .any(|condition| matches!(condition.type_.as_str(), "Complete" | "Failed") && condition.status == "True")
-        {
-            return self.settle().await;
+        let mut true_conditions = status.conditions.iter().flatten().filter(|condition| condition.status == "True");
+        if true_conditions.any(|condition| matches!(condition.type_.as_str(), "Complete" | "Failed")) {
+            return self.account_for_missing_pods().await;
         }
         if status.active.unwrap_or(0) == 0 {
             let about_job =
@@ -135,10 +133,12 @@ impl Follower<'_> {
     }
 
     /// The Job is over. A pod that went while the watch was down would otherwise be awaited for ever.
-    async fn settle(&mut self) -> Result<()> {
+    async fn account_for_missing_pods(&mut self) -> Result<()> {
         let selector = ListParams::default().labels(&self.submission.pod_selector());
         let Ok(pods) = self.submission.api::<Pod>().list(&selector).await else { return Ok(()) };
-        pods.iter().try_for_each(|pod| self.saw(pod, false))?;
+        for pod in &pods {
+            self.on_pod(pod, false)?;
+        }
         let lost = TaskState::Lost("its pod went before its result was seen".into());
         for index in 0..self.count {
             if self.tasks.set(index, &lost) {

@@ -83,8 +83,8 @@ impl JobFiles {
     /// Each volume with its mount.
     pub fn volumes(&self, secret: &str) -> Vec<(Value, Value)> {
         let sent = (
-            json!({"name": "parcel", "secret": {"secretName": secret}}),
-            json!({"name": "parcel", "mountPath": MOUNT}),
+            json!({"name": "job-files", "secret": {"secretName": secret}}),
+            json!({"name": "job-files", "mountPath": MOUNT}),
         );
         let work = (json!({"name": "workdir", "emptyDir": {}}), json!({"name": "workdir", "mountPath": WORK}));
         [sent].into_iter().chain(self.has_files.then_some(work)).collect()

@@ -78,7 +78,7 @@ impl Reader {
     /// A stream can break while its task runs on, as when the node restarts.
     async fn run(mut self) {
         let shared = self.shared.clone();
-        let _turn = shared.streams.acquire().await;
+        let _permit = shared.streams.acquire().await;
         let mut tries_left = TRIES_AFTER_END;
         loop {
             match self.copy().await {
@@ -114,8 +114,8 @@ impl Reader {
             }
             self.shown += piece.len() as u64;
             if shared.numbered {
-                piece = [format!("[{}] ", self.index).as_bytes(), piece.strip_suffix(b"\n").unwrap_or(&piece), b"\n"]
-                    .concat();
+                let (prefix, line) = (format!("[{}] ", self.index), piece.strip_suffix(b"\n").unwrap_or(&piece));
+                piece = [prefix.as_bytes(), line, b"\n"].concat();
             }
             // A reader that has left, such as `head`, is no reason to stop the tasks.
             let mut output = shared.output.lock().await;

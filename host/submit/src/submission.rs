@@ -15,7 +15,7 @@ use crate::messages::{explain, say};
 use crate::request::Request;
 use crate::target::TargetNode;
 
-const CLEAN_UP_PATIENCE: Duration = Duration::from_secs(60);
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One Job, and the Secret of the same name that holds its files.
 pub struct Submission {
@@ -68,7 +68,8 @@ impl Submission {
         let _ = self.api::<Secret>().delete(&self.name, &DeleteParams::default()).await;
         match self.api::<Job>().delete(&self.name, &DeleteParams::background()).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-            outcome => outcome.map(drop),
+            Err(error) => Err(error),
+            Ok(_) => Ok(()),
         }
     }
 
@@ -84,7 +85,7 @@ impl Submission {
         };
         let trouble = tokio::select! {
             outcome = gone => outcome.err().map(|error| explain(&error)),
-            () = tokio::time::sleep(CLEAN_UP_PATIENCE) => Some("its pods are slow to go".into()),
+            () = tokio::time::sleep(CLEAN_UP_TIMEOUT) => Some("its pods are slow to go".into()),
             () = interrupted => Some("interrupted".into()),
         };
         if let Some(trouble) = trouble {

@@ -24,17 +24,12 @@ pub enum TaskState {
 impl TaskState {
     pub fn of(pod: &Pod) -> Self {
         let Some(status) = &pod.status else { return Self::Waiting(None) };
-        let state = status
-            .container_statuses
-            .iter()
-            .flatten()
-            .next()
-            .and_then(|container| container.state.clone())
-            .unwrap_or_default();
-        let cause = because(&status.reason, &status.message);
+        let container = status.container_statuses.iter().flatten().next();
+        let state = container.and_then(|container| container.state.clone()).unwrap_or_default();
+        let cause = reason_with_message(&status.reason, &status.message);
         if let Some(end) = state.terminated {
             let reason = end.reason.clone().filter(|reason| !matches!(reason.as_str(), "Completed" | "Error"));
-            let why = cause.or_else(|| because(&reason, &end.message));
+            let why = cause.or_else(|| reason_with_message(&reason, &end.message));
             return match reason.as_deref() {
                 Some("ContainerStatusUnknown") => Self::Lost(why.unwrap_or_default()),
                 _ => Self::Exited(end.exit_code, why),
@@ -47,7 +42,7 @@ impl TaskState {
             return Self::Running;
         }
         let waiting = state.waiting.unwrap_or_default();
-        let why = because(&waiting.reason, &waiting.message);
+        let why = reason_with_message(&waiting.reason, &waiting.message);
         match waiting.reason.as_deref() {
             Some("ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => Self::Stuck(why.unwrap_or_default()),
             Some("ContainerCreating" | "PodInitializing") => Self::Waiting(None),
@@ -56,7 +51,7 @@ impl TaskState {
                 let mut conditions = status.conditions.iter().flatten();
                 let unplaced =
                     conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
-                Self::Waiting(unplaced.and_then(|condition| because(&condition.reason, &condition.message)))
+                Self::Waiting(unplaced.and_then(|condition| reason_with_message(&condition.reason, &condition.message)))
             }
         }
     }
@@ -78,7 +73,7 @@ impl TaskState {
     }
 
     /// What the user should hear of a task that has just come to this state.
-    pub fn news(&self, index: u32) -> Option<String> {
+    pub fn announcement(&self, index: u32) -> Option<String> {
         match self {
             Self::Running | Self::Waiting(None) | Self::Exited(0, _) => None,
             Self::Waiting(Some(why)) | Self::Stuck(why) => Some(format!("waiting: {why}")),
@@ -89,7 +84,7 @@ impl TaskState {
     }
 }
 
-fn because(reason: &Option<String>, message: &Option<String>) -> Option<String> {
+fn reason_with_message(reason: &Option<String>, message: &Option<String>) -> Option<String> {
     let reason = reason.as_ref()?;
     Some(message.as_ref().map_or(reason.clone(), |message| format!("{reason}: {message}")))
 }

@@ -107,7 +107,7 @@ fn render(component: &Component, trusted: bool, inspection: &Result<Inspection, 
         Err(reason) => return Ok(format!("{text}\nFor its features and grants, add --set: {}\n", one_line(reason))),
     };
     writeln!(text, "\nPod features ({}):", one_line(&profile.os))?;
-    let honoured = features(component, profile).into_iter().filter(|(_, fate)| *fate == "yes");
+    let honoured = features(component, profile).into_iter().filter(|(_, support)| *support == "yes");
     for features in honoured.map(|(name, _)| name).collect::<Vec<_>>().chunks(6) {
         writeln!(text, "  {}", one_line(&features.join(", ")))?;
     }

@@ -87,21 +87,24 @@ async fn run_scenarios(spec: ProviderSpec, args: Args) -> Result<usize> {
 
 /// Returns how many checks failed.
 async fn run_contract(spec: ProviderSpec, options: contract::Options) -> Result<usize> {
-    let mut tally = Tally::default();
-    Box::pin(contract::run(spec, options, &mut tally, signals::stopped())).await?;
-    output::print(&format!("{} passed, {} failed, {} not checked\n", tally.passed, tally.failed, tally.unchecked))?;
-    Ok(tally.failed)
+    let mut printer = VerdictPrinter::default();
+    Box::pin(contract::run(spec, options, &mut printer, signals::stopped())).await?;
+    output::print(&format!(
+        "{} passed, {} failed, {} not checked\n",
+        printer.passed, printer.failed, printer.unchecked
+    ))?;
+    Ok(printer.failed)
 }
 
 /// Prints each verdict, and counts them.
 #[derive(Default)]
-struct Tally {
+struct VerdictPrinter {
     passed: usize,
     failed: usize,
     unchecked: usize,
 }
 
-impl Reporter for Tally {
+impl Reporter for VerdictPrinter {
     fn add(&mut self, promise: &str, verdict: Result<Verdict>) -> Result<()> {
         let (count, line) = match verdict {
             Ok(Verdict::Kept) => (&mut self.passed, format!("ok   {promise}")),

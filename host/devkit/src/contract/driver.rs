@@ -103,7 +103,7 @@ impl Driver {
         loop {
             let pause = match call(id.clone()).await {
                 Ok(Outcome { handle, again_ms, report }) => {
-                    self.keep(id, handle.or(report.and_then(|report| report.handle)));
+                    self.remember_handle(id, handle.or(report.and_then(|report| report.handle)));
                     let Some(pause) = again_ms else { return Ok(()) };
                     pause
                 }
@@ -132,7 +132,7 @@ impl Driver {
                 self.provider.pull_image(id, image, None).await.map_err(explain)?;
             }
             let outcome = self.provider.start(&pod.workload, container, 0).await.map_err(explain).context("start")?;
-            self.keep(&mut pod.workload.id, outcome.handle);
+            self.remember_handle(&mut pod.workload.id, outcome.handle);
         }
         Ok(())
     }
@@ -148,7 +148,7 @@ impl Driver {
     pub async fn observe(&self, id: &mut WorkloadId) -> Result<Option<Report>> {
         let answers = self.provider.observe(std::slice::from_ref(id)).await.map_err(explain)?;
         let report = answers.into_iter().next().transpose().map_err(explain)?.flatten();
-        self.keep(id, report.as_ref().and_then(|report| report.handle.clone()));
+        self.remember_handle(id, report.as_ref().and_then(|report| report.handle.clone()));
         Ok(report)
     }
 
@@ -163,7 +163,8 @@ impl Driver {
             if Instant::now() > deadline || report.state == davit_model::WorkloadState::Stopped {
                 bail!("it got no further than {}", json!(report));
             }
-            sleep(POLL.max(Duration::from_millis(self.info.profile.polling.changing_ms.min(1_000).into()))).await;
+            let providers_interval = Duration::from_millis(self.info.profile.polling.changing_ms.into());
+            sleep(providers_interval.clamp(POLL, 4 * POLL)).await;
         }
     }
 
@@ -204,7 +205,7 @@ impl Driver {
         outcome
     }
 
-    fn keep(&self, id: &mut WorkloadId, handle: Option<String>) {
+    fn remember_handle(&self, id: &mut WorkloadId, handle: Option<String>) {
         id.handle = handle.or(id.handle.take());
         if let Some(entry) = self.pods.0.lock().get_mut(&id.uid) {
             entry.workload = Some(id.clone());

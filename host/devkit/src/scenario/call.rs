@@ -24,30 +24,30 @@ macro_rules! calls {
 }
 
 calls! {
-    "provider.describe" => Describe(Nothing),
-    "provider.configure" => Configure(Nothing),
-    "provider.check" => Check(Nothing),
-    "workloads.create" => Create(Whole),
-    "workloads.observe" => Observe(Ids),
-    "workloads.list" => List(Nothing),
-    "workloads.stop" => Stop(Stopped),
-    "workloads.delete" => Delete(Id),
-    "containers.find-image" => FindImage(Found),
-    "containers.pull-image" => PullImage(Pulled),
-    "containers.start" => Start(Started),
-    "containers.signal" => Signal(Signalled),
-    "watch.run" => Watch(Nothing),
-    "update.files" => UpdateFiles(Files),
-    "update.spec" => UpdateSpec(Whole),
-    "logs.read" => Logs(Logs),
-    "exec.run" => Exec(Session),
-    "attach.run" => Attach(Session),
-    "port-forward.run" => PortForward(Forwarded),
-    "stats.read" => Stats(Ids),
-    "node-groups.list" => Groups(Nothing),
-    "node-groups.grow" => Grow(Grown),
-    "node-groups.remove" => Remove(Removed),
-    "node-groups.template" => Template(Group),
+    "provider.describe" => Describe(NoArgs),
+    "provider.configure" => Configure(NoArgs),
+    "provider.check" => Check(NoArgs),
+    "workloads.create" => Create(WorkloadArgs),
+    "workloads.observe" => Observe(IdsArgs),
+    "workloads.list" => List(NoArgs),
+    "workloads.stop" => Stop(StopArgs),
+    "workloads.delete" => Delete(IdArgs),
+    "containers.find-image" => FindImage(FindImageArgs),
+    "containers.pull-image" => PullImage(PullImageArgs),
+    "containers.start" => Start(StartArgs),
+    "containers.signal" => Signal(SignalArgs),
+    "watch.run" => Watch(NoArgs),
+    "update.files" => UpdateFiles(UpdateFilesArgs),
+    "update.spec" => UpdateSpec(WorkloadArgs),
+    "logs.read" => Logs(LogsArgs),
+    "exec.run" => Exec(SessionArgs),
+    "attach.run" => Attach(SessionArgs),
+    "port-forward.run" => PortForward(PortForwardArgs),
+    "stats.read" => Stats(IdsArgs),
+    "node-groups.list" => Groups(NoArgs),
+    "node-groups.grow" => Grow(GrowArgs),
+    "node-groups.remove" => Remove(RemoveArgs),
+    "node-groups.template" => Template(TemplateArgs),
 }
 
 macro_rules! arguments {
@@ -57,25 +57,25 @@ macro_rules! arguments {
 }
 
 arguments! {
-    Nothing {}
-    Whole { workload: Workload }
-    Ids { ids: Vec<WorkloadId> }
-    Id { id: WorkloadId }
-    Stopped { id: WorkloadId, grace_seconds: u32 }
-    Found { id: WorkloadId, image: String }
-    Pulled { id: WorkloadId, image: String, credential: Option<RegistryCredential> }
-    Started { workload: Workload, container: Container, instance: u32 }
-    Signalled { id: WorkloadId, container: String, instance: u32, signal: Signal }
-    Files { id: WorkloadId, volumes: Vec<Volume> }
-    Logs { id: WorkloadId, request: LogRequest }
-    Session {
+    NoArgs {}
+    WorkloadArgs { workload: Workload }
+    IdsArgs { ids: Vec<WorkloadId> }
+    IdArgs { id: WorkloadId }
+    StopArgs { id: WorkloadId, grace_seconds: u32 }
+    FindImageArgs { id: WorkloadId, image: String }
+    PullImageArgs { id: WorkloadId, image: String, credential: Option<RegistryCredential> }
+    StartArgs { workload: Workload, container: Container, instance: u32 }
+    SignalArgs { id: WorkloadId, container: String, instance: u32, signal: Signal }
+    UpdateFilesArgs { id: WorkloadId, volumes: Vec<Volume> }
+    LogsArgs { id: WorkloadId, request: LogRequest }
+    SessionArgs {
         id: WorkloadId, container: String, instance: u32, command: Vec<String>, stdin: Option<Data>, tty: bool,
         resize: Vec<[u16; 2]>
     }
-    Forwarded { id: WorkloadId, port: u16, stdin: Option<Data> }
-    Grown { group: NodeGroup, count: u32 }
-    Removed { group: NodeGroup, instance: String }
-    Group { group: NodeGroup }
+    PortForwardArgs { id: WorkloadId, port: u16, stdin: Option<Data> }
+    GrowArgs { group: NodeGroup, count: u32 }
+    RemoveArgs { group: NodeGroup, instance: String }
+    TemplateArgs { group: NodeGroup }
 }
 
 /// What a call returned, and what it delivered on the way, both in the short form.
@@ -85,63 +85,75 @@ impl Call {
     /// The workloads whose handles the result may hold.
     pub fn workload_ids(&self) -> Vec<WorkloadId> {
         match self {
-            Self::Create(Whole { workload }) | Self::Start(Started { workload, .. }) => vec![workload.id.clone()],
-            Self::Stop(Stopped { id, .. }) | Self::Delete(Id { id }) | Self::Signal(Signalled { id, .. }) => {
+            Self::Create(WorkloadArgs { workload }) | Self::Start(StartArgs { workload, .. }) => {
+                vec![workload.id.clone()]
+            }
+            Self::Stop(StopArgs { id, .. }) | Self::Delete(IdArgs { id }) | Self::Signal(SignalArgs { id, .. }) => {
                 vec![id.clone()]
             }
-            Self::Observe(Ids { ids }) => ids.clone(),
+            Self::Observe(IdsArgs { ids }) => ids.clone(),
             _ => Vec::new(),
         }
     }
 
     pub async fn make(self, provider: &Provider) -> Answer {
         match self {
-            Self::Describe(Nothing {}) => plain(Ok(&provider.current().description)),
-            Self::Configure(Nothing {}) => plain(Ok(&provider.current().profile)),
-            Self::Check(Nothing {}) => plain(provider.check().await),
-            Self::Create(it) => plain(provider.create(&it.workload).await),
-            Self::Observe(it) => plain(provider.observe(&it.ids).await),
-            Self::List(Nothing {}) => plain(provider.list().await),
-            Self::Stop(it) => plain(provider.stop(&it.id, it.grace_seconds).await),
-            Self::Delete(it) => plain(provider.delete(&it.id).await),
-            Self::FindImage(it) => plain(provider.find_image(&it.id, &it.image).await),
-            Self::PullImage(it) => plain(provider.pull_image(&it.id, &it.image, it.credential.as_ref()).await),
-            Self::Start(it) => plain(provider.start(&it.workload, &it.container, it.instance).await),
-            Self::Signal(it) => plain(provider.signal(&it.id, &it.container, it.instance, it.signal).await),
-            Self::UpdateFiles(it) => plain(provider.update_files(&it.id, &it.volumes).await),
-            Self::UpdateSpec(it) => plain(provider.update_spec(&it.workload).await),
-            Self::Stats(it) => plain(provider.stats(&it.ids).await),
-            Self::Groups(Nothing {}) => plain(provider.groups().await),
-            Self::Grow(it) => plain(provider.grow(&it.group, it.count).await),
-            Self::Remove(it) => plain(provider.remove(&it.group, &it.instance).await),
-            Self::Template(it) => plain(provider.template(&it.group).await),
-            Self::Watch(Nothing {}) => {
+            Self::Describe(NoArgs {}) => plain(Ok(&provider.current().description)),
+            Self::Configure(NoArgs {}) => plain(Ok(&provider.current().profile)),
+            Self::Check(NoArgs {}) => plain(provider.check().await),
+            Self::Create(args) => plain(provider.create(&args.workload).await),
+            Self::Observe(args) => plain(provider.observe(&args.ids).await),
+            Self::List(NoArgs {}) => plain(provider.list().await),
+            Self::Stop(args) => plain(provider.stop(&args.id, args.grace_seconds).await),
+            Self::Delete(args) => plain(provider.delete(&args.id).await),
+            Self::FindImage(args) => plain(provider.find_image(&args.id, &args.image).await),
+            Self::PullImage(args) => plain(provider.pull_image(&args.id, &args.image, args.credential.as_ref()).await),
+            Self::Start(args) => plain(provider.start(&args.workload, &args.container, args.instance).await),
+            Self::Signal(args) => plain(provider.signal(&args.id, &args.container, args.instance, args.signal).await),
+            Self::UpdateFiles(args) => plain(provider.update_files(&args.id, &args.volumes).await),
+            Self::UpdateSpec(args) => plain(provider.update_spec(&args.workload).await),
+            Self::Stats(args) => plain(provider.stats(&args.ids).await),
+            Self::Groups(NoArgs {}) => plain(provider.groups().await),
+            Self::Grow(args) => plain(provider.grow(&args.group, args.count).await),
+            Self::Remove(args) => plain(provider.remove(&args.group, &args.instance).await),
+            Self::Template(args) => plain(provider.template(&args.group).await),
+            Self::Watch(NoArgs {}) => {
                 let (sender, receiver) = mpsc::channel(1);
                 let (result, changed) = tokio::join!(provider.watch(sender), gather(receiver));
                 answer(result, json!({ "changed": changed }))
             }
-            Self::Logs(it) => {
+            Self::Logs(args) => {
                 let (sender, receiver) = mpsc::channel(1);
-                let (result, batches) = tokio::join!(provider.logs(&it.id, &it.request, sender), gather(receiver));
-                let (times, data): (Vec<_>, Vec<_>) = batches.concat().into_iter().map(|it| (it.time, it.data)).unzip();
+                let (result, batches) = tokio::join!(provider.logs(&args.id, &args.request, sender), gather(receiver));
+                let (times, data): (Vec<_>, Vec<_>) =
+                    batches.concat().into_iter().map(|chunk| (chunk.time, chunk.data)).unzip();
                 answer(result, json!({ "logs": String::from_utf8_lossy(&data.concat()), "log-times": times }))
             }
-            Self::Exec(it) => {
-                it.converse(|user| provider.exec(&it.id, &it.container, it.instance, &it.command, user)).await
+            Self::Exec(args) => {
+                args.run_with_terminal(|user| {
+                    provider.exec(&args.id, &args.container, args.instance, &args.command, user)
+                })
+                .await
             }
-            Self::Attach(it) => it.converse(|user| provider.attach(&it.id, &it.container, it.instance, user)).await,
-            Self::PortForward(it) => {
+            Self::Attach(args) => {
+                args.run_with_terminal(|user| provider.attach(&args.id, &args.container, args.instance, user)).await
+            }
+            Self::PortForward(args) => {
                 let (writer, replies) = Pipe::one_way();
-                let connection = Pipe { reader: prefilled(it.stdin.map(|data| data.0)), writer };
-                let (result, stdout) = tokio::join!(provider.port_forward(&it.id, it.port, connection), text(replies));
+                let connection = Pipe { reader: prefilled(args.stdin.map(|data| data.0)), writer };
+                let (result, stdout) =
+                    tokio::join!(provider.port_forward(&args.id, args.port, connection), text(replies));
                 answer(result, json!({ "stdout": stdout }))
             }
         }
     }
 }
 
-impl Session {
-    async fn converse<T: Serialize, F: Future<Output = Result<T>>>(&self, run: impl FnOnce(Terminal) -> F) -> Answer {
+impl SessionArgs {
+    async fn run_with_terminal<T: Serialize, F: Future<Output = Result<T>>>(
+        &self,
+        run: impl FnOnce(Terminal) -> F,
+    ) -> Answer {
         let ((stdout, from_stdout), (stderr, from_stderr)) = (Pipe::one_way(), Pipe::one_way());
         let sizes = self.resize.iter().map(|size| size.map(u16::to_be_bytes).concat());
         let terminal = Terminal {

@@ -82,7 +82,7 @@ fn kebab(name: &str) -> String {
 }
 
 /// Which of `names` a scenario means, whatever its letter case and hyphens.
-fn meant(written: &str, names: &'static [&'static str], place: &str) -> Result<&'static str, Error> {
+fn match_name(written: &str, names: &'static [&'static str], place: &str) -> Result<&'static str, Error> {
     let plain = |name: &str| name.replace(['-', '_'], "").to_lowercase();
     names.iter().copied().find(|name| plain(name) == plain(written)).ok_or_else(|| {
         let known: Vec<_> = names.iter().map(|name| kebab(name)).collect();
@@ -104,8 +104,8 @@ fn defaults(record: &str, given: &Value, handles: &Handles) -> Value {
         "File" => json!({ "mode": 0o644 }),
         "Port" => json!({ "protocol": "TCP" }),
         "HttpGet" => json!({ "scheme": "http", "path": "/" }),
-        "LogRequest" | "Signalled" | "Session" => json!({ "container": "main" }),
-        "Ids" => json!({ "ids": [{}] }),
+        "LogRequest" | "SignalArgs" | "SessionArgs" => json!({ "container": "main" }),
+        "IdsArgs" => json!({ "ids": [{}] }),
         _ => Value::Null,
     }
 }
@@ -127,7 +127,7 @@ impl Shorthand<'_> {
         if self.name.is_empty() { "`call`".into() } else { format!("`{}`", kebab(self.name)) }
     }
 
-    fn not(&self, wanted: &str) -> Error {
+    fn type_error(&self, wanted: &str) -> Error {
         Error::custom(format!("{} takes {wanted}, not {}", self.place(), self.value))
     }
 }
@@ -149,7 +149,7 @@ macro_rules! integers {
                 (_, Some(time)) => json!(u64::try_from(time.as_nanosecond()).ok()),
                 (other, None) => other.clone(),
             };
-            number.$method(visitor).map_err(|_| self.not("a whole number in its range"))
+            number.$method(visitor).map_err(|_| self.type_error("a whole number in its range"))
         })+
     };
 }
@@ -165,7 +165,7 @@ impl<'de> Deserializer<'de> for Shorthand<'_> {
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let flag = self.value.as_bool().or(self.value.is_null().then_some(false));
-        visitor.visit_bool(flag.ok_or_else(|| self.not("true or false"))?)
+        visitor.visit_bool(flag.ok_or_else(|| self.type_error("true or false"))?)
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -183,7 +183,7 @@ impl<'de> Deserializer<'de> for Shorthand<'_> {
             Value::Array(items) => items.clone(),
             Value::Object(map) => map.iter().map(|pair| json!(pair)).collect(),
             Value::String(text) if matches!(self.name, "content" | "secret") => text.bytes().map(Value::from).collect(),
-            _ => return Err(self.not("a list")),
+            _ => return Err(self.type_error("a list")),
         };
         SeqDeserializer::new(items.into_iter().map(|item| self.inner(self.name, item))).deserialize_any(visitor)
     }
@@ -199,11 +199,11 @@ impl<'de> Deserializer<'de> for Shorthand<'_> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         if !self.value.is_object() && !self.value.is_null() {
-            return Err(self.not("a map"));
+            return Err(self.type_error("a map"));
         }
         let mut values = defaults(record, &self.value, self.handles);
         for (key, value) in self.value.as_object().into_iter().flatten() {
-            values[meant(key, fields, &self.place())?] = value.clone();
+            values[match_name(key, fields, &self.place())?] = value.clone();
         }
         visitor.visit_map(MapDeserializer::new(
             fields.iter().map(|field| (*field, self.inner(field, values[field].clone()))),
@@ -223,9 +223,9 @@ impl<'de> Deserializer<'de> for Shorthand<'_> {
             }
             plain if kind == "EnvValue" => ("Plain", plain.clone()),
             Value::String(case) => (case.as_str(), Value::Null),
-            _ => return Err(self.not("one case")),
+            _ => return Err(self.type_error("one case")),
         };
-        let case = meant(case, cases, &self.place())?;
+        let case = match_name(case, cases, &self.place())?;
         visitor.visit_enum(MapAccessDeserializer::new(MapDeserializer::new(
             [(case, self.inner(case, payload))].into_iter(),
         )))
