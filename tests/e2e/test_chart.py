@@ -155,6 +155,7 @@ def test_the_chart_grants_what_its_nodes_need_and_no_more(cluster, ns, install, 
     for request in [
         ("list", "secrets", other.name),
         ("list", "secrets", "kube-system"),
+        ("get", "namespaces", other.name, other.name),
         ("create", "pods", ns.name),
         ("patch", "pods", ns.name),
         ("patch", "nodes", "", "another"),

@@ -49,6 +49,8 @@ subjects:
 {{- define "davit.rules.inputs" }}
 - {apiGroups: [""], resources: [configmaps, secrets], verbs: [list, watch]}
 - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
+# For `davit check`. In a Role, this covers only the Role's own namespace.
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
 {{- end }}
 
 {{- define "davit.rules.certificates" }}

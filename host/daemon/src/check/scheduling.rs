@@ -27,9 +27,11 @@ pub fn warning<'a>(
         };
         let Some(stray) = own.iter().find(|name| !allowed.contains(name) && !is_steered(name)) else { continue };
         let (key, value) = namespace_label(stray);
+        let was_read = namespaces.iter().any(|namespace| namespace.name_any() == *stray);
+        let doubt = if was_read { "" } else { " (this user cannot read the namespace, so that may be done already)" };
         return Some(format!(
             "node {} looks the same to the scheduler, and refuses the pods of namespace {stray} that it is sent; \
-             steer that namespace's pods to nodes with the label {key}={value}, as examples/two-tenants shows",
+             steer that namespace's pods to nodes with the label {key}={value}, as examples/two-tenants shows{doubt}",
             other.name
         ));
     }
