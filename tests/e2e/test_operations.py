@@ -17,7 +17,7 @@ from harness import (
     unique,
     wait_for,
 )
-from harness.configured import Configured, http_get, metric, node_table
+from harness.configured import Configured, http_get, metric, node_table, status
 
 
 def test_metrics_probes_and_json_logs(cluster, ns, davit):
@@ -67,6 +67,27 @@ def test_a_removed_nodes_series_go_with_it(cluster, ns):
         wait_for(lambda: f'"{leaving["name"]}"' not in http_get(f"http://127.0.0.1:{port}/metrics")[1])
         assert metric(port, "davit_provider_calls_total", node=staying["name"], call="provider.check")
         assert metric(port, "davit_node_ready") == [1]
+
+
+def test_a_davit_whose_credential_is_revoked_says_that_it_is_signed_out(cluster, ns, davit):
+    port, kubeconfig = free_port(), cluster.service_account_kubeconfig(ns.name, "davit")
+    account = f"--serviceaccount={ns.name}:davit"
+    cluster.kubectl("create", "clusterrolebinding", ns.name, "--clusterrole=cluster-admin", account)
+    node = davit(kubeconfig=kubeconfig, args=[f"--metrics-addr=:{port}"])
+    assert metric(port, "davit_node_signed_out") == [0]
+
+    ns.api.delete("serviceaccounts", "davit")
+    wait_for(lambda: status(node)["nodes"][0]["health"] == "SignedOut")
+    shown = run(DAVIT, "status", env=node.env).stdout
+    assert cluster.url in shown
+    assert str(kubeconfig) in shown
+    code, body = http_get(f"http://127.0.0.1:{port}/readyz")
+    assert (code, body.startswith("signed out")) == (503, True)
+    assert metric(port, "davit_node_signed_out") + metric(port, "davit_node_ready") == [1, 0]
+
+    cluster.service_account_kubeconfig(ns.name, "davit").replace(kubeconfig)
+    wait_for(lambda: status(node)["nodes"][0]["health"] == "Ready")
+    assert http_get(f"http://127.0.0.1:{port}/readyz")[0] == 200
 
 
 def test_all_but_the_provider_has_a_default(cluster, ns):
