@@ -68,3 +68,12 @@ steps:
         headers: {x-registry-auth: eyJwYXNzd29yZCI6InAiLCJ1c2VybmFtZSI6InUifQ==}
         reply: {body: [{json: {stream: Trying}}, "\n", {json: {error: "manifest unknown\n"}}, "\n"]}
     error: {message: manifest unknown}
+---
+name: the images that keep finished pods' logs can be neither run nor replaced
+steps:
+  - call: containers.find-image
+    with: {image: "localhost/davit-finished:davit_u1_0"}
+    error: {kind: invalid}
+  - call: containers.pull-image
+    with: {image: "localhost/davit-finished:davit_u1_0"}
+    error: {kind: invalid}

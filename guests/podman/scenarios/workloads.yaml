@@ -89,6 +89,7 @@ steps:
     http:
       - request: GET /v4.0.0/libpod/pods/json
         reply: {json: [{Name: davit_u2_0, Labels: {<<: *theirs, davit.dev/uid: u2}}]}
+      - {request: GET /v4.0.0/libpod/images/json, reply: {json: []}}
       - *volumes
     result: [{uid: u1, attempt: 0}, {uid: u1, attempt: 1}]
   - call: workloads.delete
@@ -97,3 +98,39 @@ steps:
       - {request: GET /v4.0.0/libpod/pods/davit_u1_0/json, reply: {json: {Labels: *theirs}}}
       - *volumes
       - {request: DELETE /v4.0.0/libpod/volumes/davit_u1_0_files?force=true, reply: {status: 404}}
+      - {request: GET /v4.0.0/libpod/images/localhost/davit-finished:davit_u1_0/json, reply: {status: 404}}
+---
+name: with no free lock, a create leaves nothing and the check fails until something is deleted
+define:
+  - &marks {davit.dev/cluster: test-cluster, davit.dev/node: test-node, davit.dev/uid: u1, davit.dev/attempt: "0"}
+  - &networks {request: GET /v4.0.0/libpod/networks/json, reply: {json: []}}
+  - &pod {request: GET /v4.0.0/libpod/pods/davit_u1_0/json, reply: {json: {Labels: *marks}}}
+  - &no-lock {kind: no-capacity, message: {$contains: num_locks}}
+steps:
+  - call: workloads.create
+    with: {workload: {id: {uid: u1}}}
+    http:
+      - {request: POST /v4.0.0/libpod/pods/create, reply: {status: 201}}
+      - {request: POST /v4.0.0/libpod/volumes/create, reply: {json: {Name: davit_u1_0, Mountpoint: /disk}}}
+      - request: POST /v4.0.0/libpod/containers/create
+        reply: {status: 500, json: {message: "allocating lock for new container: allocation failed; exceeded num_locks (2048)"}}
+      - *pod
+      - request: DELETE /v4.0.0/libpod/pods/davit_u1_0
+      - {request: GET /v4.0.0/libpod/volumes/json, reply: {json: [{Name: davit_u1_0, Labels: *marks}]}}
+      - request: DELETE /v4.0.0/libpod/volumes/davit_u1_0
+    error: *no-lock
+  - call: provider.check
+    http:
+      - *networks
+      - request: GET /v4.0.0/libpod/info
+        reply: {json: {host: {arch: arm64, cpus: 4, memTotal: 1024, security: {rootless: false}}}}
+    error: *no-lock
+  - call: workloads.delete
+    with: {id: {uid: u1}}
+    http:
+      - *pod
+      - request: DELETE /v4.0.0/libpod/pods/davit_u1_0
+      - {request: GET /v4.0.0/libpod/volumes/json, reply: {json: []}}
+      - {request: GET /v4.0.0/libpod/images/localhost/davit-finished:davit_u1_0/json, reply: {status: 404}}
+  - call: provider.check
+    http: [*networks]

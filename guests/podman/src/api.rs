@@ -7,6 +7,8 @@ use davit_sdk::{Error, ErrorKind, Result, Timestamp, time};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::locks;
+
 pub const ENDPOINT: &str = "podman";
 
 pub type Labels = BTreeMap<String, String>;
@@ -214,7 +216,7 @@ pub fn cause(response: &Response) -> String {
 pub fn refusal(response: &Response) -> Error {
     let body: Value = response.json().unwrap_or_default();
     match body["message"].as_str() {
-        Some(message) => Error::unavailable(message.trim()),
+        Some(message) => locks::notice_refusal(message).unwrap_or_else(|| Error::unavailable(message.trim())),
         None => Error { kind: ErrorKind::Unavailable, ..response.error() },
     }
 }

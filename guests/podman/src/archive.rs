@@ -13,6 +13,7 @@ use crate::api;
 
 /// A link to the root, which the last entry of an archive breaks; see [`pack`].
 const DETOUR: &str = "detour";
+const END_OF_ARCHIVE: [u8; 1024] = [0; 1024];
 
 /// Something to write, at an absolute path.
 #[derive(Clone, Debug, PartialEq)]
@@ -122,15 +123,16 @@ pub fn stat(container: &str, path: &str) -> Result<Option<Stat>> {
 pub fn read(
     container: &str,
     path: &str,
-    mut visit: impl FnMut(&mut tar::Entry<'_, Download>) -> io::Result<bool>,
+    visit: impl FnMut(&mut tar::Entry<'_, Download>) -> io::Result<bool>,
 ) -> Result<()> {
-    let pipe = match request("GET", container, path).open(Mode::Body)? {
-        Ok((_, pipe)) => pipe,
-        Err(response) if response.status == 404 => return Ok(()),
-        Err(response) => return Err(response.error()),
-    };
+    walk(&request("GET", container, path), visit).map_err(|error| error.context(format!("reading {path}")))
+}
+
+/// Like [`read`], for any request that an archive answers. A 404 has no entries.
+pub fn walk(request: &Request, mut visit: impl FnMut(&mut tar::Entry<'_, Download>) -> io::Result<bool>) -> Result<()> {
+    let Some(pipe) = open(request)? else { return Ok(()) };
     let mut archive = tar::Archive::new(Download { pipe, unread: Cursor::default() });
-    let mut walk = || {
+    let mut visit_all = || {
         for entry in archive.entries()? {
             if !visit(&mut entry?)? {
                 break;
@@ -138,7 +140,26 @@ pub fn read(
         }
         Ok(())
     };
-    walk().map_err(|error: io::Error| Error::unavailable(format!("reading {path}: {error}")))
+    visit_all().map_err(|error: io::Error| Error::unavailable(error.to_string()))
+}
+
+/// A tree as one archive of at most `limit` bytes, which is empty if there is no such tree.
+pub fn download(container: &str, path: &str, limit: usize) -> Result<Vec<u8>> {
+    let Some(pipe) = open(&request("GET", container, path))? else { return Ok(END_OF_ARCHIVE.into()) };
+    let archive = pipe.read_to_end(limit).map_err(|error| error.context(format!("reading {path}")))?;
+    // Podman has sent its status by the time that a copy fails, and can then only stop.
+    if !archive.ends_with(&END_OF_ARCHIVE) {
+        return Err(Error::unavailable(format!("reading {path}: the archive was cut off")));
+    }
+    Ok(archive)
+}
+
+fn open(request: &Request) -> Result<Option<Pipe>> {
+    match request.open(Mode::Body)? {
+        Ok((_, pipe)) => Ok(Some(pipe)),
+        Err(response) if response.status == 404 => Ok(None),
+        Err(response) => Err(response.error()),
+    }
 }
 
 pub struct Download {

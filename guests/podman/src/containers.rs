@@ -1,5 +1,7 @@
 //! Starting and signalling instances.
 
+use std::collections::BTreeMap;
+
 use davit_sdk::*;
 
 use crate::api::{self, Inspected, Pod};
@@ -8,10 +10,7 @@ use crate::names::{self, Names};
 use crate::status::START_ERROR;
 use crate::translate::container::Instance;
 use crate::translate::layout;
-use crate::{Podman, images, observe, sub_paths};
-
-/// How long a start that was cut off is given to take its container's lock.
-const SETTLE_MS: u32 = 1_000;
+use crate::{Podman, images, observe, pausing, sub_paths};
 
 const CREATE_ERROR: &str = "CreateContainerError";
 
@@ -28,9 +27,7 @@ impl Containers for Podman {
         let names = Names::of(&workload.id);
         let gone = || Error::unavailable("the pod's infra container is not running");
         let pod = observe::pod(&names)?.ok_or_else(gone)?;
-        let rivals = sub_paths::rivals(&workload, &container, &pod);
-        if has_run(&names, &pod, &container.name, number).inspect_err(|_| drop(sub_paths::resume(&rivals)))? {
-            sub_paths::resume(&rivals)?;
+        if has_run(&names, &pod, &container.name, number)? {
             return observe::outcome(&names);
         }
         // Podman would bring a dead infra container back, with another address.
@@ -42,7 +39,8 @@ impl Containers for Podman {
         let message_file = layout::message(&container.name, number);
         archive::put(&infra.id, "/", &[Entry::file(&message_file, 0o666, "")])?;
 
-        let refusal = sub_paths::paused(&rivals, || {
+        let rivals = sub_paths::rivals(&workload, &container, &pod);
+        let refusal = pausing::paused(&names, &rivals, || {
             let sources = container.mounts.iter().map(|mount| sub_paths::source(&workload, &container, mount, &infra));
             let settings = Settings::load();
             let instance = Instance {
@@ -58,7 +56,7 @@ impl Containers for Podman {
             };
             launch(&api::create(&instance.spec()).map_err(|error| error.with_reason(CREATE_ERROR))?)
         })?;
-        prune(&pod, &infra, &container.name, number);
+        prune(&workload.id, &pod, &infra, &container.name, number);
         if let Some(message) = refusal {
             // Podman 4 keeps no record of a failed start.
             archive::put(&infra.id, "/", &[Entry::file(message_file, 0o666, message.as_str())])?;
@@ -75,7 +73,7 @@ impl Containers for Podman {
 pub fn signal(name: &str, kind: Signal) -> Result<()> {
     let Some(container) = api::inspect(name)?.filter(Inspected::is_alive) else { return Ok(()) };
     if container.state.status == "paused" {
-        sub_paths::resume(&[name])?;
+        pausing::resume(name)?;
     }
     let signal = match (kind, &container.config.stop_signal) {
         (Signal::Kill, _) => "KILL".into(),
@@ -103,7 +101,7 @@ fn has_run(names: &Names, pod: &Pod, container: &str, number: u32) -> Result<boo
     if !message.is_empty() && !has_started()? {
         return Err(start_error(message));
     }
-    host::sleep(SETTLE_MS);
+    host::sleep(pausing::SETTLE_MS);
     // Inspecting waits for the lock that a start holds.
     if has_started()? {
         return Ok(true);
@@ -143,12 +141,18 @@ fn target_pid(pod: &Pod, target: &str) -> Result<Option<u32>> {
 }
 
 /// Removes the instances before the previous one. What stays goes with the next restart, or with the pod.
-fn prune(pod: &Pod, infra: &Inspected, container: &str, newest: u32) {
-    let old = names::instances(pod).filter(|(name, _)| name.container == container);
-    for (name, member) in old.filter(|(name, _)| name.number < newest.saturating_sub(1)) {
-        let files = layout::instance(container, name.number);
-        if let Err(error) = archive::remove(&infra.id, &files).and_then(|()| api::remove(&member.id)) {
-            host::warn(format!("removing {}: {}", member.name, error.message));
+fn prune(id: &WorkloadId, pod: &Pod, infra: &Inspected, container: &str, newest: u32) {
+    let Some(latest_to_go) = newest.checked_sub(2) else { return };
+    let members = names::instances(pod).filter(|(name, _)| name.container == container && name.number <= latest_to_go);
+    let mut old: BTreeMap<_, _> = members.map(|(name, member)| (name.number, Some(member))).collect();
+    if id.attempt > 0 {
+        // An earlier attempt's instance has left only its files.
+        old.entry(latest_to_go).or_default();
+    }
+    for (number, member) in old {
+        let files_removed = archive::remove(&infra.id, &layout::instance(container, number));
+        if let Err(error) = files_removed.and_then(|()| member.map_or(Ok(()), |member| api::remove(&member.id))) {
+            host::warn(format!("removing {}: {}", Names::of(id).instance(container, number), error.message));
         }
     }
 }

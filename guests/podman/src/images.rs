@@ -4,11 +4,11 @@ use base64::prelude::{BASE64_URL_SAFE, Engine};
 use davit_sdk::*;
 use serde_json::{Value, json};
 
-use crate::api;
 use crate::translate::image::{LocalImage, Reference};
+use crate::{api, names};
 
 pub fn inspect(image: &str) -> Result<Option<LocalImage>> {
-    api::get("/images").segment(Reference::parse(image).full()).path("/json").fetch_optional()
+    api::get("/images").segment(runnable(image)?.full()).path("/json").fetch_optional()
 }
 
 pub fn find(image: &str) -> Result<Option<Image>> {
@@ -17,7 +17,7 @@ pub fn find(image: &str) -> Result<Option<Image>> {
 }
 
 pub fn pull(image: &str, credential: Option<RegistryCredential>) -> Result<Image> {
-    let reference = Reference::parse(image);
+    let reference = runnable(image)?;
     let mut request = api::post("/images/pull")
         .query("reference", reference.full())
         .query("policy", "always")
@@ -37,4 +37,16 @@ pub fn pull(image: &str, credential: Option<RegistryCredential>) -> Result<Image
         return Err(Error::unavailable(message.trim()));
     }
     find(image)?.ok_or_else(|| Error::unavailable("Podman ended the pull without the image"))
+}
+
+/// A pod must neither read nor replace the logs that are kept of other pods.
+fn runnable(image: &str) -> Result<Reference> {
+    let reference = Reference::parse(image);
+    if reference.full().split([':', '@']).next() == Some(names::FINISHED_REPOSITORY) {
+        return Err(Error::invalid(format!(
+            "{} holds finished pods' logs, and cannot be run",
+            names::FINISHED_REPOSITORY
+        )));
+    }
+    Ok(reference)
 }

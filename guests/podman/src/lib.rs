@@ -3,17 +3,26 @@
 //! A workload is a Podman pod, a few volumes, and an infra container that holds the pod's namespaces and has all of
 //! its volumes mounted. Files reach the volumes through that container's archive endpoint, and the pod's own
 //! containers bind-mount the parts that are theirs.
+//!
+//! `translate` turns a workload into Podman's specs and `status` turns Podman's answers into reports; neither does I/O.
+//! `create`, `containers`, `observe` and `ending` make the calls, through `api`. `finished` keeps the logs and exit
+//! codes of a pod that has ended.
 
 mod api;
 mod archive;
 mod containers;
+mod create;
+mod ending;
+mod finished;
 mod frames;
 mod host_paths;
 mod images;
+mod locks;
 mod log_file;
 mod logs;
 mod names;
 mod observe;
+mod pausing;
 mod provider;
 mod sessions;
 mod stats;
@@ -21,6 +30,7 @@ mod status;
 mod sub_paths;
 mod translate;
 mod update;
+mod volumes;
 mod watch;
 mod workloads;
 

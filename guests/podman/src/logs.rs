@@ -1,7 +1,7 @@
 //! Logs. What is already written is read from the log file itself: Podman's own endpoint flushes line by line, and
 //! Podman 4 rounds times to seconds and garbles long lines in a tail. The endpoint supplies only what comes next.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use davit_sdk::*;
 
@@ -9,7 +9,7 @@ use crate::frames::Frames;
 use crate::log_file::{self, Position, Reader, Skip};
 use crate::names::Names;
 use crate::translate::layout;
-use crate::{Podman, api, archive};
+use crate::{Podman, api, archive, finished};
 
 /// The tail of a larger file is left to Podman, which can read it from the end.
 const LARGEST_FILE_TO_TAIL: u64 = 16 << 20;
@@ -22,7 +22,7 @@ const TRUSTED_FOR: Timestamp = 200 * time::MILLISECOND;
 const IDLE_MS: u32 = 5_000;
 
 struct Log {
-    infra: String,
+    names: Names,
     path: String,
     container: String,
     request: LogRequest,
@@ -32,28 +32,23 @@ impl Logs for Podman {
     fn read(id: WorkloadId, request: LogRequest) -> Result<Option<String>> {
         let names = Names::of(&id);
         let container = names.instance(&request.container, request.instance);
-        let log =
-            Log { infra: names.infra(), path: layout::log(&request.container, request.instance), container, request };
-        log.send().map(|()| None)
+        let path = layout::log(&request.container, request.instance);
+        Log { names, path, container, request }.send().map(|()| None)
     }
 }
 
 impl Log {
     fn send(&self) -> Result<()> {
-        let Some(container) = api::inspect(&self.container)? else {
-            return Err(Error::invalid(format!(
-                "Podman no longer has the logs of container {}",
-                self.request.container
-            )));
-        };
-        let follow = self.request.follow && container.is_alive();
+        let follow = self.request.follow && self.is_running()?;
         // A follower of what lies in the future has nothing to catch up on.
         if follow && self.request.since > Some(host::now()) {
             return self.send_from_podman(follow, 0);
         }
         let mut skip = Skip::Nothing;
         if let Some(tail) = self.request.tail {
-            if archive::stat(&self.infra, &self.path)?.is_some_and(|stat| stat.size > LARGEST_FILE_TO_TAIL) {
+            let stat = archive::stat(&self.names.infra(), &self.path).ok().flatten();
+            // An earlier attempt's log has no container through which Podman could read it.
+            if stat.is_some_and(|stat| stat.size > LARGEST_FILE_TO_TAIL) && api::inspect(&self.container)?.is_some() {
                 return self.send_from_podman(follow, tail);
             }
             let counted = self.send_from_file(Skip::Records(u64::MAX))?.unwrap_or_default();
@@ -71,16 +66,52 @@ impl Log {
         let mut reader = Reader::new(skip, self.request.since, self.request.timestamps);
         let mut block = vec![0; BLOCK_BYTES];
         let mut wanted = true;
-        archive::read(&self.infra, &self.path, |file| {
+        self.read_file(|file| {
             while wanted {
                 match file.read(&mut block)? {
                     0 => break,
                     length => wanted = logs::send(&reader.push(&block[..length])),
                 }
             }
-            Ok(false)
+            Ok(())
         })?;
         Ok(wanted.then_some(reader.position))
+    }
+
+    /// Hands `visit` the log file, from wherever it is. A pod that finishes moves it, perhaps during this call.
+    fn read_file(&self, mut visit: impl FnMut(&mut dyn Read) -> io::Result<()>) -> Result<()> {
+        let mut found = false;
+        let from_volume = archive::read(&self.names.infra(), &self.path, |file| {
+            found = true;
+            visit(file).map(|()| false)
+        });
+        if found {
+            return from_volume;
+        }
+        if finished::read_file(&self.names, &self.path, visit)? || self.has_finished()? {
+            return Ok(());
+        }
+        from_volume?;
+        // An instance whose process could not start has no log file.
+        match api::inspect(&self.container)? {
+            Some(_) => Ok(()),
+            None => {
+                Err(Error::invalid(format!("Podman no longer has the logs of container {}", self.request.container)))
+            }
+        }
+    }
+
+    fn has_finished(&self) -> Result<bool> {
+        Ok(finished::report(&self.names)?.is_some())
+    }
+
+    fn is_running(&self) -> Result<bool> {
+        match api::inspect(&self.container) {
+            Ok(container) => Ok(container.is_some_and(|container| container.is_alive())),
+            // Podman fails to inspect a container while it removes it.
+            Err(_) if self.has_finished()? => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     fn open(&self, follow: bool, since: Option<Timestamp>, tail: Option<u32>) -> Result<Pipe> {
@@ -111,7 +142,10 @@ impl Log {
     /// Sends records from `position` on, for as long as the container runs. Returns the number of the file's records
     /// that are then done with, or none if the reader has gone.
     fn follow(&self, position: &Position) -> Result<Option<u64>> {
-        let stream = self.open(true, position.time(), None)?;
+        let stream = match self.open(true, position.time(), None) {
+            Err(_) if !self.is_running()? => return Ok(Some(position.records)),
+            opened => opened?,
+        };
         let (mut repeats, mut records) = (position.with_stamp, position.records);
         let (mut frames, mut seen_alive) = (Frames::default(), 0);
         loop {
@@ -122,7 +156,7 @@ impl Log {
             let Some(data) = data else { return Ok(Some(records)) };
             let now = host::now();
             if now > seen_alive + TRUSTED_FOR {
-                if !api::inspect(&self.container)?.is_some_and(|container| container.is_alive()) {
+                if !self.is_running()? {
                     return Ok(Some(records));
                 }
                 seen_alive = now;

@@ -8,11 +8,13 @@ const CLUSTER: &str = "davit.dev/cluster";
 const NODE: &str = "davit.dev/node";
 const UID: &str = "davit.dev/uid";
 const ATTEMPT: &str = "davit.dev/attempt";
-const NAMESPACE: &str = "davit.dev/namespace";
-const NAME: &str = "davit.dev/name";
+pub const NAMESPACE: &str = "davit.dev/namespace";
+pub const NAME: &str = "davit.dev/name";
 /// On an instance: its image as the pod spelt it.
 pub const IMAGE: &str = "davit.dev/image";
 pub const IMAGE_ID: &str = "davit.dev/image-id";
+/// Holds the images that keep finished pods' logs.
+pub const FINISHED_REPOSITORY: &str = "localhost/davit-finished";
 
 /// Parts are joined by underscores, which no Kubernetes name holds.
 pub struct Names {
@@ -58,6 +60,10 @@ impl Names {
 
     pub fn instance(&self, container: &str, number: u32) -> String {
         self.part(&format!("{container}_{number}"))
+    }
+
+    pub fn finished_image(&self) -> String {
+        format!("{FINISHED_REPOSITORY}:{}", self.pod)
     }
 
     pub fn files_volume(&self) -> String {

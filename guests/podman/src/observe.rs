@@ -7,15 +7,16 @@ use davit_sdk::*;
 use serde_json::{Value, json};
 
 use crate::api::{self, Event, Inspected, Pod};
-use crate::archive;
 use crate::names::{self, InstanceName, Names};
 use crate::status::{self, Aftermath};
 use crate::translate::layout;
+use crate::{archive, finished, pausing};
 
 const MESSAGE_BYTES: u64 = 4096;
 /// A larger message file is cut here, rather than read through for its end.
 const LARGEST_MESSAGE_FILE: u64 = 16 << 20;
 const MESSAGE_LIFETIME_MS: u32 = 3_600_000;
+const PAUSED_RECHECK_MS: u32 = 2_000;
 
 /// The workload's pod, unless there is none or it is someone else's.
 pub fn pod(names: &Names) -> Result<Option<Pod>> {
@@ -30,7 +31,7 @@ pub fn manifest(id: &WorkloadId) -> Value {
 
 /// A half-made workload is none yet, so that the host asks for it again.
 pub fn report(names: &Names) -> Result<Option<Report>> {
-    let Some(pod) = pod(names)? else { return Ok(None) };
+    let Some(pod) = pod(names)? else { return finished::report(names) };
     let mut newest = BTreeMap::new();
     for (name, member) in names::instances(&pod) {
         if newest.get(name.container).is_none_or(|(other, _): &(InstanceName<'_>, _)| other.number < name.number) {
@@ -46,6 +47,9 @@ pub fn report(names: &Names) -> Result<Option<Report>> {
         Some(infra) => Report { ips: infra.ips(), ..Report::new(WorkloadState::Active) },
         None => Report::new(WorkloadState::Stopped),
     };
+    if !pausing::resume_abandoned(names, &pod)? {
+        report.recheck_ms = Some(PAUSED_RECHECK_MS);
+    }
     for (name, member) in newest.values() {
         if let Some(container) = api::inspect(&member.id)? {
             report.containers.push(status::report(name, &container, aftermath(names, name, &container)?));

@@ -3,7 +3,7 @@
 use davit_sdk::*;
 use serde::Deserialize;
 
-use crate::{Podman, api};
+use crate::{Podman, api, locks};
 
 const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip host-ports limits \
     volume.files volume.modes volume.empty-dir volume.empty-dir.memory volume.host-path volume.sub-path tokens \
@@ -86,6 +86,7 @@ impl Provider for Podman {
         })?;
         let networks = pod_networks(response.json()?, Settings::load().get("network"))?;
         let host = info()?.host;
+        locks::check()?;
         Ok(Health {
             capacity: vec![("cpu".into(), host.cpus * 1000), ("memory".into(), host.mem_total)],
             // A rootless network lives in a namespace of its own, which cannot be dialled from outside.

@@ -25,23 +25,6 @@ pub fn rivals<'a>(workload: &Workload, container: &Container, pod: &'a Pod) -> V
     rivals.map(|(_, member)| member.id.as_str()).collect()
 }
 
-/// Runs `work` while the containers are paused.
-pub fn paused<T>(containers: &[&str], work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let pause = |id: &&str| {
-        let response = api::container("POST", id, "/pause").send()?;
-        let still_runs = || Ok(api::inspect(id)?.is_some_and(|it| it.is_alive() && it.state.status != "paused"));
-        if !response.is_success() && still_runs()? { Err(api::refusal(&response)) } else { Ok(()) }
-    };
-    let result = containers.iter().try_for_each(pause).and_then(|()| work());
-    resume(containers)?;
-    result
-}
-
-/// Podman refuses for a container that is not paused, which is as good.
-pub fn resume(containers: &[&str]) -> Result<()> {
-    containers.iter().try_for_each(|id| api::container("POST", id, "/unpause").send().map(drop))
-}
-
 pub fn source(workload: &Workload, container: &Container, mount: &Mount, infra: &Inspected) -> Result<String> {
     let unknown = || Error::unsupported(format!("volume {} is not of a kind that Podman can mount", mount.volume));
     let volume = workload.volume(&mount.volume).ok_or_else(unknown)?;

@@ -8,6 +8,7 @@ use crate::api::Inspected;
 pub const DISK: &str = "/pod";
 /// The volume in memory for ConfigMaps, Secrets and the like.
 pub const FILES: &str = "/files";
+pub const INSTANCES: &str = "/pod/instances";
 pub const HOSTS: &str = "/pod/network/hosts";
 pub const HOSTNAME: &str = "/pod/network/hostname";
 pub const RESOLV_CONF: &str = "/pod/network/resolv.conf";
@@ -32,7 +33,7 @@ pub fn volume(volume: &Volume) -> Option<String> {
 }
 
 pub fn instance(container: &str, number: u32) -> String {
-    format!("{DISK}/instances/{container}_{number}")
+    format!("{INSTANCES}/{container}_{number}")
 }
 
 pub fn log(container: &str, number: u32) -> String {

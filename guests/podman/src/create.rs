@@ -1,0 +1,65 @@
+//! Making a workload: its Podman pod, its volumes, its infra container and its files.
+
+use davit_sdk::*;
+use serde_json::Value;
+
+use crate::names::{self, Names};
+use crate::translate::pod as translate;
+use crate::{api, archive, ending, host_paths, observe, volumes};
+
+pub fn create(workload: &Workload) -> Result<Outcome> {
+    let names = Names::of(&workload.id);
+    if !claim_pod(&workload.id, &names)? {
+        return observe::outcome(&names);
+    }
+    let filled = fill_pod(workload, &names);
+    if filled.as_ref().is_err_and(|error| error.kind == ErrorKind::NoCapacity) {
+        // Half-made workloads could hold every lock between them, and then none would ever be completed.
+        ending::remove_attempt(&workload.id, ending::Disk::KeepIfInherited)?;
+    }
+    Ok(Outcome::done().with_report(filled?))
+}
+
+/// Leaves an empty pod to fill, or returns false if the workload has been made already.
+fn claim_pod(id: &WorkloadId, names: &Names) -> Result<bool> {
+    let response = api::post("/pods/create").json(&translate::pod(id)).send()?;
+    if response.is_success() {
+        return Ok(true);
+    }
+    let pod = observe::pod(names)?.ok_or_else(|| api::refusal(&response))?;
+    if pod.member(&names.infra()).is_some() || names::instances(&pod).next().is_some() {
+        return Ok(false);
+    }
+    for helper in pod.members() {
+        api::remove(&helper.id)?;
+    }
+    Ok(true)
+}
+
+fn fill_pod(workload: &Workload, names: &Names) -> Result<Report> {
+    let disk_volume = volumes::disk(&workload.id)?;
+    let disk = volumes::ensure(&workload.id, &disk_volume)?;
+    host_paths::prepare_volumes(workload, &disk)?;
+    let mut mounted = translate::memory_volumes(workload);
+    for volume in &mounted {
+        volumes::ensure(&workload.id, volume)?;
+    }
+    mounted.push(disk_volume);
+
+    let infra = run(&translate::infra(workload, &mounted, &disk, Settings::load().get("network")))?;
+    let ips = api::inspect(&infra)?.map(|infra| infra.ips()).unwrap_or_default();
+    let contents = translate::contents(workload, &observe::manifest(&workload.id), &ips, host::now());
+    archive::put(&infra, "/", &contents)?;
+    if workload.share_processes {
+        run(&translate::reaper(&workload.id, &disk))?;
+    }
+    api::change(&api::container("POST", &infra, "/rename").query("name", names.infra()))?;
+    Ok(Report { ips, ..Report::new(WorkloadState::Active) })
+}
+
+/// Makes and starts a helper, and returns its ID.
+fn run(spec: &Value) -> Result<String> {
+    let id = api::create(spec)?;
+    api::change(&api::container("POST", &id, "/start"))?;
+    Ok(id)
+}

@@ -1,0 +1,72 @@
+//! A workload's Podman volumes.
+//!
+//! Those in memory end with their attempt. The one on disk holds `emptyDir` volumes and logs, which belong to the pod,
+//! so each attempt takes it over from the one before. It keeps the name and marks of the attempt that made it.
+
+use davit_sdk::*;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::api::{self, Labels};
+use crate::names::{self, Names};
+use crate::translate::pod::{self as translate, PodVolume};
+
+const IN_USE: u16 = 409;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Stored {
+    name: String,
+    labels: Option<Labels>,
+    #[serde(default)]
+    mountpoint: String,
+}
+
+/// One of this node's volumes.
+pub struct Listed {
+    name: String,
+    pub made_by: WorkloadId,
+}
+
+impl Listed {
+    pub fn is_disk(&self) -> bool {
+        self.name == Names::of(&self.made_by).pod
+    }
+
+    /// The volume on disk stays while a container has it, since that is a later attempt's.
+    pub fn remove(&self) -> Result<()> {
+        let request = api::request("DELETE", "/volumes").segment(&self.name);
+        let response = request.query("force", !self.is_disk()).query("timeout", 0).send()?;
+        if response.is_success() || response.status == 404 || response.status == IN_USE && self.is_disk() {
+            return Ok(());
+        }
+        Err(response.error())
+    }
+}
+
+/// This node's volumes, or only those of one pod's attempts.
+pub fn list(of_pod: Option<&WorkloadId>) -> Result<Vec<Listed>> {
+    let stored: Option<Vec<Stored>> = api::get("/volumes/json").query("filters", names::filter(of_pod)).fetch()?;
+    let own = |Stored { name, labels, .. }| Some(Listed { name, made_by: names::marked(labels.as_ref())? });
+    Ok(stored.into_iter().flatten().filter_map(own).collect())
+}
+
+/// The volume on disk that an earlier attempt left, or else a new one.
+pub fn disk(id: &WorkloadId) -> Result<PodVolume> {
+    let earlier = if id.attempt == 0 { Vec::new() } else { list(Some(id))? };
+    let makers = earlier.iter().filter(|volume| volume.is_disk()).map(|volume| &volume.made_by);
+    let latest = makers.filter(|maker| maker.attempt <= id.attempt).max_by_key(|maker| maker.attempt);
+    Ok(translate::disk_volume(latest.unwrap_or(id)))
+}
+
+/// Makes the volume unless it exists, and returns where it lies on Podman's machine.
+pub fn ensure(id: &WorkloadId, volume: &PodVolume) -> Result<String> {
+    let spec = json!({ "Name": volume.name, "Labels": names::marks(id), "Options": volume.options });
+    let response = api::post("/volumes/create").json(&spec).send()?;
+    if response.is_success() {
+        return Ok(response.json::<Stored>()?.mountpoint);
+    }
+    let existing = api::get("/volumes").segment(&volume.name).path("/json").fetch_optional::<Stored>()?;
+    let existing = existing.filter(|volume| names::marked(volume.labels.as_ref()).is_some());
+    existing.map(|volume| volume.mountpoint).ok_or_else(|| api::refusal(&response))
+}
