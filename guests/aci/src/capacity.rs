@@ -4,7 +4,7 @@ use davit_azure::arm::{self, Collection, Place};
 use davit_sdk::{Amounts, Result, cache, host};
 use serde_json::Value;
 
-use crate::{API_VERSION, PROVIDER};
+use crate::service::{API_VERSION, PROVIDER};
 
 const REFRESH_MS: u32 = 10 * 60 * 1000;
 

@@ -7,8 +7,9 @@ use davit_sdk::*;
 
 use crate::group::{self, Site};
 use crate::network::{self, Network};
+use crate::service::{groups, is_windows};
 use crate::status::Group;
-use crate::{Aci, analytics, groups, is_windows};
+use crate::{Aci, analytics};
 
 const AGAIN_MS: u32 = 2_000;
 

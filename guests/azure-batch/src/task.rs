@@ -3,7 +3,8 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use davit_azure::{marks, policy_name, without_nulls};
-use davit_sdk::{Error, Result, Role, Workload, WorkloadId, host};
+use davit_sdk::marks::{Mark, Scheme};
+use davit_sdk::{Error, Result, Role, Workload, WorkloadId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -21,15 +22,15 @@ const PLAN_PIECE: usize = 24_000;
 const LONGEST_PLAN: usize = 700_000;
 
 /// A task's `displayName`. Tasks have no tags, and this is the one free text that a list can return cheaply.
-#[derive(Deserialize, Serialize)]
-struct Marks {
-    uid: String,
-    attempt: u32,
-    namespace: String,
-    name: String,
-    node: String,
-    cluster: String,
-}
+const MARKS: Scheme = Scheme::new(&[
+    (Mark::Cluster, "cluster"),
+    (Mark::Node, "node"),
+    (Mark::Uid, "uid"),
+    (Mark::Namespace, "namespace"),
+    (Mark::Name, "name"),
+]);
+/// Kept apart from the other marks, because it is a number.
+const ATTEMPT: &str = "attempt";
 
 pub fn translate(workload: &Workload, pause_image: &str) -> Result<Value> {
     let plan = plan::write(workload, pause_image)?;
@@ -43,11 +44,11 @@ pub fn translate(workload: &Workload, pause_image: &str) -> Result<Value> {
     let pieces = pieces.map(|(index, piece)| (format!("DAVIT_PLAN_{index:03}"), BASE64_STANDARD.encode(piece)));
     let settings = [(POD_SETTING.to_owned(), outline(workload).to_string())].into_iter().chain(pieces);
 
-    let (WorkloadId { uid, attempt, namespace, name, .. }, owner) = (workload.id.clone(), host::identity());
-    let marks = Marks { uid, attempt, namespace, name, node: owner.node, cluster: owner.cluster };
+    let mut display_name = json!(MARKS.write(&workload.id));
+    display_name[ATTEMPT] = workload.id.attempt.into();
     Ok(without_nulls(json!({
         "id": marks::name(&workload.id),
-        "displayName": json!(marks).to_string(),
+        "displayName": display_name.to_string(),
         "commandLine": format!("/bin/bash -c 'eval \"$(echo {} | base64 -d)\"'", BASE64_STANDARD.encode(RUNNER)),
         "environmentSettings": settings.map(|(name, value)| json!({"name": name, "value": value})).collect::<Value>(),
         "userIdentity": {"autoUser": {"scope": "pool", "elevationLevel": "admin"}},
@@ -87,15 +88,9 @@ pub fn names(display_name: &str, id: &WorkloadId) -> bool {
 
 /// The workload, if Davit made the task for this cluster and node.
 pub fn own_workload(display_name: &str) -> Option<WorkloadId> {
-    let Marks { uid, attempt, namespace, name, node, cluster } = serde_json::from_str(display_name).ok()?;
-    let owner = host::identity();
-    (node == owner.node && cluster == owner.cluster).then_some(WorkloadId {
-        uid,
-        attempt,
-        namespace,
-        name,
-        handle: None,
-    })
+    let stored: Value = serde_json::from_str(display_name).ok()?;
+    let attempt = stored[ATTEMPT].as_u64()?.try_into().ok()?;
+    MARKS.read_for(stored["uid"].as_str()?, attempt, |key| stored[key].as_str())
 }
 
 /// Where a task is and what it runs, so that polling needs nothing but its state.

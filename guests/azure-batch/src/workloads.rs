@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::account::{self, Account};
 use crate::status::{FIELDS, Task};
 use crate::task::{self, Handle};
-use crate::{Batch, notes};
+use crate::{Batch, notes_cache};
 
 impl Account {
     pub fn task_request(&self, method: &str, handle: &Handle) -> Request {
@@ -42,7 +42,7 @@ impl Account {
 
     fn report(&self, id: &WorkloadId, handle: &Handle, task: &Task) -> Report {
         let has_notes = handle.task != task::legacy_id(id);
-        task.report(handle, has_notes.then(|| notes::worth_having(self, handle, task)).flatten().as_deref())
+        task.report(handle, has_notes.then(|| notes_cache::fetch_if_needed(self, handle, task)).flatten().as_deref())
     }
 }
 

@@ -1,4 +1,7 @@
 //! What the Azure providers share: sign-in settings, Resource Manager calls, ownership tags and container states.
+//!
+//! `arm` finds, makes and deletes the resources of a `Collection`. `marks` names and tags them, `instance` reads their
+//! containers' states, and `size` works out their CPU and memory.
 
 pub mod arm;
 pub mod instance;

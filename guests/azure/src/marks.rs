@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::DateTime;
+use davit_sdk::marks::{Mark, Scheme};
 use davit_sdk::{Timestamp, Workload, WorkloadId, host};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -12,22 +13,23 @@ const HASH_DIGITS: usize = 12;
 
 /// The one tag that virtual-kubelet's providers do not write.
 const ATTEMPT: &str = "DavitAttempt";
+const TAGS: Scheme = Scheme::new(&[
+    (Mark::Cluster, "ClusterName"),
+    (Mark::Node, "NodeName"),
+    (Mark::Uid, "UID"),
+    (Mark::Attempt, ATTEMPT),
+    (Mark::Namespace, "Namespace"),
+    (Mark::Name, "PodName"),
+]);
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Tags(BTreeMap<String, String>);
 
 impl Tags {
     pub fn of(workload: &Workload) -> Self {
-        let (owner, id) = (host::identity(), &workload.id);
         let created = DateTime::from_timestamp_nanos(workload.created.try_into().unwrap_or_default());
-        Self::default()
-            .with("PodName", &id.name)
-            .with("Namespace", &id.namespace)
-            .with("NodeName", owner.node)
-            .with("UID", &id.uid)
-            .with("ClusterName", owner.cluster)
+        Self(TAGS.write(&workload.id))
             .with("CreationTimestamp", created.format("%Y-%m-%d %H:%M:%S +0000 UTC").to_string())
-            .with(ATTEMPT, id.attempt.to_string())
     }
 
     #[must_use]
@@ -50,17 +52,7 @@ impl Tags {
 
     /// The workload, if Davit made it for this cluster and node, and so may sweep it.
     pub fn own_workload(&self, handle: &str) -> Option<WorkloadId> {
-        let owner = host::identity();
-        if self.get("ClusterName")? != owner.cluster || self.get("NodeName")? != owner.node {
-            return None;
-        }
-        Some(WorkloadId {
-            uid: self.get("UID")?.into(),
-            attempt: self.get(ATTEMPT)?.parse().ok()?,
-            namespace: self.get("Namespace").unwrap_or_default().into(),
-            name: self.get("PodName").unwrap_or_default().into(),
-            handle: Some(handle.into()),
-        })
+        TAGS.read(|name| self.get(name)).map(|id| WorkloadId { handle: Some(handle.into()), ..id })
     }
 
     /// When the pod was created. The tag is in Go's format, `2018-05-30 17:02:49.5 +0000 UTC`.

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::api::{Api, ConfigMap, Image, Server, ServerGroup, ServerType, Zone};
 use crate::config_map::{self, GroupSpec};
-use crate::groups::instance;
+use crate::instances::instance;
 use crate::recipe::{self, Recipe};
 
 const GPU_LABEL: &str = "cloud.brightbox.com/gpu-node";

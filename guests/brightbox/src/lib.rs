@@ -1,9 +1,13 @@
 //! Brightbox server groups for cluster-autoscaler. Each Brightbox config map named `NAME.CLUSTER` describes one.
+//!
+//! `discovery` reads the maps, which `config_map` parses, and gives each group a `Recipe` for its next server as its
+//! handle. `groups` makes and destroys servers through `api`, and `template` describes the Node that one would become.
 
 mod api;
 mod config_map;
 mod discovery;
 mod groups;
+mod instances;
 mod recipe;
 mod template;
 

@@ -78,3 +78,14 @@ steps:
                 timestamp: "2024-01-01T00:00:20Z"
                 containers: [{name: main, usage: {cpu: 100m, memory: 2Ki}}]
     result: [[{cpu-nanoseconds: 6000000000}]]
+---
+name: a list of large pods is read in smaller pages
+facts: {api: &remote {server: "https://remote.example", namespace: remote}, nodes: *remote}
+steps:
+  - call: workloads.list
+    http:
+      - {request: GET /api/v1/namespaces/remote/secrets?limit=100, reply: {json: {metadata: {}, items: null}}}
+      - {request: GET /api/v1/namespaces/remote/pods?limit=100, fail: {kind: invalid, message: too large}}
+      - {request: GET /api/v1/namespaces/remote/pods?limit=25, reply: {json: {metadata: {continue: next}, items: []}}}
+      - {request: GET /api/v1/namespaces/remote/pods?limit=25&continue=next, reply: {json: {metadata: {}, items: []}}}
+    result: []

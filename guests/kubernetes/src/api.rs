@@ -109,13 +109,26 @@ pub trait Exchange: Sized {
     }
 
     fn all<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
-        let (mut items, mut token) = (Vec::new(), None);
+        Ok(self.all_pages()?.items.unwrap_or_default())
+    }
+
+    /// The whole list as one page. Pages shrink until they fit the host's limit on a response, since a pod's author
+    /// can make it a megabyte long.
+    fn all_pages<T: DeserializeOwned>(&self) -> Result<Page<T>> {
+        let (mut items, mut token, mut limit) = (Vec::new(), None, PAGE);
         loop {
-            let request = self.request().clone().query("limit", PAGE).query_opt("continue", token);
-            let page: Page<T> = request.checked()?.json()?;
+            let request = self.request().clone().query("limit", limit).query_opt("continue", token.as_ref());
+            let response = match request.send() {
+                Err(error) if error.kind == ErrorKind::Invalid && limit > 1 => {
+                    limit = limit.div_ceil(4);
+                    continue;
+                }
+                sent => sent?,
+            };
+            let page: Page<T> = accepted(response)?.json()?;
             items.extend(page.items.into_iter().flatten());
             if page.metadata.r#continue.is_empty() {
-                return Ok(items);
+                return Ok(Page { items: Some(items), ..page });
             }
             token = Some(page.metadata.r#continue);
         }

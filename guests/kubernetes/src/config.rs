@@ -4,8 +4,7 @@ use std::net::IpAddr;
 
 use davit_sdk::*;
 
-use crate::cargo::{self, Item};
-use crate::quantity;
+use crate::files::{self, FileSetting};
 
 /// The kubelet's limit.
 pub const MOST_DNS_SERVERS: usize = 3;
@@ -68,7 +67,7 @@ pub struct Config {
     pub script: Option<String>,
     pub script_config_map: Option<String>,
     pub shell: Option<String>,
-    pub cargo: Vec<Item>,
+    pub files: Vec<FileSetting>,
     pub shared_dir: String,
     /// Even a pod that gets no file or script has the shared folder.
     pub always_shares: bool,
@@ -107,12 +106,13 @@ impl Config {
         let mut default_requests = Vec::new();
         for (setting, resource) in [("default-memory", "memory"), ("default-disk", "ephemeral-storage")] {
             // A bare number would be bytes, which nobody means.
-            let size = |text: &str| quantity::amount(resource, text).filter(|bytes| *bytes >= 1_000_000);
+            let size = |text: &str| davit_quantity::parse_amount(resource, text).filter(|bytes| *bytes >= 1_000_000);
             let size = checked(settings, setting, "a size with a unit, such as 512Mi or 2Gi", size)?;
             default_requests.extend(size.map(|bytes| (resource.to_owned(), bytes)));
         }
-        let millicores =
-            checked(settings, "cpu-headroom", "CPUs, such as 1 or 500m", |text| quantity::amount("cpu", text))?;
+        let millicores = checked(settings, "cpu-headroom", "CPUs, such as 1 or 500m", |text| {
+            davit_quantity::parse_amount("cpu", text)
+        })?;
         let headroom = Headroom {
             millicores: millicores.unwrap_or_default(),
             memory_percent: settings.parse("memory-headroom")?.unwrap_or_default(),
@@ -140,7 +140,7 @@ impl Config {
             script: settings.get("script").map(str::to_owned),
             script_config_map: word("script-config-map"),
             shell: word("shell"),
-            cargo: cargo::configured(settings, &shared_dir)?,
+            files: files::configured(settings, &shared_dir)?,
             shared_dir,
             always_shares,
             ship_image: word("ship-image"),

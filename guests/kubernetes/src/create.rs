@@ -4,7 +4,7 @@ use davit_sdk::*;
 use serde_json::Value;
 
 use crate::api::{self, Exchange, Remote};
-use crate::cargo::Cargo;
+use crate::files::PodFiles;
 use crate::fit::Nodes;
 use crate::marks::Marks;
 use crate::remote_pod::RemotePod;
@@ -30,12 +30,12 @@ pub fn create(workload: &Workload) -> Result<Outcome> {
 fn make(remote: &Remote, marks: &Marks, workload: &Workload) -> Result<RemotePod> {
     let config = &remote.config;
     let script = Script::choose(remote, workload)?;
-    let cargo = Cargo::gather(&config.cargo, &workload.id.uid)?;
+    let pod_files = PodFiles::gather(&config.files, &workload.id.uid)?;
     let local = translate::local_pod(&workload.id)?;
     let plan_for = |nodes: Option<Nodes>| -> Result<Plan> {
         let has_disk = nodes.as_ref().is_none_or(|nodes| nodes.has_disk);
         let inputs =
-            Inputs { config, marks, workload, local: &local, script: script.as_ref(), cargo: &cargo, has_disk };
+            Inputs { config, marks, workload, local: &local, script: script.as_ref(), pod_files: &pod_files, has_disk };
         let plan = translate::plan(&inputs)?;
         nodes.filter(|_| config.fit_check).map_or(Ok(()), |nodes| nodes.check(&plan.pod["spec"]))?;
         Ok(plan)
@@ -51,7 +51,7 @@ fn make(remote: &Remote, marks: &Marks, workload: &Workload) -> Result<RemotePod
     send(remote, marks, &plan, script.as_ref().filter(|_| plan.runs_script)).inspect_err(|error| {
         // The host never calls again for a refused pod. Should this fail too, the sweep finds what is left.
         if error.kind == ErrorKind::Invalid {
-            let _ = ending::remove_belongings(remote, marks);
+            let _ = ending::remove_supporting_objects(remote, marks);
         }
     })
 }

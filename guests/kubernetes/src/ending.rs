@@ -26,7 +26,7 @@ pub fn stop(id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
         return Ok(Outcome::done());
     }
     let local_grace = match translate::local_pod(id) {
-        Ok(local) => local["metadata"]["deletionGracePeriodSeconds"].as_u64(),
+        Ok(local) => local["metadata"]["deletionGracePeriodSeconds"].as_i64(),
         Err(_) => Some(grace_seconds.into()),
     };
     // A grace of 0 would remove the pod without waiting for its kubelet.
@@ -39,9 +39,7 @@ pub fn stop(id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
             delete_pod(&remote, &pod, grace_seconds)?;
         }
         // Each shorter grace makes the kubelet begin again, so pass on only one that a user asked for.
-        (Some(local), Some(remote_grace)) if local.max(1) < remote_grace.into() => {
-            delete_pod(&remote, &pod, grace_seconds)?
-        }
+        (Some(local), Some(remote_grace)) if local.max(1) < remote_grace => delete_pod(&remote, &pod, grace_seconds)?,
         // The local pod stays, and so should the logs. A deadline is the one way to end a pod without deleting it.
         (None, None) if !pod.is_stopping() && !pod.is_finishing() => {
             mark_stopping(&remote, &pod, json!({"spec": {"activeDeadlineSeconds": 1}}))?;
@@ -83,12 +81,12 @@ pub fn delete(id: &WorkloadId) -> Result<Outcome> {
         }
         None => {}
     }
-    remove_belongings(&remote, &marks)?;
+    remove_supporting_objects(&remote, &marks)?;
     Ok(Outcome::done())
 }
 
 /// The Secrets go last: while one is left, `list` shows that there is more to remove.
-pub fn remove_belongings(remote: &Remote, marks: &Marks) -> Result<()> {
+pub fn remove_supporting_objects(remote: &Remote, marks: &Marks) -> Result<()> {
     script::release(remote, marks)?;
     for Object { metadata } in remote.get("secrets").query("labelSelector", marks.selector()).metadata_only().all()? {
         remote.delete("secrets", &metadata.name).if_present()?;

@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use crate::api::{Exchange, NODES};
 use crate::config::Config;
-use crate::quantity;
 use crate::remote_pod::Metadata;
 
 pub const DISK: &str = "ephemeral-storage";
@@ -125,11 +124,14 @@ impl Nodes {
 }
 
 fn describe<'a>(amounts: impl Iterator<Item = (&'a String, u64)>) -> String {
-    amounts.map(|(name, amount)| format!("{name}={}", quantity::format(name, amount))).collect::<Vec<_>>().join(", ")
+    amounts
+        .map(|(name, amount)| format!("{name}={}", davit_quantity::format_amount(name, amount)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn amounts<'a>(quantities: impl Iterator<Item = (&'a String, &'a str)>) -> Resources {
-    quantities.filter_map(|(name, text)| Some((name.clone(), quantity::amount(name, text)?))).collect()
+    quantities.filter_map(|(name, text)| Some((name.clone(), davit_quantity::parse_amount(name, text)?))).collect()
 }
 
 /// As the scheduler counts: the containers that run together, or any larger need of an init container.

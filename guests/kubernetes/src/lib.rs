@@ -1,15 +1,18 @@
 //! Makes one namespace of a remote cluster a node of this one. Each pod becomes one remote pod.
+//!
+//! `translate` turns a workload into a `Plan` of remote objects, which `create` sends through `api`. `watch` hears of
+//! changes, `status` turns a `RemotePod` into a report, and `ending` stops and removes it. The operator's `files`
+//! travel in a Secret, or by `shipping` if they are large.
 
 mod api;
-mod cargo;
 mod channels;
 mod config;
 mod create;
 mod ending;
+mod files;
 mod fit;
 mod marks;
 mod messages;
-mod quantity;
 mod remote_pod;
 mod script;
 mod shipping;
@@ -68,7 +71,7 @@ impl Provider for Kubernetes {
         Ok(Profile {
             features: strings(FEATURES.split_whitespace()),
             endpoints,
-            files: config.cargo.iter().map(|item| item.source.clone()).collect(),
+            files: config.files.iter().map(|item| item.source.clone()).collect(),
             deduplicates: true,
             backend_restarts: true,
             backend_probes: true,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use davit_sdk::marks::{Mark, Scheme};
 use davit_sdk::*;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -9,8 +10,14 @@ use sha2::{Digest, Sha256};
 pub const OWNER: &str = "davit.dev/owner";
 pub const WORKLOAD: &str = "davit.dev/workload";
 pub const UID: &str = "davit.dev/uid";
+/// The UID is a label. These values may be too long for one.
+const ANNOTATIONS: Scheme = Scheme::new(&[
+    (Mark::Cluster, "davit.dev/cluster"),
+    (Mark::Node, "davit.dev/node"),
+    (Mark::Pod, "davit.dev/pod"),
+    (Mark::Attempt, ATTEMPT),
+]);
 const ATTEMPT: &str = "davit.dev/attempt";
-const POD: &str = "davit.dev/pod";
 
 /// Leaves the remote name within the 63 characters of a host name.
 const NAME_CHARACTERS: usize = 40;
@@ -52,16 +59,10 @@ impl<'a> Marks<'a> {
 
     /// The local pod's own labels and annotations stay behind: there they could join a Service or call a webhook.
     pub fn metadata(&self, name: &str) -> Value {
-        let identity = host::identity();
         json!({
             "name": name,
             "labels": {OWNER: owner(), WORKLOAD: self.key, UID: self.id.uid, "app.kubernetes.io/managed-by": "davit"},
-            "annotations": {
-                "davit.dev/cluster": identity.cluster,
-                "davit.dev/node": identity.node,
-                POD: format!("{}/{}", self.id.namespace, self.id.name),
-                ATTEMPT: self.id.attempt.to_string(),
-            },
+            "annotations": ANNOTATIONS.write(self.id),
         })
     }
 
@@ -72,14 +73,8 @@ impl<'a> Marks<'a> {
 
 /// None unless the marks agree with each other, as they do only on what this node made.
 pub fn identify(labels: &BTreeMap<String, String>, annotations: &BTreeMap<String, String>) -> Option<WorkloadId> {
-    let (namespace, name) = annotations.get(POD)?.split_once('/')?;
-    let id = WorkloadId {
-        uid: labels.get(UID)?.clone(),
-        attempt: annotations.get(ATTEMPT)?.parse().ok()?,
-        namespace: namespace.into(),
-        name: name.into(),
-        handle: None,
-    };
+    let attempt = annotations.get(ATTEMPT)?.parse().ok()?;
+    let id = ANNOTATIONS.read_for(labels.get(UID)?, attempt, |key| annotations.get(key).map(String::as_str))?;
     (Marks::of(&id).key == *labels.get(WORKLOAD)?).then_some(id)
 }
 

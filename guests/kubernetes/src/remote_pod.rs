@@ -1,4 +1,6 @@
 //! The parts of a remote pod that this provider reads.
+//!
+//! Each number has the API's own type and each time stays text, so that no pod can fail the list that holds it.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +30,7 @@ objects! {
         pub annotations: BTreeMap<String, String>,
         pub finalizers: Vec<String>,
         /// Present once the pod is being deleted.
-        pub deletion_grace_period_seconds: Option<u32>,
+        pub deletion_grace_period_seconds: Option<i64>,
     }
     pub struct Spec {
         pub node_name: String,
@@ -53,7 +55,7 @@ objects! {
     pub struct Address { pub ip: String }
     pub struct ContainerStatus {
         pub name: String,
-        pub restart_count: u32,
+        pub restart_count: i32,
         #[serde(rename = "containerID")]
         pub container_id: String,
         #[serde(rename = "imageID")]
@@ -134,5 +136,25 @@ impl RemotePod {
 
     pub fn condition(&self, kind: &str, status: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.r#type == kind && condition.status == status)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_with_the_oddest_values_that_the_api_server_keeps_is_read() {
+        let deep = format!("{}{{}}{}", r#"{"f:a":"#.repeat(500), "}".repeat(500));
+        let json = [
+            &br#"{"metadata":{"deletionGracePeriodSeconds":5000000000,"managedFields":[{"fieldsV1":{""#[..],
+            b"\xff\":",
+            deep.as_bytes(),
+            br#"}}]},"status":{"containerStatuses":[{"restartCount":-1,"state":{"running":{"startedAt":"10000-01-01T00:00:00Z"}}}]}}"#,
+        ];
+        let pod: RemotePod = serde_json::from_slice(&json.concat()).unwrap();
+        assert!(pod.is_deleted());
+        let container = &crate::status::report(&pod).containers[0];
+        assert_eq!((container.instance, &container.state), (0, &davit_sdk::ContainerState::Running(None)));
     }
 }

@@ -86,13 +86,19 @@ pub fn release(remote: &Remote, marks: &Marks) -> Result<()> {
     Ok(())
 }
 
+/// Only the data is read, because managed fields may hold what is not valid JSON.
+#[derive(serde::Deserialize)]
+struct ConfigMap {
+    #[serde(default)]
+    data: Value,
+}
+
 fn read_config_map(remote: &Remote, reference: &str) -> Result<String> {
     let (name, key) = reference.split_once('/').map_or((reference, None), |(name, key)| (name, Some(key)));
     // An operator can mend either fault, so the pod waits.
     let fault = |why: &str| Error::unavailable(format!("setting `script-config-map`: remote ConfigMap {name} {why}"));
-    let object: Value =
-        remote.get("configmaps").segment(name).if_present()?.ok_or_else(|| fault("does not exist"))?.json()?;
-    let data = &object["data"];
+    let response = remote.get("configmaps").segment(name).if_present()?.ok_or_else(|| fault("does not exist"))?;
+    let ConfigMap { data } = response.json()?;
     let only = || data.as_object().filter(|data| data.len() == 1)?.values().next();
     let text = key.map_or_else(only, |key| data.get(key)).and_then(Value::as_str);
     text.map(str::to_owned).ok_or_else(|| fault("has no such key, or several keys: name one as NAME/KEY"))

@@ -7,8 +7,8 @@ use davit_sdk::*;
 use serde_json::{Value, json};
 
 use crate::api::Remote;
-use crate::cargo::Item;
 use crate::channels::Session;
+use crate::files::FileSetting;
 use crate::marks::digest;
 use crate::remote_pod::{RECEIVER, RemotePod};
 use crate::streams::with_command;
@@ -40,7 +40,7 @@ pub fn receiver(first: &Value, image: Option<&str>, volume: &str) -> Value {
 }
 
 /// Where a file lies in the shared volume. One bound for elsewhere waits in a corner, and is mounted from there.
-pub fn place(item: &Item, shared_dir: &str) -> String {
+pub fn place(item: &FileSetting, shared_dir: &str) -> String {
     let inside = item.destination.strip_prefix(shared_dir).and_then(|rest| rest.strip_prefix('/'));
     inside.map_or_else(|| format!(".davit/{}", digest(&[&item.destination])), str::to_owned)
 }
@@ -56,7 +56,7 @@ pub fn deliver(remote: &Remote, pod: &RemotePod) -> Result<Option<u32>> {
         return Ok(Some(if pod.condition("PodScheduled", "False").is_some() { 3_000 } else { 500 }));
     }
     let awaited: Vec<String> = serde_json::from_str(awaited).unwrap_or_default();
-    for item in remote.config.cargo.iter().filter(|item| awaited.contains(&item.destination)) {
+    for item in remote.config.files.iter().filter(|item| awaited.contains(&item.destination)) {
         copy(remote, pod, item).map_err(|error| error.context(format!("copying {}", item.source)))?;
     }
     let (mut release, socket) = Command::start(remote, pod, &[RELEASE], 0)?;
@@ -68,7 +68,7 @@ pub fn deliver(remote: &Remote, pod: &RemotePod) -> Result<Option<u32>> {
     release.finish().map(|()| None)
 }
 
-fn copy(remote: &Remote, pod: &RemotePod, item: &Item) -> Result<()> {
+fn copy(remote: &Remote, pod: &RemotePod, item: &FileSetting) -> Result<()> {
     let open = || host::open_file(&item.source)?.ok_or_else(|| Error::unavailable("it no longer exists"));
     let (file, mut size) = (open()?, 0);
     while let Some(data) = file.read()? {

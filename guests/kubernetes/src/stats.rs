@@ -7,11 +7,11 @@ use davit_sdk::*;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::Kubernetes;
 use crate::api::{API, Exchange, NODES, Remote};
 use crate::marks::{self, Marks};
 use crate::remote_pod::{Metadata, RECEIVER, RemotePod};
 use crate::workloads::pods_by_name;
-use crate::{Kubernetes, quantity};
 
 const KUBELETS_REFUSED: &str = "kubelets-refused";
 const REMEMBER_MS: u32 = 10 * 60 * 1000;
@@ -97,8 +97,8 @@ fn summarised(container: &Value) -> Option<ContainerUsage> {
 #[derive(Deserialize)]
 struct PodMetrics {
     metadata: Metadata,
-    timestamp: String,
-    containers: Vec<Value>,
+    timestamp: Option<String>,
+    containers: Option<Vec<Value>>,
 }
 
 fn from_metrics(remote: &Remote, pods: &BTreeMap<String, RemotePod>) -> Result<Usage> {
@@ -110,10 +110,10 @@ fn from_metrics(remote: &Remote, pods: &BTreeMap<String, RemotePod>) -> Result<U
         error.context("statistics need either get on nodes/proxy, or metrics-server and list on pods.metrics.k8s.io")
     })?;
     let usage = |sample: PodMetrics| {
-        let (pod, time) = (pods.get(&sample.metadata.name)?, time::parse(&sample.timestamp)?);
+        let (pod, time) = (pods.get(&sample.metadata.name)?, time::parse(&sample.timestamp?)?);
         Some((
             sample.metadata.name,
-            sample.containers.iter().filter_map(|container| sampled(pod, time, container)).collect(),
+            sample.containers.iter().flatten().filter_map(|container| sampled(pod, time, container)).collect(),
         ))
     };
     Ok(samples.into_iter().filter_map(usage).collect())
@@ -123,7 +123,7 @@ fn from_metrics(remote: &Remote, pods: &BTreeMap<String, RemotePod>) -> Result<U
 fn sampled(pod: &RemotePod, time: Timestamp, container: &Value) -> Option<ContainerUsage> {
     let status = pod.container(container["name"].as_str()?)?;
     let started = time::parse(status.state.running.as_ref()?.started_at.as_deref()?)?;
-    let cores = quantity::parse(container["usage"]["cpu"].as_str()?)?;
+    let cores = davit_quantity::parse_scaled(container["usage"]["cpu"].as_str()?, 9)? as f64 / 1e9;
     let key = format!("cpu/{}", status.container_id);
     let before = cache::get::<(Timestamp, u64)>(&key);
     let (since, total) = before.unwrap_or((started, 0));
@@ -133,7 +133,7 @@ fn sampled(pod: &RemotePod, time: Timestamp, container: &Value) -> Option<Contai
         name: status.name.clone(),
         time,
         cpu_nanoseconds: total,
-        working_set_bytes: quantity::amount("memory", container["usage"]["memory"].as_str()?)?,
+        working_set_bytes: davit_quantity::parse_amount("memory", container["usage"]["memory"].as_str()?)?,
         ..ContainerUsage::default()
     })
 }

@@ -18,7 +18,9 @@ pub fn report(pod: &RemotePod) -> Report {
     }
     // When a remote node falls silent, the controller marks the pod unready and leaves its containers as they were.
     let silent = pod.condition("Ready", "False").is_some() && pod.condition("ContainersReady", "True").is_some();
-    containers.iter_mut().for_each(|container| container.ready &= !silent);
+    for container in &mut containers {
+        container.ready &= !silent;
+    }
     let (reason, message) = cause(pod);
     Report { reason, message, ips, containers, ..Report::new(state) }
 }
@@ -65,7 +67,7 @@ fn container(status: &ContainerStatus) -> ContainerReport {
         _ => ContainerState::waiting("", ""),
     };
     ContainerReport {
-        instance: status.restart_count,
+        instance: status.restart_count.try_into().unwrap_or(0),
         id: status.container_id.clone(),
         image_id: status.image_id.clone(),
         previous: status.last_state.terminated.as_ref().map(termination),

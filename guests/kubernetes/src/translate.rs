@@ -3,19 +3,22 @@
 //! The spec is the local pod's own, less whatever names something in the local cluster. The host's resolved values
 //! take the place of those references.
 
-pub mod carried;
-mod equipment;
+mod additions;
+mod json;
 mod resources;
+pub mod secrets;
 #[cfg(test)]
 mod tests;
+mod types;
 
 use davit_sdk::*;
 use serde_json::{Value, json};
 
-use crate::cargo::Cargo;
+use self::json::named;
+pub use self::json::push;
+pub use self::types::{Inputs, Plan};
 use crate::config::{Config, MOST_DNS_SERVERS};
 use crate::marks::Marks;
-use crate::script::Script;
 
 const ANNOTATION_PREFIX: &str = "kubernetes.davit.dev/";
 const IMAGE_ANNOTATION: &str = "kubernetes.davit.dev/image";
@@ -25,25 +28,6 @@ const DEFAULT_IMAGE_ANNOTATION: &str = "davit.dev/default-image";
 /// Fields that mean the same in any cluster. Scheduling and identity do not.
 const PORTABLE_FIELDS: &str = "restartPolicy terminationGracePeriodSeconds securityContext hostNetwork hostPID hostIPC \
     hostUsers shareProcessNamespace hostAliases subdomain setHostnameAsFQDN runtimeClassName os resources dnsPolicy dnsConfig";
-
-pub struct Inputs<'a> {
-    pub config: &'a Config,
-    pub marks: &'a Marks<'a>,
-    pub workload: &'a Workload,
-    pub local: &'a Value,
-    pub script: Option<&'a Script>,
-    pub cargo: &'a Cargo,
-    pub has_disk: bool,
-}
-
-#[derive(Default)]
-pub struct Plan {
-    pub secrets: Vec<Value>,
-    pub pod: Value,
-    pub runs_script: bool,
-    /// Reasons and messages, for events.
-    pub warnings: Vec<(&'static str, String)>,
-}
 
 pub fn local_pod(id: &WorkloadId) -> Result<Value> {
     host::pod(&id.uid).ok_or_else(|| Error::unavailable("the local pod has gone"))
@@ -73,11 +57,11 @@ pub fn plan(inputs: &Inputs) -> Result<Plan> {
         plan.secrets.extend(secret);
     }
     for volume in &workload.volumes {
-        let (volume, secret) = carried::volume(marks, volume, named(&local["spec"]["volumes"], &volume.name))?;
+        let (volume, secret) = secrets::volume(marks, volume, named(&local["spec"]["volumes"], &volume.name))?;
         push(&mut spec["volumes"], volume);
         plan.secrets.extend(secret);
     }
-    for secret in carried::pull_secrets(marks, workload) {
+    for secret in secrets::pull_secrets(marks, workload) {
         push(&mut spec["imagePullSecrets"], json!({"name": secret["metadata"]["name"]}));
         plan.secrets.push(secret);
     }
@@ -85,7 +69,7 @@ pub fn plan(inputs: &Inputs) -> Result<Plan> {
     resolve_names(&mut spec, inputs, &mut plan);
     resources::apply(&mut spec, inputs, &mut plan);
     plan.pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": marks.metadata(&marks.name), "spec": spec});
-    equipment::add(&mut plan, inputs)?;
+    additions::add(&mut plan, inputs)?;
     Ok(plan)
 }
 
@@ -113,7 +97,7 @@ pub fn container(
     let original =
         original.ok_or_else(|| Error::unavailable(format!("the local pod has no container {}", resolved.name)))?;
     let mut container = original.clone();
-    let (env, secret) = carried::env(marks, resolved, original);
+    let (env, secret) = secrets::env(marks, resolved, original);
     container["env"] = env.into();
     container["envFrom"] = Value::Null;
     if let Some(mounts) = container["volumeMounts"].as_array_mut() {
@@ -184,24 +168,4 @@ fn resolve_names(spec: &mut Value, inputs: &Inputs, plan: &mut Plan) {
             _ => push(servers, server.as_str().into()),
         }
     }
-}
-
-fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
-    list.as_array()?.iter().find(|item| item["name"] == name)
-}
-
-/// Appends to a list that may not exist yet.
-pub fn push(list: &mut Value, item: Value) {
-    match list {
-        Value::Array(items) => items.push(item),
-        _ => *list = json!([item]),
-    }
-}
-
-fn each_container(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
-    let fields = spec.as_object_mut().into_iter().flatten();
-    fields
-        .filter(|(name, _)| *name == "containers" || *name == "initContainers")
-        .filter_map(|(_, list)| list.as_array_mut())
-        .flatten()
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::api::{Exchange, Remote};
 use crate::marks::Marks;
 use crate::remote_pod::Object;
-use crate::translate::{self, carried};
+use crate::translate::{self, secrets};
 use crate::{Kubernetes, create};
 
 impl Update for Kubernetes {
@@ -16,7 +16,7 @@ impl Update for Kubernetes {
         for volume in &volumes {
             if let VolumeSource::Files(files) = &volume.source
                 && let Some(stored) =
-                    remote.put("secrets", &carried::files_secret(&marks, &volume.name, files)).if_present()?
+                    remote.put("secrets", &secrets::files_secret(&marks, &volume.name, files)).if_present()?
             {
                 versions.push(stored.json::<Object>()?.metadata.resource_version);
             }

@@ -32,7 +32,7 @@ impl Watch for Kubernetes {
 fn follow(remote: &Remote) -> Result<()> {
     let owned = remote.get("pods").query("labelSelector", marks::owned());
     let metadata = owned.clone().header("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1");
-    let listed: Page<Object> = owned.metadata_only().checked()?.json()?;
+    let listed: Page<Object> = owned.metadata_only().all_pages()?;
     let mut local_uids = BTreeMap::new();
     for Object { mut metadata } in listed.items.into_iter().flatten() {
         local_uids.extend(metadata.labels.remove(marks::UID).map(|local| (metadata.uid, local)));
@@ -54,12 +54,18 @@ fn follow(remote: &Remote) -> Result<()> {
         let streams: Vec<_> = feeds.filter_map(|feed| Some((feed.stream.as_ref()?, Interest::Read))).collect();
         match (wait(&streams, Some(SILENCE_MS)), &mut warnings) {
             (Some(1), Some(feed)) => match feed.read() {
-                Ok(Some(changes)) => changes.iter().for_each(|change| pass_on(change, &local_uids)),
+                Ok(Some(changes)) => {
+                    for change in &changes {
+                        pass_on(change, &local_uids);
+                    }
+                }
                 _ => warnings = None,
             },
             (Some(_), _) => {
                 let Some(changes) = pods.read()? else { return Ok(()) };
-                changes.into_iter().for_each(|change| announce(change, &mut local_uids));
+                for change in changes {
+                    announce(change, &mut local_uids);
+                }
             }
             (None, _) => (pods.stream, warnings) = (None, None),
         }

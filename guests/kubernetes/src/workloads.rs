@@ -1,3 +1,5 @@
+//! The `workloads` interface, and reading many remote pods at once.
+
 use std::collections::BTreeMap;
 
 use davit_sdk::*;

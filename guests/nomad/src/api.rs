@@ -93,10 +93,16 @@ pub fn find_job(id: &WorkloadId) -> Result<Option<Job>> {
     if response.status == 404 && response.text().contains("job not found") {
         return Ok(None);
     }
-    Ok(Some(response.success()?.json()?).filter(|job| marks::workload_of(job).is_some()))
+    let job: Job = response.success()?.json()?;
+    Ok(job.workload().and(Some(job)))
 }
 
 impl Job {
+    /// None unless it bears this node's marks.
+    pub fn workload(&self) -> Option<WorkloadId> {
+        marks::workload_of(&self.id, self.meta.as_ref()?)
+    }
+
     /// Oldest first. Only the first is the pod's run: Nomad makes another when it moves a job off a client.
     pub fn allocations(&self) -> Result<Vec<Allocation>> {
         let mut allocations: Vec<Allocation> = get("/v1/job").segment(&self.id).path("/allocations").fetch()?;

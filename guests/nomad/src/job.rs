@@ -23,7 +23,7 @@ pub fn translate(workload: &Workload, options: &Options) -> Result<Value> {
         task(workload, container, options).map_err(|error| error.context(format!("container {}", container.name)))
     });
     let mut meta = marks::meta(&workload.id);
-    meta.insert(DOLLAR.0, "$".into());
+    meta.insert(DOLLAR.0.into(), "$".into());
     Ok(json!({
         "ID": marks::job_id(&workload.id),
         "Name": format!("{}.{}", workload.id.namespace, workload.id.name),
@@ -96,8 +96,16 @@ fn exec_config(container: &Container) -> Result<Value> {
 fn escape_templates(config: &mut Value) {
     match config {
         Value::String(text) => *text = text.replace("${", "$${").replace("%{", "%%{"),
-        Value::Array(items) => items.iter_mut().for_each(escape_templates),
-        Value::Object(fields) => fields.values_mut().for_each(escape_templates),
+        Value::Array(items) => {
+            for item in items {
+                escape_templates(item);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                escape_templates(field);
+            }
+        }
         _ => {}
     }
 }

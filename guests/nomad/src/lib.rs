@@ -1,4 +1,7 @@
 //! Runs each pod as a Nomad batch job with one group, and a task for each container.
+//!
+//! `job` translates a workload into a job, `marks` says whose a job is, and `status` turns its allocation into a
+//! report. `workloads`, `watch`, `logs` and `exec` make the calls, through `api`.
 
 mod api;
 mod exec;

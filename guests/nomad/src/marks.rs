@@ -2,11 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use davit_sdk::*;
-
-use crate::api::Job;
+use davit_sdk::WorkloadId;
+use davit_sdk::marks::{Mark, Scheme};
 
 pub const PREFIX: &str = "davit-";
+/// The UID and attempt are in the job's ID.
+const META: Scheme = Scheme::new(&[
+    (Mark::Cluster, "davit_cluster"),
+    (Mark::Node, "davit_node"),
+    (Mark::Namespace, "davit_namespace"),
+    (Mark::Name, "davit_pod"),
+]);
 
 pub fn job_id(id: &WorkloadId) -> String {
     format!("{PREFIX}{}-{}", id.uid, id.attempt)
@@ -18,22 +24,12 @@ pub fn parse_job_id(job_id: &str) -> Option<(&str, u32)> {
     Some((uid, attempt.parse().ok()?))
 }
 
-pub fn meta(id: &WorkloadId) -> BTreeMap<&'static str, String> {
-    let host::Owner { cluster, node } = host::identity();
-    let (namespace, pod) = (id.namespace.clone(), id.name.clone());
-    [("davit_cluster", cluster), ("davit_node", node), ("davit_namespace", namespace), ("davit_pod", pod)].into()
+pub fn meta(id: &WorkloadId) -> BTreeMap<String, String> {
+    META.write(id)
 }
 
 /// None for a job of any other cluster or node.
-pub fn workload_of(job: &Job) -> Option<WorkloadId> {
-    let mark = |name: &str| job.meta.as_ref()?.get(name).cloned();
-    let (uid, attempt) = parse_job_id(&job.id)?;
-    let owner = host::identity();
-    (mark("davit_cluster")? == owner.cluster && mark("davit_node")? == owner.node).then(|| WorkloadId {
-        uid: uid.into(),
-        attempt,
-        namespace: mark("davit_namespace").unwrap_or_default(),
-        name: mark("davit_pod").unwrap_or_default(),
-        handle: None,
-    })
+pub fn workload_of(job_id: &str, meta: &BTreeMap<String, String>) -> Option<WorkloadId> {
+    let (uid, attempt) = parse_job_id(job_id)?;
+    META.read_for(uid, attempt, |key| meta.get(key).map(String::as_str))
 }

@@ -35,7 +35,7 @@ impl Workloads for Nomad {
 
     fn list() -> Result<Vec<WorkloadId>> {
         let jobs: Vec<Job> = api::get("/v1/jobs").query("prefix", marks::PREFIX).query("meta", true).fetch()?;
-        Ok(jobs.iter().filter_map(marks::workload_of).collect())
+        Ok(jobs.iter().filter_map(Job::workload).collect())
     }
 
     fn stop(id: WorkloadId, grace_seconds: u32) -> Result<Outcome> {

@@ -177,7 +177,9 @@ impl Log {
 
     fn add(&self, record: &[u8], chunks: &mut Vec<LogChunk>) {
         if self.request.timestamps {
-            logs::timestamped(record).iter().for_each(|line| log_file::append(chunks, line.time, &line.data));
+            for line in logs::timestamped(record) {
+                log_file::append(chunks, line.time, &line.data);
+            }
         } else {
             log_file::append(chunks, None, record);
         }

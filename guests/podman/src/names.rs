@@ -1,6 +1,7 @@
 //! The names and labels of a workload's objects. Names follow from the workload's ID, so no handle is needed.
 
-use davit_sdk::{WorkloadId, host};
+use davit_sdk::WorkloadId;
+use davit_sdk::marks::{Mark, Scheme};
 
 use crate::api::{Labels, Member, Pod};
 
@@ -10,6 +11,14 @@ const UID: &str = "davit.dev/uid";
 const ATTEMPT: &str = "davit.dev/attempt";
 pub const NAMESPACE: &str = "davit.dev/namespace";
 pub const NAME: &str = "davit.dev/name";
+const LABELS: Scheme = Scheme::new(&[
+    (Mark::Cluster, CLUSTER),
+    (Mark::Node, NODE),
+    (Mark::Uid, UID),
+    (Mark::Attempt, ATTEMPT),
+    (Mark::Namespace, NAMESPACE),
+    (Mark::Name, NAME),
+]);
 /// On an instance: its image as the pod spelt it.
 pub const IMAGE: &str = "davit.dev/image";
 pub const IMAGE_ID: &str = "davit.dev/image-id";
@@ -94,31 +103,12 @@ pub fn uid_in(name: &str) -> Option<&str> {
 }
 
 pub fn marks(id: &WorkloadId) -> Labels {
-    let owner = host::identity();
-    let marks = [
-        (CLUSTER, owner.cluster),
-        (NODE, owner.node),
-        (UID, id.uid.clone()),
-        (ATTEMPT, id.attempt.to_string()),
-        (NAMESPACE, id.namespace.clone()),
-        (NAME, id.name.clone()),
-    ];
-    marks.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    LABELS.write(id)
 }
 
 /// The workload that these labels mark, if it is this cluster's and node's.
 pub fn marked(labels: Option<&Labels>) -> Option<WorkloadId> {
-    let (labels, owner) = (labels?, host::identity());
-    if *labels.get(CLUSTER)? != owner.cluster || *labels.get(NODE)? != owner.node {
-        return None;
-    }
-    Some(WorkloadId {
-        uid: labels.get(UID)?.clone(),
-        attempt: labels.get(ATTEMPT)?.parse().ok()?,
-        namespace: labels.get(NAMESPACE).cloned().unwrap_or_default(),
-        name: labels.get(NAME).cloned().unwrap_or_default(),
-        handle: None,
-    })
+    LABELS.read(|key| labels?.get(key).map(String::as_str))
 }
 
 /// A filter for listings. It names one label, since Podman 4 joins several with "or" for volumes.

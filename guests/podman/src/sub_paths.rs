@@ -5,7 +5,7 @@
 
 use davit_sdk::*;
 
-use crate::api::{self, Inspected, Pod};
+use crate::api::{Inspected, Pod};
 use crate::archive::{self, Entry, Kind};
 use crate::translate::{self, layout};
 use crate::{host_paths, names, observe};

@@ -1,4 +1,8 @@
+//! Making errors.
+
 use crate::{Error, ErrorKind};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 macro_rules! constructors {
     ($($name:ident: $kind:ident),+) => {

@@ -152,7 +152,11 @@ impl<'a> Relay<'a> {
             },
             Step::WriteBackend => self.write_backend(),
             Step::ReadBackend => match pipe.read()? {
-                Some(message) => self.framing.output(message)?.into_iter().for_each(|output| self.queue(output)),
+                Some(message) => {
+                    for output in self.framing.output(message)? {
+                        self.queue(output);
+                    }
+                }
                 None => self.ended = true,
             },
             Step::WriteUser => {

@@ -6,9 +6,12 @@ use davit_sdk::http::Request;
 use davit_sdk::*;
 use serde_json::{Value, json};
 
+use crate::Mesh;
 use crate::status::{self, Properties, Replica};
 use crate::translate::{self, Bodies, service_name};
-use crate::{API_VERSION, Mesh, PROVIDER};
+
+pub const PROVIDER: &str = "Microsoft.ServiceFabricMesh";
+pub const API_VERSION: &str = "2018-09-01-preview";
 
 const AGAIN_MS: u32 = 2_000;
 

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Inputs, Plan, each_container};
+use super::json::each_container;
+use super::types::{Inputs, Plan};
 use crate::fit::DISK;
-use crate::quantity;
 
 pub fn apply(spec: &mut Value, inputs: &Inputs, plan: &mut Plan) {
     let config = inputs.config;
@@ -53,14 +53,16 @@ fn change(container: &mut Value, resource: &str, to: impl Fn(u64) -> Option<u64>
 }
 
 fn get(container: &Value, kind: &str, resource: &str) -> Option<u64> {
-    quantity::amount(resource, container["resources"][kind][resource].as_str()?)
+    davit_quantity::parse_amount(resource, container["resources"][kind][resource].as_str()?)
 }
 
 fn set(container: &mut Value, kind: &str, resource: &str, amount: Option<u64>) {
     let amounts = &mut container["resources"][kind];
     match (amount, amounts.as_object_mut()) {
-        (Some(amount), _) => amounts[resource] = quantity::format(resource, amount).into(),
-        (None, Some(amounts)) => drop(amounts.remove(resource)),
+        (Some(amount), _) => amounts[resource] = davit_quantity::format_amount(resource, amount).into(),
+        (None, Some(amounts)) => {
+            amounts.remove(resource);
+        }
         (None, None) => {}
     }
 }

@@ -1,20 +1,21 @@
 use super::*;
-use crate::cargo::Item;
 use crate::config::tests::config;
+use crate::files::{FileSetting, PodFiles};
+use crate::script::Script;
 
 struct Case {
     settings: Vec<(&'static str, &'static str)>,
     workload: Workload,
     spec: Value,
     script: Option<&'static str>,
-    cargo: Cargo,
+    pod_files: PodFiles,
     has_disk: bool,
 }
 
 impl Default for Case {
     fn default() -> Self {
         let (workload, spec) = (testing::workload(), main_with(json!({})));
-        Self { settings: Vec::new(), workload, spec, script: None, cargo: Cargo::default(), has_disk: true }
+        Self { settings: Vec::new(), workload, spec, script: None, pod_files: PodFiles::default(), has_disk: true }
     }
 }
 
@@ -28,7 +29,7 @@ impl Case {
             workload: &self.workload,
             local: &json!({"spec": self.spec}),
             script: script.as_ref(),
-            cargo: &self.cargo,
+            pod_files: &self.pod_files,
             has_disk: self.has_disk,
         })
     }
@@ -167,11 +168,11 @@ fn scripts_are_named_by_content_however_they_were_saved() {
 
 #[test]
 fn large_files_bring_a_receiver_and_small_ones_do_not() {
-    let item = |destination: &str| Item { source: "x".into(), destination: destination.into(), mode: 0o644 };
+    let item = |destination: &str| FileSetting { source: "x".into(), destination: destination.into(), mode: 0o644 };
     let mut case = Case { settings: vec![("files", "x")], ..Case::default() };
-    case.cargo.small.push((item("/shared/x"), b"x".into()));
+    case.pod_files.small.push((item("/shared/x"), b"x".into()));
     assert_eq!(case.spec()["initContainers"], Value::Null);
-    case.cargo.large = vec![item("/shared/big"), item("/shared-not/big")];
+    case.pod_files.large = vec![item("/shared/big"), item("/shared-not/big")];
     assert_eq!(case.spec()["initContainers"][0]["name"], crate::remote_pod::RECEIVER);
     let main = case.main();
     let paths: Vec<_> = main["volumeMounts"].as_array().unwrap().iter().map(|mount| &mount["mountPath"]).collect();

@@ -3,7 +3,9 @@
 use davit_sdk::*;
 use serde_json::{Value, json};
 
-use super::{Inputs, Plan, carried, each_container, named, push};
+use super::json::{each_container, named, push};
+use super::secrets;
+use super::types::{Inputs, Plan};
 use crate::config::User;
 use crate::marks::digest;
 use crate::script::{self, Script};
@@ -20,7 +22,7 @@ pub fn add(plan: &mut Plan, inputs: &Inputs) -> Result<()> {
     if let Some(script) = inputs.script {
         wrap(plan, inputs, script)?;
     }
-    if inputs.config.always_shares || plan.runs_script || !inputs.config.cargo.is_empty() {
+    if inputs.config.always_shares || plan.runs_script || !inputs.config.files.is_empty() {
         share(plan, inputs);
     }
     Ok(())
@@ -66,29 +68,29 @@ fn wrap(plan: &mut Plan, inputs: &Inputs, script: &Script) -> Result<()> {
     plan.runs_script = true;
     // The shared ConfigMap cannot bear this pod's marks, so a Secret must, or a crash could leave it held for ever.
     if plan.secrets.is_empty() {
-        plan.secrets.push(carried::secret(inputs.marks, &inputs.marks.name, []));
+        plan.secrets.push(secrets::secret(inputs.marks, &inputs.marks.name, []));
     }
     Ok(())
 }
 
 fn share(plan: &mut Plan, inputs: &Inputs) {
-    let Inputs { config, cargo, marks, .. } = *inputs;
+    let Inputs { config, pod_files, marks, .. } = *inputs;
     let spec = &mut plan.pod["spec"];
     push(&mut spec["volumes"], json!({"name": SHARED, "emptyDir": {}}));
     let mut mounts = vec![json!({"name": SHARED, "mountPath": config.shared_dir})];
 
     let mut files = Vec::new();
-    for (item, content) in &cargo.small {
+    for (item, content) in &pod_files.small {
         let path = digest(&[&item.destination]);
         mounts.push(json!({"name": FILES, "mountPath": item.destination, "subPath": path}));
         files.push(File { path, content: content.clone(), mode: item.mode, ..File::default() });
     }
     if !files.is_empty() {
-        let secret = carried::files_secret(marks, FILES, &files);
-        push(&mut spec["volumes"], carried::files_volume(FILES, &secret, &files, 0));
+        let secret = secrets::files_secret(marks, FILES, &files);
+        push(&mut spec["volumes"], secrets::files_volume(FILES, &secret, &files, 0));
         plan.secrets.push(secret);
     }
-    for item in &cargo.large {
+    for item in &pod_files.large {
         let place = shipping::place(item, &config.shared_dir);
         if item.destination != format!("{}/{place}", config.shared_dir) {
             mounts.push(json!({"name": SHARED, "mountPath": item.destination, "subPath": place}));
@@ -104,11 +106,11 @@ fn share(plan: &mut Plan, inputs: &Inputs) {
         default_env(container, "DAVIT_SHARED_DIR", &config.shared_dir);
     }
 
-    if !cargo.large.is_empty() {
+    if !pod_files.large.is_empty() {
         let mut init = vec![shipping::receiver(&spec["containers"][0], config.ship_image.as_deref(), SHARED)];
         init.extend(spec["initContainers"].as_array().into_iter().flatten().cloned());
         spec["initContainers"] = init.into();
-        let awaited: Value = cargo.large.iter().map(|item| item.destination.as_str()).collect();
+        let awaited: Value = pod_files.large.iter().map(|item| item.destination.as_str()).collect();
         plan.pod["metadata"]["annotations"][shipping::AWAITED] = awaited.to_string().into();
     }
 }

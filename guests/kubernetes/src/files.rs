@@ -9,7 +9,7 @@ const SECRET_BYTES: usize = 900 << 10;
 const APPEARS_LATER: &str = "client.token";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Item {
+pub struct FileSetting {
     /// As the operator wrote it; the host expands `~/`.
     pub source: String,
     /// Absolute.
@@ -19,17 +19,17 @@ pub struct Item {
 
 /// One pod's files.
 #[derive(Default)]
-pub struct Cargo {
-    pub small: Vec<(Item, Vec<u8>)>,
+pub struct PodFiles {
+    pub small: Vec<(FileSetting, Vec<u8>)>,
     /// Streamed into the pod once it exists.
-    pub large: Vec<Item>,
+    pub large: Vec<FileSetting>,
 }
 
-pub fn configured(settings: &Settings, shared_dir: &str) -> Result<Vec<Item>> {
+pub fn configured(settings: &Settings, shared_dir: &str) -> Result<Vec<FileSetting>> {
     let files = ["files", "extra-files"]
         .into_iter()
         .flat_map(|name| settings.list(name).into_iter().map(move |text| (name, text)));
-    let mut items: Vec<Item> = Vec::new();
+    let mut items: Vec<FileSetting> = Vec::new();
     for (setting, text) in files.chain(settings.get("program").map(|text| ("program", text.trim()))) {
         let refuse = |why: &str| Error::invalid(format!("setting `{setting}`: `{text}` {why}"));
         let is_program = setting == "program";
@@ -41,7 +41,7 @@ pub fn configured(settings: &Settings, shared_dir: &str) -> Result<Vec<Item>> {
         if file_name(source).is_empty() || destination.is_empty() || destination.contains(':') {
             return Err(refuse("is not FILE or SOURCE:DESTINATION"));
         }
-        let item = Item {
+        let item = FileSetting {
             source: source.into(),
             destination: resolve(destination, source, shared_dir)
                 .ok_or_else(|| refuse("has `..` in its destination"))?,
@@ -70,18 +70,18 @@ fn resolve(destination: &str, source: &str, shared_dir: &str) -> Option<String> 
         .try_fold(base.to_owned(), |path, part| (part != "..").then(|| format!("{path}/{part}")))
 }
 
-impl Cargo {
+impl PodFiles {
     /// Reads the files as they are now. A missing one is left out, with a warning on the pod.
-    pub fn gather(items: &[Item], uid: &str) -> Result<Self> {
-        let mut cargo = Self::default();
+    pub fn gather(items: &[FileSetting], uid: &str) -> Result<Self> {
+        let mut pod_files = Self::default();
         let mut room = SECRET_BYTES;
         for item in items {
             match host::open_file(&item.source)?.map(|file| file.read_to_end(room)) {
                 Some(Ok(content)) => {
                     room -= content.len();
-                    cargo.small.push((item.clone(), content));
+                    pod_files.small.push((item.clone(), content));
                 }
-                Some(Err(error)) if error.kind == ErrorKind::Invalid => cargo.large.push(item.clone()),
+                Some(Err(error)) if error.kind == ErrorKind::Invalid => pod_files.large.push(item.clone()),
                 Some(Err(error)) => return Err(error.context(format!("reading {}", item.source))),
                 None if file_name(&item.source) == APPEARS_LATER => {}
                 None => host::pod_event(
@@ -92,7 +92,7 @@ impl Cargo {
                 ),
             }
         }
-        Ok(cargo)
+        Ok(pod_files)
     }
 }
 
