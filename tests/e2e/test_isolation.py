@@ -9,8 +9,8 @@ from harness.namespace import Namespace
 from isolation.fleet import Fleet, bundled, reaching, rogue
 from isolation.server import Server
 
-# Each vice, with its node's limits and what its pod is told.
-VICES = {
+# Each fault, with its node's limits and what its pod is told.
+FAULTS = {
     "spin": ({"cpu_ms": 200}, "computed for more than 200 ms (limits.cpu_ms)"),
     "hoard": ({"memory_mib": 16}, "more than 16 MiB of memory (limits.memory_mib)"),
     "recurse": ({}, "overflowed its stack"),
@@ -37,17 +37,17 @@ def backend():
 
 @pytest.fixture(scope="module")
 def fleet(cluster, module_ns, backend):
-    tables = {vice: {"limits": limits} for vice, (limits, _) in VICES.items()}
+    tables = {fault: {"limits": limits} for fault, (limits, _) in FAULTS.items()}
     tables["flood-requests"] |= reaching(api={"origin": backend.origin, "requests_per_minute": 8})
     tables["good"] = {"component": bundled("sim")}
     tables["sick"] = {"settings": {"check": "trap"}}
     tables["tenant"] = {"namespaces": [module_ns.name]}
     with Fleet(cluster, tables, env={"ROGUE_PASSWORD": "not for guests"}) as started:
-        started.wait_ready("good", "tenant", *VICES)
+        started.wait_ready("good", "tenant", *FAULTS)
         victim = started.start_pod(module_ns, "good", "victim")
         module_ns.wait_ready("victim")
-        for vice in VICES:
-            started.start_pod(module_ns, vice, vice, vice=vice, victim=uid(victim))
+        for fault in FAULTS:
+            started.start_pod(module_ns, fault, fault, fault=fault, victim=uid(victim))
         yield started
 
 
@@ -61,24 +61,24 @@ def told(ns, name, text):
     wait_for(said, f"pod {name} to be told {text!r}")
 
 
-@pytest.mark.parametrize("vice", VICES)
-def test_a_vice_is_reported_on_its_own_pod(fleet, module_ns, vice):
-    told(module_ns, vice, VICES[vice][1])
-    status = module_ns.pod(vice)["status"]
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_reported_on_its_own_pod(fleet, module_ns, fault):
+    told(module_ns, fault, FAULTS[fault][1])
+    status = module_ns.pod(fault)["status"]
     assert status["phase"] == "Pending"
     assert len(json.dumps(status)) < 20_000
 
 
 def test_faults_are_counted_by_cause(fleet, module_ns):
-    for vice, cause in {"spin": "cpu", "hoard": "memory", "recurse": "stack", "hang": "timeout"}.items():
-        told(module_ns, vice, VICES[vice][1])
-        assert fleet.metric("traps_total", vice, f'cause="{cause}"') >= 1
+    for fault, cause in {"spin": "cpu", "hoard": "memory", "recurse": "stack", "hang": "timeout"}.items():
+        told(module_ns, fault, FAULTS[fault][1])
+        assert fleet.metric("traps_total", fault, f'cause="{cause}"') >= 1
     assert fleet.metric("traps_total", "good") == 0
 
 
 def test_floods_are_cut_to_their_rates(fleet, module_ns, backend):
-    for vice in ("flood-logs", "flood-events", "flood-requests", "flood-denials"):
-        told(module_ns, vice, VICES[vice][1])
+    for fault in ("flood-logs", "flood-events", "flood-requests", "flood-denials"):
+        told(module_ns, fault, FAULTS[fault][1])
     lines = fleet.log().splitlines()
     assert 0 < sum("flooding" in line for line in lines) < 300
     assert not any(line.startswith("forged line") for line in lines)
@@ -90,7 +90,7 @@ def test_floods_are_cut_to_their_rates(fleet, module_ns, backend):
 
 
 def test_the_neighbour_is_untouched(fleet, cluster, module_ns):
-    told(module_ns, "meddle", VICES["meddle"][1])
+    told(module_ns, "meddle", FAULTS["meddle"][1])
     fleet.start_pod(module_ns, "good", "newcomer")
     module_ns.wait_ready("newcomer")
     assert container_status(module_ns.wait_ready("victim"))["restartCount"] == 0
@@ -140,12 +140,12 @@ def test_a_failing_check_shows_on_the_node_until_a_swap(fleet, cluster):
 
 
 def test_each_is_replaced_by_a_good_provider(fleet, module_ns):
-    for vice in VICES:
-        told(module_ns, vice, VICES[vice][1])
-        assert fleet.serves(vice, rogue())
+    for fault in FAULTS:
+        told(module_ns, fault, FAULTS[fault][1])
+        assert fleet.serves(fault, rogue())
     fleet.edit("flood-requests", settings={}, grants={})
-    for vice in VICES:
-        fleet.install(vice, bundled("sim"))
-    for vice in VICES:
-        module_ns.wait_ready(vice)
-        assert fleet.serves(vice, bundled("sim"))
+    for fault in FAULTS:
+        fleet.install(fault, bundled("sim"))
+    for fault in FAULTS:
+        module_ns.wait_ready(fault)
+        assert fleet.serves(fault, bundled("sim"))

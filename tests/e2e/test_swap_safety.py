@@ -58,8 +58,8 @@ def test_unfit_components_are_refused_and_the_old_one_serves_on(fleet, ns):
 def test_a_component_that_fails_its_check_or_loses_pods_is_refused(fleet, ns, backend):
     granted = reaching(api={"origin": backend.origin, "methods": ["GET"], "paths": ["/mine"]})
     call = fleet.steps(ns, "rogue", request("/mine"))
-    for vice, reason in {"trap": "failed its check: it trapped", "flood-logs": "failed its check: finished"}.items():
-        fleet.edit("rogue", settings=granted["settings"] | {"check": vice})
+    for fault, reason in {"trap": "failed its check: it trapped", "flood-logs": "failed its check: finished"}.items():
+        fleet.edit("rogue", settings=granted["settings"] | {"check": fault})
         refusal(fleet, "rogue", reason)
     fleet.edit("rogue", provider="sim", settings={})
     refusal(fleet, "rogue", f"cannot find the workload of the running pod {ns.name}/")

@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=4, help="how often to change between quiet and noise")
     parser.add_argument("--pods", type=int, default=150, help="pods to time in each half of a round")
     parser.add_argument("--noisy-pods", type=int, default=32, help="the neighbour's misbehaving pods")
-    parser.add_argument("--vices", nargs="+", default=["spin", "flood-all"], help="what those pods do, in turn")
+    parser.add_argument("--faults", nargs="+", default=["spin", "flood-all"], help="what those pods do, in turn")
     options = parser.parse_args()
 
     with _backend() as origin, Cluster(controllers=False, audit=False) as cluster:
@@ -78,8 +78,8 @@ def main() -> None:
                 threading.Thread(target=_follow_lease, args=arguments, daemon=True).start()
                 _time_starts(fleet, good, 10)
                 times["alone"] += _time_starts(fleet, good, options.pods)
-                for number, vice in zip(range(options.noisy_pods), itertools.cycle(options.vices), strict=False):
-                    fleet.start_pod(bad, "noisy", f"noisy-{number}", vice=vice)
+                for number, fault in zip(range(options.noisy_pods), itertools.cycle(options.faults), strict=False):
+                    fleet.start_pod(bad, "noisy", f"noisy-{number}", fault=fault)
                 fleet.wait_until(lambda: fleet.metric("dropped_total", "noisy"), "the flood")
                 times["with the neighbour"] += _time_starts(fleet, good, options.pods)
                 wanted = len(renewals) + 2

@@ -1,13 +1,16 @@
 //! A provider that misbehaves on request.
 //!
-//! A pod's annotation `vice` picks what `create` does wrong, and the setting `check` does the same for the node's
+//! A pod's annotation `fault` picks what `create` does wrong, and the setting `check` does the same for the node's
 //! check. Any other pod just runs, and reading its log performs the steps in its annotation `steps`.
 
+mod faults;
+mod report;
 mod steps;
-mod vices;
 
 use davit_sdk::*;
 use serde::Deserialize;
+
+use crate::report::running;
 
 pub struct Rogue;
 
@@ -37,16 +40,10 @@ fn is_greedy() -> bool {
     std::hint::black_box("greed: off").ends_with("on!")
 }
 
-fn running() -> Report {
-    let main =
-        ContainerReport { started: true, ready: true, ..ContainerReport::new("main", ContainerState::Running(None)) };
-    Report { ips: strings(["192.0.2.1"]), containers: vec![main], ..Report::new(WorkloadState::Active) }
-}
-
 impl Provider for Rogue {
     fn describe() -> Description {
         let settings = vec![
-            Setting::text("check", "The vice of the node's check"),
+            Setting::text("check", "The fault of the node's check"),
             Setting::text("endpoints", "The endpoints to want, as JSON").default_to("[]"),
             Setting::text("files", "The files to want"),
             Setting::text("password", "A secret that it tries to read").env(["ROGUE_PASSWORD"]),
@@ -69,9 +66,9 @@ impl Provider for Rogue {
     }
 
     fn check() -> Result<Health> {
-        vices::leave_a_trace();
-        if let Some(vice) = Settings::load().get("check") {
-            vices::commit(vice, &Workload::default())?;
+        faults::leave_a_trace();
+        if let Some(fault) = Settings::load().get("check") {
+            faults::inject(fault, &Workload::default())?;
         }
         Ok(Health { capacity: vec![("pods".into(), 1000)], ..Health::default() })
     }
@@ -80,8 +77,8 @@ impl Provider for Rogue {
 impl Workloads for Rogue {
     fn create(workload: Workload) -> Result<Outcome> {
         host::info(format!("asked to create {}/{}", workload.id.namespace, workload.id.name));
-        match workload.annotation("vice") {
-            Some(vice) => vices::commit(vice, &workload),
+        match workload.annotation("fault") {
+            Some(fault) => faults::inject(fault, &workload),
             None => {
                 let recheck_ms = workload.annotation("miscount").map(|_| 0);
                 Ok(Outcome::done().with_handle("running").with_report(Report { recheck_ms, ..running() }))

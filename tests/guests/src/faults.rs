@@ -15,9 +15,9 @@ pub fn leave_a_trace() {
     LEFT_BEHIND.store(true, Relaxed);
 }
 
-pub fn commit(vice: &str, workload: &Workload) -> Result<Outcome> {
+pub fn inject(fault: &str, workload: &Workload) -> Result<Outcome> {
     let uid = &workload.id.uid;
-    match vice {
+    match fault {
         "spin" => loop {
             black_box(());
         },
@@ -33,10 +33,20 @@ pub fn commit(vice: &str, workload: &Workload) -> Result<Outcome> {
         "huge-answer" => return Err(Error::unavailable("m".repeat(8 << 20))),
         "huge-message" => return Err(Error::unavailable("\x1bwordy ".repeat(100_000)).with_reason("not a\nreason")),
         "bad-ip" => {
-            return Ok(Outcome::done().with_report(Report { ips: strings(["pod.example"]), ..crate::running() }));
+            return Ok(
+                Outcome::done().with_report(Report { ips: strings(["pod.example"]), ..crate::report::running() })
+            );
         }
-        "flood-logs" => (0..FLOOD).for_each(|number| host::warn(format!("flooding {number}\nforged line"))),
-        "flood-events" => (0..FLOOD).for_each(|number| host::pod_event(uid, true, "Flood", &number.to_string())),
+        "flood-logs" => {
+            for number in 0..FLOOD {
+                host::warn(format!("flooding {number}\nforged line"));
+            }
+        }
+        "flood-events" => {
+            for number in 0..FLOOD {
+                host::pod_event(uid, true, "Flood", &number.to_string());
+            }
+        }
         "flood-requests" => loop {
             Request::get("api", "/flood").send()?;
         },
@@ -55,9 +65,9 @@ pub fn commit(vice: &str, workload: &Workload) -> Result<Outcome> {
             return Err(Error::unavailable(format!("saw the victim: {}", host::pod_json(victim).is_some())));
         }
         "snoop" => return Err(Error::unavailable(format!("found {:?}", snoop()))),
-        _ => return Err(Error::invalid(format!("there is no vice {vice}"))),
+        _ => return Err(Error::invalid(format!("there is no fault {fault}"))),
     }
-    Err(Error::unavailable(format!("finished {vice}")))
+    Err(Error::unavailable(format!("finished {fault}")))
 }
 
 fn recurse(depth: u64) -> u64 {
