@@ -1,10 +1,12 @@
 """What the parity suite cannot ask of a kubelet: how the podman provider treats Podman itself."""
 
 import subprocess
+import threading
 
 import pytest
 
-from harness import container, container_status, pod, scratch, secret, wait_for
+from harness import Podman, container, container_status, pod, scratch, secret, uid, wait_for
+from harness.proxy import FaultyProxy
 
 SHARED = [{"name": "shared", "emptyDir": {}}]
 AT_SHARED = [{"name": "shared", "mountPath": "/shared"}]
@@ -15,20 +17,20 @@ def node(module_davit, each_podman):
     return module_davit("podman", {"socket": each_podman.socket}).node
 
 
-def objects(podman, uid):
+def objects(podman, pod_uid):
     listed = podman.pods() + podman.listing("volumes/json") + podman.listing("containers/json?all=true")
-    mine = [entry for entry in listed if (entry["Labels"] or {}).get("davit.dev/uid") == uid]
-    return sorted((entry.get("Name") or entry["Names"][0]).removeprefix(f"davit_{uid}_0") for entry in mine)
+    mine = [entry for entry in listed if (entry["Labels"] or {}).get("davit.dev/uid") == pod_uid]
+    return sorted((entry.get("Name") or entry["Names"][0]).removeprefix(f"davit_{pod_uid}_0") for entry in mine)
 
 
 def test_only_the_last_two_runs_are_kept_and_deletion_leaves_nothing(ns, node, each_podman):
     script = "echo >>/shared/runs; wc -l </shared/runs; [ $(wc -l </shared/runs) = 3 ] && exec sleep 9999"
-    uid = ns.create(pod("p", node, container(script, volumeMounts=AT_SHARED), volumes=SHARED))["metadata"]["uid"]
+    pod_uid = ns.create(pod("p", node, container(script, volumeMounts=AT_SHARED), volumes=SHARED))["metadata"]["uid"]
     ns.wait_pod("p", lambda found: container_status(found)["restartCount"] == 2 and container_status(found)["ready"])
     assert ns.logs("p", previous="true") == "2\n"
-    assert objects(each_podman, uid) == ["", "", "_files", "_infra", "_main_1", "_main_2"]
+    assert objects(each_podman, pod_uid) == ["", "", "_files", "_infra", "_main_1", "_main_2"]
     ns.api.delete("pods", "p")
-    wait_for(lambda: not objects(each_podman, uid), "the pod's objects to go")
+    wait_for(lambda: not objects(each_podman, pod_uid), "the pod's objects to go")
 
 
 def test_a_pod_reaches_no_files_but_those_it_mounts(ns, node):
@@ -52,10 +54,10 @@ def test_a_pod_reaches_no_files_but_those_it_mounts(ns, node):
 def test_secrets_never_reach_the_disk(ns, node, each_podman):
     main = container(volumeMounts=[{"name": "s", "mountPath": "/s"}])
     volumes = [{"name": "s", "secret": {"secretName": "s"}}]
-    uid = ns.create(secret("s", {"key": "hunter2"}), pod("p", node, main, volumes=volumes))["metadata"]["uid"]
+    pod_uid = ns.create(secret("s", {"key": "hunter2"}), pod("p", node, main, volumes=volumes))["metadata"]["uid"]
     ns.wait_ready("p")
     assert ns.kubectl("exec", "p", "--", "stat", "-fc", "%T", "/s/key").stdout == "tmpfs\n"
-    disk = each_podman.get(f"volumes/davit_{uid}_0/json")["Mountpoint"]
+    disk = each_podman.get(f"volumes/davit_{pod_uid}_0/json")["Mountpoint"]
     assert subprocess.run(["grep", "-r", "hunter2", disk], check=False).returncode == 1
 
 
@@ -71,8 +73,74 @@ def test_a_follower_that_lags_when_the_container_ends_misses_nothing(ns, node):
 
 
 def test_a_pod_whose_infra_container_dies_is_not_run_again_if_it_must_not_be(ns, node, each_podman):
-    uid = ns.create(pod("p", node, restartPolicy="Never"))["metadata"]["uid"]
+    pod_uid = ns.create(pod("p", node, restartPolicy="Never"))["metadata"]["uid"]
     ns.wait_ready("p")
-    each_podman.cli("kill", f"davit_{uid}_0_infra")
+    each_podman.cli("kill", f"davit_{pod_uid}_0_infra")
     status = container_status(ns.wait_phase("p", "Failed"))
     assert (status["restartCount"], status["state"]["terminated"]["exitCode"]) == (0, 137)
+
+
+def test_a_finished_pod_takes_no_lock_and_keeps_its_logs_until_it_is_deleted(ns, node, each_podman):
+    script = "echo >>/shared/runs; runs=$(wc -l </shared/runs); seq $runs; [ $runs = 2 ]"
+    main, init = container(script, volumeMounts=AT_SHARED), container("echo first", name="init")
+    created = ns.create(pod("p", node, main, initContainers=[init], volumes=SHARED, restartPolicy="OnFailure"))
+    ns.wait_phase("p", "Succeeded")
+    wait_for(lambda: not each_podman.lock_holders(uid(created)), "the pod's locks to be given back")
+
+    assert ns.logs("p", container="init") == "first\n"
+    assert ns.logs("p", container="main", follow="true") == "1\n2\n"
+    assert ns.logs("p", container="main", tailLines=1) == "2\n"
+    assert ns.logs("p", container="main", previous="true") == "1\n"
+    ns.api.delete("pods", "p")
+    wait_for(lambda: not each_podman.remains_of(uid(created)), "the logs to go")
+
+
+def test_a_pod_keeps_its_empty_dir_and_last_log_through_reboots(ns, davit, each_podman):
+    with Podman(each_podman.version) as podman:
+        node = davit("podman", {"socket": podman.socket})
+        init = container("echo init >>/shared/history", name="init", volumeMounts=AT_SHARED)
+        main = container("echo app >>/shared/history; cat /shared/history; exec sleep 9999", volumeMounts=AT_SHARED)
+        created = ns.create(pod("p", node.node, main, initContainers=[init], volumes=SHARED))
+
+        def wait_for_run(restarts):
+            ns.wait_pod("p", lambda found: container_status(found)["restartCount"] == restarts)
+            ns.wait_ready("p")
+            wait_for(lambda: ns.logs("p", container="main") == "init\napp\n" * (restarts + 1), "the whole history")
+
+        wait_for_run(0)
+        for restarts in (1, 2):
+            node.kill()
+            podman.reboot()
+            node.start()
+            wait_for_run(restarts)
+            assert ns.logs("p", container="main", previous="true") == "init\napp\n" * restarts
+
+        ns.api.delete("pods", "p")
+        ns.wait_gone("p")
+        assert podman.remains_of(uid(created)) == []
+
+
+def test_a_kill_while_a_sub_path_is_mounted_leaves_no_container_paused(ns, davit, each_podman):
+    def state_of_writer():
+        return each_podman.get(f"containers/davit_{uid(created)}_0_writer_0/json")["State"]["Status"]
+
+    def kill_before_the_first_resume(request):
+        if b"/unpause" in request and not killed.is_set():
+            node.kill()
+            killed.set()
+            return True
+        return False
+
+    killed = threading.Event()
+    with FaultyProxy(each_podman.socket, kill_before_the_first_resume) as proxy:
+        node = davit("podman", {"socket": proxy.path})
+        writer = container(name="writer", volumeMounts=AT_SHARED)
+        reader = container(volumeMounts=[{"name": "shared", "mountPath": "/part", "subPath": "part"}])
+        created = ns.create(pod("p", node.node, writer, reader, volumes=SHARED))
+        wait_for(killed.is_set, "the kill")
+        assert state_of_writer() == "paused"
+        node.start()
+        wait_for(lambda: state_of_writer() == "running", "the writer to be resumed")
+        assert container_status(ns.wait_ready("p"), "writer")["restartCount"] == 0
+        ns.api.delete("pods", "p")
+        ns.wait_gone("p")

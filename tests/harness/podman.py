@@ -3,8 +3,12 @@
 import hashlib
 import http.client
 import json
+import os
+import shutil
+import signal
 import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +67,7 @@ class Podman(Daemon):
         prefix = _PREFIXES[version]
         self.network, self.subnet = self._define_network()
         self._program = prefix / "bin/podman"
+        self._runtime = next(path for path in (prefix / "bin/runc", prefix / "sbin/runc") if path.exists())
         config = self.folder / ".config/containers"
         config.mkdir(parents=True)
         files = {"containers": _CONTAINERS_CONF, "storage": _STORAGE_CONF, "registries": _REGISTRIES_CONF}
@@ -138,11 +143,40 @@ class Podman(Daemon):
             entry for entry in self.listing("containers/json?all=true") if "davit.dev/image" in (entry["Labels"] or {})
         ]
 
-    def remains_of(self, uid: str) -> list[str]:
+    def lock_holders(self, uid: str) -> list[str]:
         """The names of the pods, containers and volumes that Davit made for one Kubernetes pod."""
         listed = self.pods() + self.listing("containers/json?all=true") + self.listing("volumes/json")
         names = (entry.get("Name") or entry["Names"][0] for entry in listed)
         return [name for name in names if uid in name]
+
+    def remains_of(self, uid: str) -> list[str]:
+        """Like `lock_holders`, and with the image that keeps a finished pod's logs."""
+        holders = self.lock_holders(uid)
+        tags = (tag for image in self.listing("images/json") for tag in image["RepoTags"] or [])
+        return holders + [tag for tag in tags if tag.startswith("localhost/davit-finished:") and uid in tag]
+
+    def reboot(self) -> None:
+        """Does to this Podman what a power cut does: ends its processes, and drops its mounts and run-time state."""
+        self.kill()
+        ids = self.cli("ps", "--all", "--quiet", "--no-trunc").stdout.split()
+        # A request that was under way may have left a container half removed.
+        inspected = json.loads(self.cli("container", "inspect", *ids, check=False).stdout or "[]") if ids else []
+        # The monitors go first, so that none of them records an exit.
+        for field in ("ConmonPid", "Pid"):
+            for pid in filter(None, (each["State"].get(field) for each in inspected)):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        for each in inspected:
+            # This also thaws a paused container, which cannot die until then.
+            run(self._runtime, "delete", "--force", each["Id"], check=False)
+        mounts = run("findmnt", "--raw", "--noheadings", "--output=TARGET").stdout.split()
+        networks = {each["NetworkSettings"]["SandboxKey"] for each in inspected}
+        for mount in sorted(mounts, reverse=True):
+            if mount in networks or Path(mount).is_relative_to(self.folder):
+                run("umount", "--lazy", mount, check=False)
+        for folder in ("run", "tmp"):
+            shutil.rmtree(self.folder / folder)
+        self.start()
 
     def cli(self, *arguments: Word, check: bool = True) -> subprocess.CompletedProcess[str]:
         """Runs `podman` on the same storage. Works while the service is down."""
