@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::api::{Exchange, Remote};
 use crate::marks::{self, Marks};
 use crate::remote_pod::{Object, RemotePod, STOPPING};
-use crate::{messages, script, translate};
+use crate::{messages, script};
 
 /// Keeps a deleted pod's exit codes readable. It is added only when stopping, so it never blocks anyone else's delete.
 const FINALIZER: &str = "davit.dev/exit-codes";
@@ -25,10 +25,7 @@ pub fn stop(id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
         delete_pod(&remote, &pod, 0)?;
         return Ok(Outcome::done());
     }
-    let local_grace = match translate::local_pod(id) {
-        Ok(local) => local["metadata"]["deletionGracePeriodSeconds"].as_i64(),
-        Err(_) => Some(grace_seconds.into()),
-    };
+    let local_grace = pods::state(&id.uid).map_or(Some(grace_seconds), |local| local.deletion_grace_seconds);
     // A grace of 0 would remove the pod without waiting for its kubelet.
     let grace_seconds = grace_seconds.max(1);
     match (local_grace, pod.metadata.deletion_grace_period_seconds) {
@@ -39,7 +36,9 @@ pub fn stop(id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
             delete_pod(&remote, &pod, grace_seconds)?;
         }
         // Each shorter grace makes the kubelet begin again, so pass on only one that a user asked for.
-        (Some(local), Some(remote_grace)) if local.max(1) < remote_grace => delete_pod(&remote, &pod, grace_seconds)?,
+        (Some(local), Some(remote_grace)) if i64::from(local.max(1)) < remote_grace => {
+            delete_pod(&remote, &pod, grace_seconds)?
+        }
         // The local pod stays, and so should the logs. A deadline is the one way to end a pod without deleting it.
         (None, None) if !pod.is_stopping() && !pod.is_finishing() => {
             mark_stopping(&remote, &pod, json!({"spec": {"activeDeadlineSeconds": 1}}))?;

@@ -29,6 +29,7 @@ const DEFAULT_IMAGE_ANNOTATION: &str = "davit.dev/default-image";
 const PORTABLE_FIELDS: &str = "restartPolicy terminationGracePeriodSeconds securityContext hostNetwork hostPID hostIPC \
     hostUsers shareProcessNamespace hostAliases subdomain setHostnameAsFQDN runtimeClassName os resources dnsPolicy dnsConfig";
 
+/// The whole JSON, because the remote spec is a copy of it, with fields that this provider has never heard of.
 pub fn local_pod(id: &WorkloadId) -> Result<Value> {
     host::pod(&id.uid).ok_or_else(|| Error::unavailable("the local pod has gone"))
 }

@@ -35,7 +35,7 @@ impl Containers for Podman {
         let missing = || Error::unavailable(format!("Podman no longer has image {}", container.image));
         let image = images::inspect(&container.image)?.ok_or_else(|| missing().with_reason(CREATE_ERROR))?;
         let target_pid = target_pid(&pod, &container.target)?;
-        let manifest = observe::manifest(&workload.id);
+        let confinement = pods::container_confinement(&workload.id.uid, &container.name);
         let message_file = layout::message(&container.name, number);
         archive::put(&infra.id, "/", &[Entry::file(&message_file, 0o666, "")])?;
 
@@ -52,7 +52,7 @@ impl Containers for Podman {
                 sources: &sources.collect::<Result<Vec<_>>>()?,
                 target_pid,
                 seccomp_dir: settings.require("seccomp-dir")?,
-                manifest: &manifest,
+                confinement: confinement.as_ref(),
             };
             launch(&api::create(&instance.spec()).map_err(|error| error.with_reason(CREATE_ERROR))?)
         })?;

@@ -48,7 +48,7 @@ fn fill_pod(workload: &Workload, names: &Names) -> Result<Report> {
 
     let infra = run(&translate::infra(workload, &mounted, &disk, Settings::load().get("network")))?;
     let ips = api::inspect(&infra)?.map(|infra| infra.ips()).unwrap_or_default();
-    let contents = translate::contents(workload, &observe::manifest(&workload.id), &ips, host::now());
+    let contents = translate::contents(workload, &ips, host::now());
     archive::put(&infra, "/", &contents)?;
     if workload.share_processes {
         run(&translate::reaper(&workload.id, &disk))?;

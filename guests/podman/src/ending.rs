@@ -81,9 +81,7 @@ pub fn delete(id: &WorkloadId) -> Result<Outcome> {
 /// The host never replaces an attempt that can still run containers. Asking that as well covers a pod that was deleted
 /// by force, which the host may never have seen with a deletion timestamp.
 fn may_be_replaced(id: &WorkloadId, names: &Names) -> Result<bool> {
-    let pod = observe::manifest(id);
-    let finished = matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
-    if pod.is_null() || finished || !pod["metadata"]["deletionTimestamp"].is_null() {
+    if !pods::state(&id.uid).is_some_and(|pod| !pod.finished && pod.deletion_grace_seconds.is_none()) {
         return Ok(false);
     }
     let Some(pod) = observe::pod(names)? else { return Ok(true) };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 
 use davit_sdk::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::api::{self, Event, Inspected, Pod};
 use crate::names::{self, InstanceName, Names};
@@ -22,11 +22,6 @@ const PAUSED_RECHECK_MS: u32 = 2_000;
 pub fn pod(names: &Names) -> Result<Option<Pod>> {
     let pod = api::get("/pods").segment(&names.pod).path("/json").fetch_optional::<Pod>()?;
     Ok(pod.filter(|pod| names::marked(pod.labels.as_ref()).is_some()))
-}
-
-/// The Kubernetes pod, for the few fields that a workload lacks; null if the host does not have it.
-pub fn manifest(id: &WorkloadId) -> Value {
-    host::pod(&id.uid).unwrap_or_default()
 }
 
 /// A half-made workload is none yet, so that the host asks for it again.

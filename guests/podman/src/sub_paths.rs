@@ -8,7 +8,7 @@ use davit_sdk::*;
 use crate::api::{Inspected, Pod};
 use crate::archive::{self, Entry, Kind};
 use crate::translate::{self, layout};
-use crate::{host_paths, names, observe};
+use crate::{host_paths, names};
 
 /// The running containers that could swap a checked path for a link. They are paused until the mounts are made.
 pub fn rivals<'a>(workload: &Workload, container: &Container, pod: &'a Pod) -> Vec<&'a str> {
@@ -61,7 +61,7 @@ fn resolve(workload: &Workload, volume: &Volume, sub_path: &str, infra: &Inspect
             }
             Some(_) => {}
             None => {
-                let mode = translate::pod::folder_mode(workload, &observe::manifest(&workload.id), volume);
+                let mode = translate::pod::folder_mode(workload, volume);
                 missing.push(Entry::folder(&path, mode, workload.fs_group.unwrap_or(0)));
             }
         }

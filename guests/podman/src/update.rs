@@ -5,7 +5,7 @@ use davit_sdk::*;
 use crate::names::Names;
 use crate::translate::files::{self, Listing};
 use crate::translate::layout;
-use crate::{Podman, api, archive, observe};
+use crate::{Podman, api, archive};
 
 impl Update for Podman {
     fn files(id: WorkloadId, volumes: Vec<Volume>) -> Result<()> {
@@ -13,8 +13,7 @@ impl Update for Podman {
         let Some(infra) = api::inspect(&Names::of(&id).infra())?.filter(api::Inspected::is_alive) else {
             return Ok(());
         };
-        let group = observe::manifest(&id)["spec"]["securityContext"]["fsGroup"].as_u64();
-        let group = group.and_then(|group| group.try_into().ok());
+        let group = pods::fs_group(&id.uid);
         for volume in &volumes {
             let VolumeSource::Files(wanted) = &volume.source else { continue };
             let root = layout::files(&volume.name);

@@ -25,13 +25,13 @@ impl Workloads for Podman {
 
     fn list() -> Result<Vec<WorkloadId>> {
         let mut found = BTreeMap::new();
-        for id in pods()?.into_iter().chain(finished::list()?) {
+        for id in podman_pods()?.into_iter().chain(finished::list()?) {
             found.insert((id.uid.clone(), id.attempt), id);
         }
         for volume in volumes::list(None)? {
             let key = (volume.made_by.uid.clone(), volume.made_by.attempt);
             // While its pod exists, a volume on disk is no remnant of the attempt that made it.
-            let is_inherited = || volume.is_disk() && !observe::manifest(&volume.made_by).is_null();
+            let is_inherited = || volume.is_disk() && pods::state(&volume.made_by.uid).is_some();
             if !found.contains_key(&key) && !is_inherited() {
                 found.insert(key, volume.made_by);
             }
@@ -48,7 +48,7 @@ impl Workloads for Podman {
     }
 }
 
-fn pods() -> Result<Vec<WorkloadId>> {
+fn podman_pods() -> Result<Vec<WorkloadId>> {
     let listed: Option<Vec<ListedPod>> = api::get("/pods/json").query("filters", names::filter(None)).fetch()?;
     Ok(listed.iter().flatten().filter_map(|pod| names::marked(pod.labels.as_ref())).collect())
 }

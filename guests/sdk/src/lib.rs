@@ -22,6 +22,7 @@ pub mod logs;
 mod macros;
 pub mod marks;
 mod pipe;
+pub mod pods;
 pub mod relay;
 mod settings;
 #[cfg(not(target_arch = "wasm32"))]

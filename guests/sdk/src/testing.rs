@@ -5,6 +5,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use crate::pods::{Confinement, PodState};
 use crate::{Container, Pairs, Timestamp, Workload, WorkloadId, pairs, time};
 
 /// The time until [`set_now`] is called, and the sample workload's creation: 2024-01-01T00:00:00Z.
@@ -35,12 +36,26 @@ pub struct PodEvent {
     pub message: String,
 }
 
+/// What [`crate::pods`] says of one pod. Start from the default, which is a pod that runs.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PodFacts {
+    pub finished: bool,
+    pub deletion_grace_seconds: Option<u32>,
+    pub fs_group: Option<u32>,
+    /// By volume.
+    pub volume_kinds: HashMap<String, String>,
+    /// By container.
+    pub confinements: HashMap<String, Confinement>,
+}
+
 #[derive(Default)]
 struct State {
     now: Option<Timestamp>,
     settings: Pairs,
     events: Vec<PodEvent>,
     pods: HashMap<String, String>,
+    facts: HashMap<String, PodFacts>,
     /// Each value with its expiry.
     cache: HashMap<String, (Vec<u8>, Timestamp)>,
 }
@@ -62,13 +77,17 @@ pub fn set_pod_json(uid: &str, json: &str) {
     STATE.with_borrow_mut(|state| state.pods.insert(uid.into(), json.into()));
 }
 
+pub fn set_pod_facts(uid: &str, facts: PodFacts) {
+    STATE.with_borrow_mut(|state| state.facts.insert(uid.into(), facts));
+}
+
 /// The pod events recorded since the last call.
 pub fn take_events() -> Vec<PodEvent> {
     STATE.with_borrow_mut(|state| std::mem::take(&mut state.events))
 }
 
 pub(crate) mod stand_in {
-    use super::{PodEvent, START, STATE};
+    use super::{Confinement, PodEvent, PodFacts, PodState, START, STATE};
     use crate::host::{Level, Owner};
     use crate::{Pairs, Timestamp, time};
 
@@ -90,6 +109,28 @@ pub(crate) mod stand_in {
 
     pub fn pod_json(uid: &str) -> Option<String> {
         STATE.with_borrow(|state| state.pods.get(uid).cloned())
+    }
+
+    fn facts(uid: &str) -> Option<PodFacts> {
+        STATE.with_borrow(|state| state.facts.get(uid).cloned())
+    }
+
+    pub fn state(uid: &str) -> Option<PodState> {
+        let PodFacts { finished, deletion_grace_seconds, .. } = facts(uid)?;
+        Some(PodState { finished, deletion_grace_seconds })
+    }
+
+    pub fn fs_group(uid: &str) -> Option<u32> {
+        facts(uid)?.fs_group
+    }
+
+    pub fn volume_kind(uid: &str, volume: &str) -> Option<String> {
+        facts(uid)?.volume_kinds.remove(volume)
+    }
+
+    pub fn container_confinement(uid: &str, container: &str) -> Option<Confinement> {
+        let unconfined = || Confinement { selinux: Pairs::new(), apparmor: String::new() };
+        Some(facts(uid)?.confinements.remove(container).unwrap_or_else(unconfined))
     }
 
     pub fn pod_event(uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {

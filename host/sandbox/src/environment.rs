@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use davit_backend::Pipe;
 use davit_egress::{Caller, Checked, Failure, Reply, Transport};
 use davit_model::{Pairs, Result};
+use k8s_openapi::api::core::v1::Pod;
 
 use crate::bindings::wit::host::Level;
 use crate::config::Context;
@@ -24,6 +25,7 @@ pub(crate) trait Environment: Send + Sync {
     fn transport(&self, endpoint: &str, network: MakeTransport<'_>) -> anyhow::Result<Box<dyn Transport>>;
     /// Asked only for granted files.
     async fn open_file(&self, path: &str) -> io::Result<Pipe>;
+    fn pod(&self, uid: &str) -> Option<Arc<Pod>>;
     fn pod_json(&self, uid: &str) -> Option<String>;
     fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str);
     fn log(&self, provider: &str, level: Level, line: &str);
@@ -65,9 +67,13 @@ impl Environment for Real {
     }
 
     /// A pod that was refused, or is another node's, does not exist for the guest.
-    fn pod_json(&self, uid: &str) -> Option<String> {
+    fn pod(&self, uid: &str) -> Option<Arc<Pod>> {
         let entry = self.0.pods.as_ref()?.by_uid(uid).filter(|entry| entry.workload.is_some())?;
-        serde_json::to_string(&entry.pod).ok()
+        Some(entry.pod)
+    }
+
+    fn pod_json(&self, uid: &str) -> Option<String> {
+        serde_json::to_string(&self.pod(uid)?).ok()
     }
 
     fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {
@@ -115,6 +121,10 @@ impl Environment for Scripted {
 
     async fn open_file(&self, path: &str) -> io::Result<Pipe> {
         self.0.file(path).map(Pipe::holding).ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn pod(&self, uid: &str) -> Option<Arc<Pod>> {
+        serde_json::from_str(&self.pod_json(uid)?).ok()
     }
 
     fn pod_json(&self, uid: &str) -> Option<String> {

@@ -26,7 +26,7 @@ pub struct Instance<'a> {
     /// The process whose neighbours an ephemeral container should see.
     pub target_pid: Option<u32>,
     pub seccomp_dir: &'a str,
-    pub manifest: &'a Value,
+    pub confinement: Option<&'a pods::Confinement>,
 }
 
 impl Instance<'_> {
@@ -66,7 +66,7 @@ impl Instance<'_> {
         });
         merge(&mut spec, self.namespaces(&names));
         merge(&mut spec, network::resolver_fields(workload));
-        merge(&mut spec, security::fields(container, &image.config.user, self.seccomp_dir, self.manifest));
+        merge(&mut spec, security::fields(container, &image.config.user, self.seccomp_dir, self.confinement));
         spec
     }
 
@@ -197,7 +197,7 @@ mod tests {
             sources: &strings(["/source"]),
             target_pid: None,
             seccomp_dir: "",
-            manifest: &Value::Null,
+            confinement: None,
         };
         instance.spec()
     }

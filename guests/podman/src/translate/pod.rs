@@ -143,13 +143,10 @@ pub fn host_view(id: &WorkloadId, disk: &str, mounted_at: &str) -> Value {
 }
 
 /// The mode of a volume's own folder, and of the folders made in it for a subPath.
-pub fn folder_mode(workload: &Workload, manifest: &Value, volume: &Volume) -> u32 {
+pub fn folder_mode(workload: &Workload, volume: &Volume) -> u32 {
     // On a kubelet these are mounts of tmpfs, whose root is sticky.
     let sticky = match &volume.source {
-        VolumeSource::Files(_) => {
-            let mut specs = manifest["spec"]["volumes"].as_array().into_iter().flatten();
-            !specs.any(|spec| spec["name"] == volume.name && spec["configMap"].is_object())
-        }
+        VolumeSource::Files(_) => pods::volume_kind(&workload.id.uid, &volume.name).as_deref() != Some("configMap"),
         VolumeSource::EmptyDir(dir) => dir.in_memory,
         _ => false,
     };
@@ -157,7 +154,7 @@ pub fn folder_mode(workload: &Workload, manifest: &Value, volume: &Volume) -> u3
 }
 
 /// All that is written into the infra container before the workload counts as made.
-pub fn contents(workload: &Workload, manifest: &Value, ips: &[String], now: Timestamp) -> Vec<Entry> {
+pub fn contents(workload: &Workload, ips: &[String], now: Timestamp) -> Vec<Entry> {
     let mut entries = vec![
         Entry::folder(layout::REAPER_ROOT, 0o755, 0),
         Entry::file(layout::HOSTS, 0o644, network::hosts(workload, ips)),
@@ -168,7 +165,7 @@ pub fn contents(workload: &Workload, manifest: &Value, ips: &[String], now: Time
     );
     for volume in &workload.volumes {
         let Some(root) = layout::volume(volume) else { continue };
-        entries.push(Entry::folder(&root, folder_mode(workload, manifest, volume), workload.fs_group.unwrap_or(0)));
+        entries.push(Entry::folder(&root, folder_mode(workload, volume), workload.fs_group.unwrap_or(0)));
         if let VolumeSource::Files(files) = &volume.source {
             entries.extend(files::changes(&root, &Listing::new(), files, workload.fs_group, now).write);
         }
@@ -192,6 +189,16 @@ mod tests {
         let sizes = [(Role::Sidecar, 1), (Role::Init, 7), (Role::App, 2), (Role::App, 3)];
         workload.containers = sizes.map(|(role, pages)| limited(role, pages * PAGE_BYTES)).into();
         assert_eq!(memory_volumes(&workload)[0].options["o"], "nr_blocks=8");
+    }
+
+    #[test]
+    fn only_a_config_maps_folder_is_not_sticky() {
+        let (workload, mut facts) = (testing::workload(), testing::PodFacts::default());
+        facts.volume_kinds = [("a".into(), "configMap".into()), ("b".into(), "secret".into())].into();
+        testing::set_pod_facts(&workload.id.uid, facts);
+        let mode =
+            |name: &str| folder_mode(&workload, &Volume { name: name.into(), source: VolumeSource::Files(vec![]) });
+        assert_eq!([mode("a"), mode("b")], [0o777, 0o1777]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use davit_sdk::pods::Confinement;
 use davit_sdk::{Container, Security};
 use serde_json::{Value, json};
 
@@ -23,8 +24,7 @@ const COMMON_CAPABILITIES: [&str; 11] = [
 /// What containerd grants besides.
 const FURTHER_CAPABILITIES: [&str; 3] = ["AUDIT_WRITE", "MKNOD", "NET_RAW"];
 
-/// `pod` is the pod's JSON, for the SELinux and AppArmor fields.
-pub fn fields(container: &Container, image_user: &str, seccomp_dir: &str, pod: &Value) -> Value {
+pub fn fields(container: &Container, image_user: &str, seccomp_dir: &str, confinement: Option<&Confinement>) -> Value {
     let security = &container.security;
     let user = user(security, image_user);
     let is_root = matches!(user.split(':').next(), Some("" | "0" | "root"));
@@ -34,11 +34,12 @@ pub fn fields(container: &Container, image_user: &str, seccomp_dir: &str, pod: &
         ("RuntimeDefault", _) => String::new(),
         _ => "unconfined".into(),
     };
-    let apparmor = context_field(pod, container, "appArmorProfile");
-    let apparmor =
-        if apparmor["type"] == "Unconfined" { Some("unconfined") } else { apparmor["localhostProfile"].as_str() };
-    let selinux = context_field(pod, container, "seLinuxOptions").as_object().into_iter().flatten();
-    let selinux = selinux.filter_map(|(part, value)| Some(format!("{part}:{}", value.as_str()?)));
+    let apparmor = confinement.and_then(|confinement| match confinement.apparmor.as_str() {
+        "Unconfined" => Some("unconfined"),
+        other => other.strip_prefix("Localhost/"),
+    });
+    let selinux = confinement.iter().flat_map(|confinement| &confinement.selinux);
+    let selinux = selinux.map(|(part, value)| format!("{part}:{value}"));
     json!({
         "user": user,
         "groups": security.groups.iter().map(u32::to_string).collect::<Vec<_>>(),
@@ -88,14 +89,6 @@ fn capabilities(security: &Security, is_root: bool) -> (BTreeSet<String>, BTreeS
     (add, &(&defaults | &dropped) - &wanted)
 }
 
-/// A field of the container's security context, or else of the pod's.
-fn context_field<'a>(pod: &'a Value, container: &Container, field: &str) -> &'a Value {
-    let lists = ["containers", "initContainers", "ephemeralContainers"].map(|list| pod["spec"][list].as_array());
-    let own = lists.into_iter().flatten().flatten().find(|spec| spec["name"] == container.name);
-    let own = own.map(|spec| &spec["securityContext"][field]).filter(|value| !value.is_null());
-    own.unwrap_or(&pod["spec"]["securityContext"][field])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -133,12 +126,9 @@ mod tests {
     }
 
     #[test]
-    fn a_containers_own_labels_and_profile_replace_the_pods() {
-        let pod = json!({ "spec": {
-            "securityContext": { "seLinuxOptions": { "level": "s0" }, "appArmorProfile": { "type": "Unconfined" } },
-            "containers": [{ "name": "main", "securityContext": { "seLinuxOptions": { "type": "spc_t" } } }],
-        }});
-        let spec = fields(&testing::container("main"), "", "/s", &pod);
+    fn labels_and_a_profile_take_podmans_form() {
+        let confinement = Confinement { selinux: davit_sdk::pairs([("type", "spc_t")]), apparmor: "Unconfined".into() };
+        let spec = fields(&testing::container("main"), "", "/s", Some(&confinement));
         assert_eq!((&spec["selinux_opts"], &spec["apparmor_profile"]), (&json!(["type:spc_t"]), &json!("unconfined")));
     }
 }

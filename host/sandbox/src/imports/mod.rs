@@ -4,6 +4,7 @@ mod cache;
 mod host;
 mod http;
 mod io;
+mod pods;
 mod sink;
 
 use std::sync::Arc;

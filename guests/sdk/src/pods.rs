@@ -1,0 +1,9 @@
+//! Facts about one of this node's pods that a [`Workload`](crate::Workload) lacks.
+
+#[cfg(target_arch = "wasm32")]
+use crate::bindings::pods as imported;
+pub use crate::bindings::pods::{Confinement, PodState};
+#[cfg(not(target_arch = "wasm32"))]
+use crate::testing::stand_in as imported;
+
+pub use imported::{container_confinement, fs_group, state, volume_kind};
