@@ -3,7 +3,6 @@
 mod driver;
 mod features;
 mod options;
-mod outage;
 mod promises;
 mod verdict;
 

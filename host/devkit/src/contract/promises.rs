@@ -10,8 +10,8 @@ use davit_sandbox::Provider;
 use serde_json::json;
 
 use super::driver::{Driver, NODE, explain};
-use super::outage::Outage;
 use super::verdict::{Reporter, Verdict};
+use crate::fake::{FakeBackend, Outage};
 
 pub(super) async fn check(driver: &Driver, reporter: &mut impl Reporter) -> Result<()> {
     let mut never = scripted(driver, "never", "true")?.workload.id;
@@ -109,8 +109,10 @@ async fn failures(driver: &Driver, id: &WorkloadId) -> Result<Verdict> {
         return no_backend();
     }
     let facts = driver.provider.facts().await.map_err(explain)?;
-    for status in [None, Some(401), Some(403), Some(429), Some(500), Some(503)] {
-        let provider = driver.twin(&driver.cluster, NODE, Some(Arc::new(Outage::new(status, facts.clone())))).await?;
+    for outage in [Outage::RefusesConnections].into_iter().chain([401, 403, 429, 500, 503].map(Outage::Answers)) {
+        let mut backend = FakeBackend::new(outage, jiff::Timestamp::now());
+        backend.facts.extend(facts.iter().cloned());
+        let provider = driver.twin(&driver.cluster, NODE, Some(Arc::new(backend))).await?;
         let claim = if matches!(provider.observe(std::slice::from_ref(id)).await.as_deref(), Ok([Ok(None)])) {
             "observe says that the workload is absent"
         } else if provider.list().await.is_ok() {
@@ -120,10 +122,10 @@ async fn failures(driver: &Driver, id: &WorkloadId) -> Result<Verdict> {
         } else {
             continue;
         };
-        bail!(
-            "{claim} when every request gets {}",
-            status.map_or("no answer".into(), |status| format!("HTTP {status}"))
-        );
+        match outage {
+            Outage::RefusesConnections => bail!("{claim} when every request gets no answer"),
+            Outage::Answers(status) => bail!("{claim} when every request gets HTTP {status}"),
+        }
     }
     Ok(Verdict::Kept)
 }

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use async_trait::async_trait;
-use bytes::Bytes;
 use davit_backend::{Message, Pipe, PipeReader, PipeWriter};
 use davit_config::{ProviderSpec, is_called};
-use davit_model::{Description, Pairs};
+use davit_model::Description;
 use davit_registry::Loader;
 use davit_sandbox::{Component, Context, Incoming, Level, Mode, Outgoing, Provider, ProviderConfig, Sandbox, Script};
 use jiff::Timestamp;
@@ -21,8 +20,9 @@ use url::Position;
 
 use super::call::Call;
 use super::file::Scenario;
-use super::scripted::ScriptedBackend;
+use super::scripted;
 use super::shorthand::{self, Handles};
+use crate::fake::{self, Responder};
 use crate::redact::{Redactions, is_sensitive};
 
 /// A real backend may take minutes over one call.
@@ -34,11 +34,10 @@ const NOISE: [&str; 6] = ["connection", "content-length", "date", "server", "tra
 /// What crossed a connection, in order: whether the backend sent it, and the message, or none for the end.
 type Traffic = Arc<Mutex<Vec<(bool, Option<Message>)>>>;
 
-/// The scenario's world, with the real backend behind it.
+/// Passes requests on to the real backend, and keeps each exchange.
 struct Recorder {
     live: Arc<Provider>,
-    facts: Vec<(String, Pairs)>,
-    scenario: ScriptedBackend,
+    /// The start, by the real clock and by the fake one.
     began: (Instant, u64),
     exchanges: Mutex<Vec<(Value, Mode, Traffic)>>,
 }
@@ -71,18 +70,19 @@ async fn record(
     let settings = settings(component.description(), &config);
     let facts = live.facts().await.map_err(|error| anyhow!(error.message))?;
     // The clock is the fake one, so that a replay makes the same requests, but it starts at the real time.
-    let (world, now) = (ScriptedBackend::new(scenario), Timestamp::from_second(Timestamp::now().as_second())?);
-    world.set_clock(now);
-    let began = (Instant::now(), world.now());
-    let recorder = Arc::new(Recorder { live, facts, scenario: world, began, exchanges: Mutex::default() });
+    let now = Timestamp::from_second(Timestamp::now().as_second())?;
+    let recorder = Recorder { live, began: (Instant::now(), fake::nanoseconds(now)), exchanges: Mutex::default() };
+    let mut backend = scripted::backend(scenario, recorder, now);
+    backend.facts = facts.into_iter().collect();
+    let backend = Arc::new(backend);
     let (cluster, node) = (scenario.cluster.clone(), scenario.node.clone());
-    let context = Context { cluster, node, pods: None, script: Some(recorder.clone()) };
+    let context = Context { cluster, node, pods: None, script: Some(backend.clone()) };
     let provider =
         Provider::new(sandbox, component.clone(), ProviderConfig { trusted: true, ..config }, context).await?;
 
     let (mut steps, mut handles) = (Vec::new(), Handles::default());
     for step in scenario.steps.iter().map(|step| &step.value) {
-        recorder.scenario.begin(step);
+        backend.advance(step.advance.unwrap_or_default().unsigned_abs());
         let mut written =
             json!({ "advance": step.advance.map(|by| format!("{by:#}")), "call": step.call, "with": step.with });
         if let Some(name) = &step.call {
@@ -97,14 +97,14 @@ async fn record(
                 }
                 Err(error) => written["error"] = shorthand::write(&error),
             }
-            let exchanges = std::mem::take(&mut *recorder.exchanges.lock());
+            let exchanges = std::mem::take(&mut *backend.responder.exchanges.lock());
             written["http"] = exchanges.into_iter().map(finish).collect();
             written["output"] = output;
         }
         steps.push(tidy(written));
     }
     let facts: Value =
-        recorder.facts.iter().map(|(name, facts)| (name, facts.iter().cloned().collect::<Value>())).collect();
+        backend.facts.iter().map(|(name, facts)| (name, facts.iter().cloned().collect::<Value>())).collect();
     let files: Value = scenario.files.iter().map(|(path, data)| (path, bytes(&data.0))).collect();
     let mut recording = tidy(json!({
         "name": scenario.name, "settings": settings, "cluster": scenario.cluster, "node": scenario.node, "now": now,
@@ -190,10 +190,10 @@ async fn tee(mut from: PipeReader, to: PipeWriter, from_backend: bool, traffic: 
 }
 
 #[async_trait]
-impl Script for Recorder {
-    async fn exchange(&self, request: Outgoing) -> davit_model::Result<Incoming> {
+impl Responder for Recorder {
+    async fn respond(&self, request: Outgoing, now: u64) -> davit_model::Result<Incoming> {
         // The backend gets the time that the fake clock has skipped.
-        tokio::time::sleep_until(self.began.0 + Duration::from_nanos(self.now() - self.began.1)).await;
+        tokio::time::sleep_until(self.began.0 + Duration::from_nanos(now - self.began.1)).await;
         let (mode, traffic) = (request.mode, Traffic::default());
         let json = serde_json::from_slice::<Value>(&request.body).ok();
         let line = format!("{} {}", request.method, &request.url[Position::BeforePath..]);
@@ -219,28 +219,6 @@ impl Script for Recorder {
         self.exchanges.lock().push((exchange, mode, traffic));
         answer
     }
-
-    fn facts(&self, endpoint: &str) -> Pairs {
-        self.facts.iter().find(|(name, _)| name == endpoint).map(|(_, facts)| facts.clone()).unwrap_or_default()
-    }
-
-    fn file(&self, path: &str) -> Option<Bytes> {
-        self.scenario.file(path)
-    }
-
-    fn pod_json(&self, uid: &str) -> Option<String> {
-        self.scenario.pod_json(uid)
-    }
-
-    fn now(&self) -> u64 {
-        self.scenario.now()
-    }
-
-    fn advance(&self, by: Duration) {
-        self.scenario.advance(by);
-    }
-
-    fn event(&self, _: &str, _: Option<&str>, _: bool, _: &str, _: &str) {}
 
     fn log(&self, _: Level, message: &str) {
         tracing::info!("the guest logged: {message}");

@@ -1,14 +1,13 @@
-//! The backend, files and clock that a scenario scripts for a guest.
+//! Holds a guest to the requests that a scenario expects, and gives the replies that it scripts.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
 
 use anyhow::{Context, Error, Result, bail};
 use async_trait::async_trait;
-use bytes::Bytes;
 use davit_backend::Pipe;
-use davit_model::{ErrorKind, Pairs};
-use davit_sandbox::{Incoming, Level, Mode, Outgoing, Script};
+use davit_model::ErrorKind;
+use davit_sandbox::{Incoming, Level, Mode, Outgoing};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
@@ -16,17 +15,25 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use url::{Position, form_urlencoded};
 
-use super::file::{self, Data, Exchange, Scalars, Scenario, Step};
+use super::file::{self, Exchange, Scalars, Scenario, Step};
 use super::{conversation, pattern, shorthand};
+use crate::fake::{FakeBackend, PodEvent, Responder};
 
 /// How much of an unexpected request's body is shown.
 const SHOWN_CHARACTERS: usize = 2000;
 
-pub struct ScriptedBackend {
-    facts: BTreeMap<String, Scalars>,
-    files: BTreeMap<String, Data>,
-    pods: BTreeMap<String, Value>,
-    now: Mutex<u64>,
+/// A backend with the scenario's facts, files and pods, whose clock starts at `now`.
+pub fn backend<R: Responder>(scenario: &Scenario, responder: R, now: Timestamp) -> FakeBackend<R> {
+    let mut backend = FakeBackend::new(responder, now);
+    backend.facts = scenario.facts.iter().map(|(endpoint, facts)| (endpoint.clone(), file::texts(facts))).collect();
+    backend.files = scenario.files.iter().map(|(path, data)| (path.clone(), data.0.clone().into())).collect();
+    for (uid, pod) in &scenario.pods {
+        backend.add_pod(uid, shorthand::text(pod));
+    }
+    backend
+}
+
+pub struct Expectations {
     step: Mutex<Progress>,
     complain: mpsc::UnboundedSender<Error>,
     complaints: tokio::sync::Mutex<mpsc::UnboundedReceiver<Error>>,
@@ -43,26 +50,13 @@ struct Progress {
     log: String,
 }
 
-impl ScriptedBackend {
-    pub fn new(scenario: &Scenario) -> Self {
+impl Expectations {
+    pub fn new() -> Self {
         let (complain, complaints) = mpsc::unbounded_channel();
-        Self {
-            facts: scenario.facts.clone(),
-            files: scenario.files.clone(),
-            pods: scenario.pods.clone(),
-            now: Mutex::new(scenario.now.as_nanosecond().try_into().unwrap_or_default()),
-            step: Mutex::default(),
-            complain,
-            complaints: complaints.into(),
-        }
-    }
-
-    pub fn set_clock(&self, now: jiff::Timestamp) {
-        *self.now.lock() = now.as_nanosecond().try_into().unwrap_or_default();
+        Self { step: Mutex::default(), complain, complaints: complaints.into() }
     }
 
     pub fn begin(&self, step: &Step) {
-        self.advance(step.advance.unwrap_or_default().unsigned_abs());
         let expected = step.http.iter().map(|exchange| (exchange.referenced.line(), exchange.value.clone())).collect();
         *self.step.lock() = Progress { expected, ..Progress::default() };
     }
@@ -177,39 +171,16 @@ fn decode(text: &str) -> String {
 }
 
 #[async_trait]
-impl Script for ScriptedBackend {
-    async fn exchange(&self, request: Outgoing) -> davit_model::Result<Incoming> {
+impl Responder for Expectations {
+    async fn respond(&self, request: Outgoing, _: u64) -> davit_model::Result<Incoming> {
         self.answer(&request).unwrap_or_else(|complaint| {
             let _ = self.complain.send(complaint);
             Err(davit_model::Error::new(ErrorKind::Unavailable, "the scenario has no such request"))
         })
     }
 
-    fn facts(&self, endpoint: &str) -> Pairs {
-        self.facts.get(endpoint).map(file::texts).unwrap_or_default()
-    }
-
-    fn file(&self, path: &str) -> Option<Bytes> {
-        self.files.get(path).map(|data| data.0.clone().into())
-    }
-
-    fn pod_json(&self, uid: &str) -> Option<String> {
-        self.pods.get(uid).map(shorthand::text)
-    }
-
-    fn now(&self) -> u64 {
-        *self.now.lock()
-    }
-
-    fn advance(&self, by: Duration) {
-        let mut now = self.now.lock();
-        *now = now.saturating_add(by.as_nanos().try_into().unwrap_or(u64::MAX));
-    }
-
-    fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {
-        let event =
-            json!({ "uid": uid, "container": container, "warning": warning, "reason": reason, "message": message });
-        self.step.lock().events.push(event);
+    fn event(&self, event: PodEvent<'_>) {
+        self.step.lock().events.push(json!(event));
     }
 
     fn log(&self, level: Level, message: &str) {

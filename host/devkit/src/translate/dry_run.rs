@@ -2,20 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 use bytes::Bytes;
 use davit_model::Pairs;
-use davit_sandbox::{Incoming, Level, Outgoing, Script};
+use davit_sandbox::{Incoming, Outgoing};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 use url::Position;
 use wasmparser::{Parser, Payload};
 
-use crate::defaults::START;
+use crate::fake::{PodEvent, Responder};
 use crate::redact::is_sensitive;
 
 const SECTION: &str = "davit:answers";
@@ -42,9 +41,8 @@ pub struct Answer {
 }
 
 #[derive(Default)]
-pub struct DryRunBackend {
+pub struct DryRun {
     answers: Vec<Answer>,
-    pods: Mutex<BTreeMap<String, String>>,
     /// The objects that were PUT, by path, each named after its path as a server would name it.
     stored: Mutex<BTreeMap<String, Bytes>>,
     transcript: Mutex<String>,
@@ -71,13 +69,9 @@ fn fits(pattern: &str, text: &str) -> bool {
     rest.is_some_and(|rest| last.map_or(rest.is_empty(), |last| rest.ends_with(last)))
 }
 
-impl DryRunBackend {
+impl DryRun {
     pub fn new(answers: Vec<Answer>) -> Self {
         Self { answers, ..Self::default() }
-    }
-
-    pub fn add_pod(&self, uid: &str, json: String) {
-        self.pods.lock().insert(uid.into(), json);
     }
 
     pub fn note(&self, remark: impl std::fmt::Display) {
@@ -106,8 +100,8 @@ impl DryRunBackend {
 }
 
 #[async_trait]
-impl Script for DryRunBackend {
-    async fn exchange(&self, request: Outgoing) -> davit_model::Result<Incoming> {
+impl Responder for DryRun {
+    async fn respond(&self, request: Outgoing, _: u64) -> davit_model::Result<Incoming> {
         self.write_down(&request);
         let line = format!("{} {}", request.method, request.url.path());
         let (status, body) = match self.answers.iter().find(|answer| fits(&answer.request, &line)) {
@@ -129,29 +123,17 @@ impl Script for DryRunBackend {
         Ok(Incoming::whole(status, Pairs::new(), body))
     }
 
-    fn facts(&self, _: &str) -> Pairs {
+    fn placeholder_facts(&self) -> Pairs {
         FACTS.map(|(name, value)| (name.into(), value.into())).into()
     }
 
-    fn file(&self, path: &str) -> Option<Bytes> {
+    fn placeholder_file(&self, path: &str) -> Option<Bytes> {
         Some(format!("[the contents of {path}]").into())
     }
 
-    fn pod_json(&self, uid: &str) -> Option<String> {
-        self.pods.lock().get(uid).cloned()
+    fn event(&self, event: PodEvent<'_>) {
+        self.note(format!("Event {}: {}", event.reason, event.message));
     }
-
-    fn now(&self) -> u64 {
-        START.as_nanosecond().try_into().unwrap_or_default()
-    }
-
-    fn advance(&self, _: Duration) {}
-
-    fn event(&self, _: &str, _: Option<&str>, _: bool, reason: &str, message: &str) {
-        self.note(format!("Event {reason}: {message}"));
-    }
-
-    fn log(&self, _: Level, _: &str) {}
 }
 
 #[cfg(test)]

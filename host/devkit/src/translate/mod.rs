@@ -14,8 +14,9 @@ use davit_sandbox::{Budget, Context, Provider};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use self::dry_run::DryRunBackend;
-use crate::defaults::{CLUSTER, NODE};
+use self::dry_run::DryRun;
+use crate::defaults::{CLUSTER, NODE, START};
+use crate::fake::FakeBackend;
 use crate::manifests;
 use crate::redact::Redactions;
 
@@ -60,30 +61,30 @@ pub async fn translate(
     }
     answers.extend(dry_run::embedded(&spec.source.read()?.bytes).context("the component's own answers")?);
     let redactions = Redactions::of_settings(&config);
-    let backend = Arc::new(DryRunBackend::new(answers));
+    let backend = Arc::new(FakeBackend::new(DryRun::new(answers), START));
     let context = Context { cluster: CLUSTER.into(), node: NODE.into(), pods: None, script: Some(backend.clone()) };
     let provider = Provider::new(&loader.sandbox, component, config, context).await?;
 
     let mut translations = Vec::new();
     for (title, pod) in &pods {
-        backend.note(title);
+        backend.responder.note(title);
         let outcome = start_pod(pod, &objects, &provider, &backend).await;
         if let Err(error) = &outcome {
-            backend.note(format!("Stopped: {error:#}"));
+            backend.responder.note(format!("Stopped: {error:#}"));
         }
-        let transcript = redactions.apply(&backend.take_transcript());
+        let transcript = redactions.apply(&backend.responder.take_transcript());
         translations.push(Translation { transcript, is_complete: outcome.is_ok() });
     }
     Ok(translations)
 }
 
-async fn start_pod(pod: &Pod, objects: &[Value], provider: &Provider, backend: &DryRunBackend) -> Result<()> {
-    let mut offline = manifests::sources(objects, pod, |note| backend.note(note))?;
+async fn start_pod(pod: &Pod, objects: &[Value], provider: &Provider, backend: &FakeBackend<DryRun>) -> Result<()> {
+    let mut offline = manifests::sources(objects, pod, |note| backend.responder.note(note))?;
     offline.allow = Allowance::combine(Allowance::ALL);
     let resolved = offline.resolve(pod, &provider.current()).map_err(|why| anyhow!(why))?;
     let Resolved { mut workload, containers, warnings } = resolved;
     for warning in warnings {
-        backend.note(format!("Warning: {warning}"));
+        backend.responder.note(format!("Warning: {warning}"));
     }
     backend.add_pod(&workload.id.uid, json!(pod).to_string());
 
@@ -93,10 +94,10 @@ async fn start_pod(pod: &Pod, objects: &[Value], provider: &Provider, backend: &
         if outcome.again_ms.is_none() {
             break;
         }
-        backend.note("The provider waits for the backend, and asks to be called again");
+        backend.responder.note("The provider waits for the backend, and asks to be called again");
     }
     for container in &containers {
-        backend.note(format!("Container {}", container.name));
+        backend.responder.note(format!("Container {}", container.name));
         let outcome = provider.start(&workload, container, 0).await.map_err(|error| anyhow!(error.message))?;
         workload.id.handle = outcome.handle.or(workload.id.handle.take());
     }

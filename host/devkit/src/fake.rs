@@ -1,0 +1,129 @@
+//! The one stand-in for all that a guest can reach: a backend, credentials' facts, files, pods and a clock.
+//!
+//! Scenarios, recordings, dry runs and the contract's outages differ only in their [`Responder`].
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use davit_model::{Error, ErrorKind, Pairs, Result};
+use davit_sandbox::{Incoming, Level, Outgoing, Script};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+/// Answers a guest's requests, and hears what else it says.
+#[async_trait]
+pub trait Responder: Send + Sync + 'static {
+    /// `now` is the fake clock's time, in nanoseconds since 1970.
+    async fn respond(&self, request: Outgoing, now: u64) -> Result<Incoming>;
+
+    /// The facts of an endpoint for which none were given.
+    fn placeholder_facts(&self) -> Pairs {
+        Pairs::new()
+    }
+
+    /// The contents of a file that was not given.
+    fn placeholder_file(&self, _path: &str) -> Option<Bytes> {
+        None
+    }
+
+    fn event(&self, _event: PodEvent<'_>) {}
+
+    fn log(&self, _level: Level, _message: &str) {}
+}
+
+#[derive(Serialize)]
+pub struct PodEvent<'a> {
+    pub uid: &'a str,
+    pub container: Option<&'a str>,
+    pub warning: bool,
+    pub reason: &'a str,
+    pub message: &'a str,
+}
+
+pub struct FakeBackend<R> {
+    pub responder: R,
+    /// The facts of each endpoint's credential.
+    pub facts: BTreeMap<String, Pairs>,
+    pub files: BTreeMap<String, Bytes>,
+    /// Each pod's JSON, by UID.
+    pods: Mutex<BTreeMap<String, String>>,
+    /// Moves only when a guest sleeps, or a scenario says so.
+    now: Mutex<u64>,
+}
+
+impl<R: Responder> FakeBackend<R> {
+    pub fn new(responder: R, now: Timestamp) -> Self {
+        Self {
+            responder,
+            facts: BTreeMap::new(),
+            files: BTreeMap::new(),
+            pods: Mutex::default(),
+            now: Mutex::new(nanoseconds(now)),
+        }
+    }
+
+    pub fn add_pod(&self, uid: &str, json: String) {
+        self.pods.lock().insert(uid.into(), json);
+    }
+}
+
+/// A time as a guest sees it.
+pub fn nanoseconds(time: Timestamp) -> u64 {
+    time.as_nanosecond().try_into().unwrap_or_default()
+}
+
+#[async_trait]
+impl<R: Responder> Script for FakeBackend<R> {
+    async fn exchange(&self, request: Outgoing) -> Result<Incoming> {
+        self.responder.respond(request, self.now()).await
+    }
+
+    fn facts(&self, endpoint: &str) -> Pairs {
+        self.facts.get(endpoint).cloned().unwrap_or_else(|| self.responder.placeholder_facts())
+    }
+
+    fn file(&self, path: &str) -> Option<Bytes> {
+        self.files.get(path).cloned().or_else(|| self.responder.placeholder_file(path))
+    }
+
+    fn pod_json(&self, uid: &str) -> Option<String> {
+        self.pods.lock().get(uid).cloned()
+    }
+
+    fn now(&self) -> u64 {
+        *self.now.lock()
+    }
+
+    fn advance(&self, by: Duration) {
+        let mut now = self.now.lock();
+        *now = now.saturating_add(by.as_nanos().try_into().unwrap_or(u64::MAX));
+    }
+
+    fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {
+        self.responder.event(PodEvent { uid, container, warning, reason, message });
+    }
+
+    fn log(&self, level: Level, message: &str) {
+        self.responder.log(level, message);
+    }
+}
+
+/// Fails every request in one way.
+#[derive(Clone, Copy)]
+pub enum Outage {
+    RefusesConnections,
+    Answers(u16),
+}
+
+#[async_trait]
+impl Responder for Outage {
+    async fn respond(&self, _: Outgoing, _: u64) -> Result<Incoming> {
+        match *self {
+            Self::RefusesConnections => Err(Error::new(ErrorKind::Unavailable, "connection refused")),
+            Self::Answers(status) => Ok(Incoming::whole(status, Pairs::new(), Bytes::new())),
+        }
+    }
+}
