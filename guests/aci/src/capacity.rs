@@ -1,6 +1,6 @@
 //! The region's quota, as the node's capacity.
 
-use davit_azure::arm::{self, Collection, Place};
+use davit_azure::arm::{self, Collection, Scope};
 use davit_sdk::{Amounts, Result, cache, host};
 use serde_json::Value;
 
@@ -8,13 +8,13 @@ use crate::service::{API_VERSION, PROVIDER};
 
 const REFRESH_MS: u32 = 10 * 60 * 1000;
 
-pub fn locations(place: &Place) -> Result<String> {
-    Ok(format!("/subscriptions/{}/providers/{PROVIDER}/locations", place.segment("subscription")?))
+pub fn locations(scope: &Scope) -> Result<String> {
+    Ok(format!("/subscriptions/{}/providers/{PROVIDER}/locations", scope.segment("subscription")?))
 }
 
-pub fn read(place: &Place) -> Result<Amounts> {
-    let locations = Collection { path: locations(place)?, api_version: API_VERSION };
-    let request = locations.request("GET", &place.region()?).path("/usages");
+pub fn read(scope: &Scope) -> Result<Amounts> {
+    let locations = Collection { path: locations(scope)?, api_version: API_VERSION };
+    let request = locations.request("GET", &scope.region()?).path("/usages");
     let freshness = format!("fresh {}", request.target);
     if !cache::is_marked(&freshness) {
         // A role that is limited to the resource group cannot read the quota, and can still run pods.

@@ -15,14 +15,14 @@ const CPU_STEP: u64 = 10;
 
 /// What the node adds to each group.
 #[derive(Default)]
-pub struct Site {
+pub struct NodeDefaults {
     pub region: String,
     pub windows: bool,
     pub network: Network,
     pub diagnostics: Option<Value>,
 }
 
-pub fn translate(workload: &Workload, site: &Site) -> Result<Value> {
+pub fn translate(workload: &Workload, defaults: &NodeDefaults) -> Result<Value> {
     let (inits, apps): (Vec<_>, Vec<_>) = workload.containers.iter().partition(|c| c.role == Role::Init);
     let sizes: Vec<_> = apps
         .iter()
@@ -55,16 +55,16 @@ pub fn translate(workload: &Workload, site: &Site) -> Result<Value> {
         container(app, Some(size::resources(cpu, memory)))
     };
     let mut properties = json!({
-        "osType": if site.windows { "Windows" } else { "Linux" },
+        "osType": if defaults.windows { "Windows" } else { "Linux" },
         "restartPolicy": policy_name(workload.restart_policy),
         "containers": apps.iter().zip(&sizes).map(app).collect::<Result<Vec<_>>>()?,
         "initContainers": non_empty(inits.iter().map(|init| container(init, None)).collect::<Result<_>>()?),
         "volumes": non_empty(workload.volumes.iter().map(volumes::volume).collect::<Result<_>>()?),
         "imageRegistryCredentials": non_empty(credentials(workload)),
-        "diagnostics": site.diagnostics,
+        "diagnostics": defaults.diagnostics,
     });
-    site.network.apply(workload, &mut properties)?;
-    Ok(without_nulls(json!({"location": site.region, "tags": Tags::of(workload), "properties": properties})))
+    defaults.network.apply(workload, &mut properties)?;
+    Ok(without_nulls(json!({"location": defaults.region, "tags": Tags::of(workload), "properties": properties})))
 }
 
 /// An init container has no resources, ports or probes.

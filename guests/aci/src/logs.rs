@@ -14,7 +14,7 @@ const FOLLOW_LINES: u32 = 1000;
 const FOLLOW_PAUSE_MS: u32 = 2_000;
 
 #[derive(Deserialize)]
-struct Snapshot {
+struct LogsResponse {
     content: Option<String>,
 }
 
@@ -58,7 +58,7 @@ impl Logs for Aci {
         }
         let target = container_request("GET", &id, &request.container, "logs")?.query("timestamps", true);
         let snapshot = |tail: Option<u32>| -> Result<Vec<LogChunk>> {
-            let snapshot: Snapshot = arm::call(&target.clone().query_opt("tail", tail))?.json()?;
+            let snapshot: LogsResponse = arm::call(&target.clone().query_opt("tail", tail))?.json()?;
             Ok(logs::timestamped(snapshot.content.unwrap_or_default().as_bytes()))
         };
         let resumed = request.cursor.as_deref().and_then(Cursor::parse);

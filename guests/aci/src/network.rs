@@ -1,6 +1,6 @@
 //! A group's ports, address and subnet.
 
-use davit_azure::arm::{Collection, Place};
+use davit_azure::arm::{Collection, Scope};
 use davit_azure::non_empty;
 use davit_sdk::{Container, Error, Port, Result, Setting, Workload, cache, host};
 use serde_json::{Value, json};
@@ -34,16 +34,16 @@ pub fn settings() -> Vec<Setting> {
     ]
 }
 
-fn subnets(place: &Place) -> Result<Collection> {
-    let from_file = place.settings.get("cluster-file").is_some();
-    let given = |name, otherwise| if place.settings.get(name).is_some() { name } else { otherwise };
+fn subnets(scope: &Scope) -> Result<Collection> {
+    let from_file = scope.settings.get("cluster-file").is_some();
+    let given = |name, otherwise| if scope.settings.get(name).is_some() { name } else { otherwise };
     if !from_file {
-        place.settings.require("vnet")?;
+        scope.settings.require("vnet")?;
     }
-    let subscription = place.segment(given("vnet-subscription", "subscription"))?;
-    let group = place
+    let subscription = scope.segment(given("vnet-subscription", "subscription"))?;
+    let group = scope
         .segment(given("vnet-resource-group", if from_file { "vnet-resource-group" } else { "resource-group" }))?;
-    let vnet = place.segment("vnet")?;
+    let vnet = scope.segment("vnet")?;
     let path = format!(
         "/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Network/virtualNetworks/{vnet}/subnets"
     );
@@ -51,21 +51,21 @@ fn subnets(place: &Place) -> Result<Collection> {
 }
 
 /// The path of the subnet, if the provider may have to create it.
-pub fn managed_subnet(place: &Place) -> Result<Option<String>> {
-    let wanted = place.settings.get("subnet-cidr").is_some();
-    if !wanted && place.settings.get("subnet").is_none() {
+pub fn managed_subnet(scope: &Scope) -> Result<Option<String>> {
+    let wanted = scope.settings.get("subnet-cidr").is_some();
+    if !wanted && scope.settings.get("subnet").is_none() {
         return Ok(None);
     }
-    let name = davit_sdk::http::encode(place.settings.require("subnet")?);
-    Ok(Some(format!("{}/{name}", subnets(place)?.path)).filter(|_| wanted))
+    let name = davit_sdk::http::encode(scope.settings.require("subnet")?);
+    Ok(Some(format!("{}/{name}", subnets(scope)?.path)).filter(|_| wanted))
 }
 
 /// Creates the subnet if `subnet-cidr` asks for that, and never alters one that exists. True once it is usable.
-pub fn ensure_subnet(place: &Place) -> Result<bool> {
-    let (Some(name), Some(cidr)) = (place.settings.get("subnet"), place.settings.get("subnet-cidr")) else {
+pub fn ensure_subnet(scope: &Scope) -> Result<bool> {
+    let (Some(name), Some(cidr)) = (scope.settings.get("subnet"), scope.settings.get("subnet-cidr")) else {
         return Ok(true);
     };
-    let subnets = subnets(place)?;
+    let subnets = subnets(scope)?;
     let known = format!("{}/{name} {cidr}", subnets.path);
     if cache::is_marked(&known) {
         return Ok(true);
@@ -87,10 +87,10 @@ pub fn ensure_subnet(place: &Place) -> Result<bool> {
 }
 
 impl Network {
-    pub fn of(place: &Place) -> Result<Self> {
-        Ok(match place.settings.get("subnet") {
-            Some(name) => Self::Subnet(format!("{}/{name}", subnets(place)?.path)),
-            None if place.settings.flag("public-ip") => Self::Public,
+    pub fn of(scope: &Scope) -> Result<Self> {
+        Ok(match scope.settings.get("subnet") {
+            Some(name) => Self::Subnet(format!("{}/{name}", subnets(scope)?.path)),
+            None if scope.settings.flag("public-ip") => Self::Public,
             None => Self::None,
         })
     }

@@ -1,6 +1,6 @@
 //! Settings, features and health.
 
-use davit_azure::arm::{self, Place};
+use davit_azure::arm::{self, Scope};
 use davit_azure::sign_in;
 use davit_sdk::*;
 
@@ -47,14 +47,14 @@ impl Provider for Aci {
     }
 
     fn configure() -> Result<Profile> {
-        let place = Place::pattern(Settings::load())?;
-        let settings = &place.settings;
+        let scope = Scope::pattern(Settings::load())?;
+        let settings = &scope.settings;
         let reads_per_minute = settings.require_parsed::<u32>("reads-per-hour")? / 60;
         if reads_per_minute < 20 {
             return Err(Error::invalid("setting `reads-per-hour` must be at least 1200"));
         }
-        let mut paths = vec![groups(&place)?.path, capacity::locations(&place)?];
-        paths.extend(network::managed_subnet(&place)?);
+        let mut paths = vec![groups(&scope)?.path, capacity::locations(&scope)?];
+        paths.extend(network::managed_subnet(&scope)?);
         let mut endpoints = vec![arm::endpoint(paths).requests_per_minute(reads_per_minute)];
         endpoints.extend(streams::endpoints(settings));
         Ok(Profile {
@@ -71,10 +71,10 @@ impl Provider for Aci {
     }
 
     fn check() -> Result<Health> {
-        let place = Place::load()?;
-        groups(&place)?.check()?;
+        let scope = Scope::load()?;
+        groups(&scope)?.check()?;
         Ok(Health {
-            capacity: capacity::read(&place)?,
+            capacity: capacity::read(&scope)?,
             runtime: format!("aci://{API_VERSION}"),
             architecture: "amd64".into(),
             ..Health::default()

@@ -3,7 +3,7 @@ use base64::prelude::BASE64_STANDARD;
 use davit_sdk::*;
 use serde_json::{Value, json};
 
-use crate::group::{Site, translate};
+use crate::group::{NodeDefaults, translate};
 use crate::logs::Cursor;
 use crate::network::Network;
 use crate::status::Group;
@@ -16,7 +16,7 @@ fn pod(edit: impl FnOnce(&mut Container)) -> Workload {
 }
 
 fn on(network: Network, workload: &Workload) -> Result<Value> {
-    Ok(translate(workload, &Site { network, ..Site::default() })?["properties"].take())
+    Ok(translate(workload, &NodeDefaults { network, ..NodeDefaults::default() })?["properties"].take())
 }
 
 fn main_of(workload: &Workload) -> Value {

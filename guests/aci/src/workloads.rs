@@ -1,11 +1,11 @@
 //! The life of a container group.
 
-use davit_azure::arm::{self, Collection, Place, Resource};
+use davit_azure::arm::{self, Collection, Resource, Scope};
 use davit_azure::marks;
 use davit_sdk::http::Request;
 use davit_sdk::*;
 
-use crate::group::{self, Site};
+use crate::group::{self, NodeDefaults};
 use crate::network::{self, Network};
 use crate::service::{groups, is_windows};
 use crate::status::Group;
@@ -20,7 +20,7 @@ fn find(groups: &Collection, id: &WorkloadId) -> Result<Option<(String, Group)>>
 
 /// A request for one container's `logs`, `exec` or `attach`.
 pub fn container_request(method: &str, id: &WorkloadId, container: &str, action: &str) -> Result<Request> {
-    let groups = groups(&Place::load()?)?;
+    let groups = groups(&Scope::load()?)?;
     // Only Davit's own name for the group is sure not to have passed to another pod.
     let name = match id.handle.clone().filter(|handle| *handle == marks::name(id)) {
         Some(name) => name,
@@ -39,38 +39,39 @@ fn remove(groups: &Collection, name: &str, group: &Group) -> Result<Outcome> {
 
 impl Workloads for Aci {
     fn create(workload: Workload) -> Result<Outcome> {
-        let place = Place::load()?;
+        let scope = Scope::load()?;
         if marks::is_adopted(&workload.id)
-            && let Some((name, group)) = find(&groups(&place)?, &workload.id)?
+            && let Some((name, group)) = find(&groups(&scope)?, &workload.id)?
         {
             return Ok(Outcome::done().with_report(group.report(&name)));
         }
-        if !network::ensure_subnet(&place)? {
+        if !network::ensure_subnet(&scope)? {
             return Ok(Outcome::again(AGAIN_MS));
         }
-        let site = Site {
-            region: place.region()?,
-            windows: is_windows(&place.settings)?,
-            network: Network::of(&place)?,
-            diagnostics: analytics::diagnostics(&place.settings, &workload.id.uid)?,
+        let defaults = NodeDefaults {
+            region: scope.region()?,
+            windows: is_windows(&scope.settings)?,
+            network: Network::of(&scope)?,
+            diagnostics: analytics::diagnostics(&scope.settings, &workload.id.uid)?,
         };
         let name = marks::name(&workload.id);
-        let existing = groups(&place)?.ensure::<Group>(&name, &workload.id, &group::translate(&workload, &site)?)?;
+        let existing =
+            groups(&scope)?.ensure::<Group>(&name, &workload.id, &group::translate(&workload, &defaults)?)?;
         let group = existing.and_then(|resource| resource.properties).unwrap_or_default();
         Ok(Outcome::done().with_report(group.report(&name)).with_handle(name))
     }
 
     fn observe(ids: Vec<WorkloadId>) -> Result<Vec<Result<Option<Report>>>> {
-        let groups = groups(&Place::load()?)?;
+        let groups = groups(&Scope::load()?)?;
         Ok(ids.iter().map(|id| Ok(find(&groups, id)?.map(|(name, group)| group.report(&name)))).collect())
     }
 
     fn list() -> Result<Vec<WorkloadId>> {
-        groups(&Place::load()?)?.workloads()
+        groups(&Scope::load()?)?.workloads()
     }
 
     fn stop(id: WorkloadId, _grace_seconds: u32) -> Result<Outcome> {
-        let groups = groups(&Place::load()?)?;
+        let groups = groups(&Scope::load()?)?;
         match find(&groups, &id)? {
             None => Ok(Outcome::done()),
             // Such a group cannot be stopped, and even after a failure it may yet start and be billed.
@@ -84,7 +85,7 @@ impl Workloads for Aci {
     }
 
     fn delete(id: WorkloadId) -> Result<Outcome> {
-        let groups = groups(&Place::load()?)?;
+        let groups = groups(&Scope::load()?)?;
         find(&groups, &id)?.map_or(Ok(Outcome::done()), |(name, group)| remove(&groups, &name, &group))
     }
 }

@@ -6,13 +6,16 @@ use crate::task::Handle;
 
 /// Once every app container has started, the lines that stay true however long the pod runs.
 pub fn start_up(handle: &Handle, notes: &str) -> Option<String> {
-    let starts = |app: &str, line: &str| parse_note(app, line).is_some_and(|(event, ..)| event == "Started");
-    let lines = notes.split_inclusive('\n');
-    let lasts = |line: &&str| {
-        handle.inits.iter().any(|init| parse_note(init, line).is_some())
-            || handle.apps.iter().any(|app| starts(app, line))
-    };
-    handle.apps.iter().all(|app| lines.clone().any(|line| starts(app, line))).then(|| lines.filter(lasts).collect())
+    let is_start = |app: &str, line: &str| parse_note(app, line).is_some_and(|(event, ..)| event == "Started");
+    let lines = || notes.split_inclusive('\n');
+    let has_started = |app: &String| lines().any(|line| is_start(app, line));
+    if !handle.apps.iter().all(has_started) {
+        return None;
+    }
+
+    let is_about_an_init = |line: &str| handle.inits.iter().any(|init| parse_note(init, line).is_some());
+    let starts_an_app = |line: &str| handle.apps.iter().any(|app| is_start(app, line));
+    Some(lines().filter(|line| is_about_an_init(line) || starts_an_app(line)).collect())
 }
 
 pub fn replay(name: &str, notes: &str) -> ContainerReport {

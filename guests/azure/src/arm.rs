@@ -16,14 +16,15 @@ pub fn endpoint(paths: Vec<String>) -> WantedEndpoint {
     WantedEndpoint::new(ENDPOINT, "{arm}").paths(paths).credential(sign_in::credential("arm"))
 }
 
-/// Values that come from a setting or, failing that, from the credential's fact of the same name.
-pub struct Place {
+/// The subscription, resource group and region. Each comes from a setting or, failing that, from
+/// the credential's fact of the same name.
+pub struct Scope {
     pub settings: Settings,
     /// None while configuring, when a fact is written `{NAME}` for the host to fill in.
     facts: Option<Vec<(String, String)>>,
 }
 
-impl Place {
+impl Scope {
     pub fn load() -> Result<Self> {
         Ok(Self { settings: Settings::load(), facts: Some(http::facts(ENDPOINT)?) })
     }
@@ -75,7 +76,7 @@ impl<P> Resource<P> {
     }
 }
 
-/// The resources of one kind in one place.
+/// The resources of one kind in one resource group.
 pub struct Collection {
     pub path: String,
     pub api_version: &'static str,
@@ -224,7 +225,7 @@ mod tests {
 
     #[test]
     fn what_the_settings_lack_is_left_to_the_cluster_file() {
-        let path = |settings: &[(&str, &str)]| Place::pattern(Settings::from_pairs(settings.to_vec()))?.path("K");
+        let path = |settings: &[(&str, &str)]| Scope::pattern(Settings::from_pairs(settings.to_vec()))?.path("K");
         let given = path(&[("resource-group", "g(1)"), ("region", "westus")]);
         assert_eq!(given.unwrap(), "/subscriptions/{subscription}/resourceGroups/g%281%29/providers/K");
         assert!(path(&[("cluster-file", "azure.json")]).unwrap().contains("/{resource-group}/"));

@@ -55,7 +55,7 @@ pub fn pages<T>(first: Request, fetch: impl Fn(&Request) -> Result<Page<T>>) -> 
 fn in_own_case(target: &str, link: String) -> String {
     let path = target.split('?').next().unwrap_or(target);
     match link.split_once('?') {
-        Some((place, query)) if place.to_lowercase().ends_with(&path.to_lowercase()) => format!("{path}?{query}"),
+        Some((scope, query)) if scope.to_lowercase().ends_with(&path.to_lowercase()) => format!("{path}?{query}"),
         _ => link,
     }
 }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::api::{Api, ConfigMap, Image, Server, ServerGroup, ServerType, Zone};
 use crate::config_map::{self, GroupSpec};
 use crate::instances::instance;
-use crate::recipe::{self, Recipe};
+use crate::server_spec::{self, ServerSpec};
 
 const GPU_LABEL: &str = "cloud.brightbox.com/gpu-node";
 const WARN_AGAIN_MS: u32 = 600_000;
@@ -129,7 +129,7 @@ impl Account {
             let servers = self.all(&self.servers, "servers")?;
             models.extend(members.iter().filter_map(|member| servers.iter().find(|server| server.id == member.id)));
         }
-        let recipe = Recipe {
+        let server_spec = ServerSpec {
             image: self.image(&spec, &models)?,
             server_type: self.server_type(&spec, &models)?,
             zone: self.zone(&spec, &models),
@@ -138,9 +138,10 @@ impl Account {
             labels: spec.labels,
             taints: spec.taints,
         };
-        for (id, status) in
-            [(&recipe.image.id, &recipe.image.status), (&recipe.server_type.id, &recipe.server_type.status)]
-        {
+        for (id, status) in [
+            (&server_spec.image.id, &server_spec.image.status),
+            (&server_spec.server_type.id, &server_spec.server_type.status),
+        ] {
             if status == "deprecated" {
                 warn(&format!("new servers of {} use {id}, which is deprecated", spec.name));
             }
@@ -151,31 +152,31 @@ impl Account {
             min: spec.min,
             max: spec.max,
             instances: members.into_iter().map(instance).collect(),
-            handle: serde_json::to_string(&recipe).map_err(|error| error.to_string())?,
+            handle: serde_json::to_string(&server_spec).map_err(|error| error.to_string())?,
         })
     }
 
     fn image(&self, spec: &GroupSpec, models: &[&Server]) -> Result<Image, Fault> {
         let used = models.iter().filter_map(|server| server.image.as_ref());
         Ok(match spec.image.as_deref() {
-            Some(id) if recipe::is_id(id, "img-") => {
+            Some(id) if server_spec::is_id(id, "img-") => {
                 let image = self.api.get::<Image>("images", id)?;
-                recipe::first_usable(image.iter(), |image| &image.status)
+                server_spec::first_usable(image.iter(), |image| &image.status)
                     .ok_or(format!("image {id} is not available"))?
             }
-            Some(pattern) => recipe::newest_official(
+            Some(pattern) => server_spec::newest_official(
                 self.all(&self.images, "images")?,
                 pattern,
                 spec.arch.as_deref().unwrap_or("x86_64"),
             )?,
-            None => remembered(spec, "image", recipe::first_usable(used, |image| &image.status))?,
+            None => remembered(spec, "image", server_spec::first_usable(used, |image| &image.status))?,
         })
     }
 
     fn server_type(&self, spec: &GroupSpec, models: &[&Server]) -> Result<ServerType, Fault> {
         let Some(wanted) = &spec.server_type else {
             let used = models.iter().filter_map(|server| server.server_type.as_ref());
-            return Ok(remembered(spec, "type", recipe::first_usable(used, |kind| &kind.status))?);
+            return Ok(remembered(spec, "type", server_spec::first_usable(used, |kind| &kind.status))?);
         };
         let types = self.all(&self.types, "server_types")?.iter();
         let named = types.filter(|kind| {
@@ -188,8 +189,8 @@ impl Account {
 
     /// The API takes a handle wherever it takes an ID. Only the template's label needs the handle of an ID.
     fn zone(&self, spec: &GroupSpec, models: &[&Server]) -> Option<Zone> {
-        let Some(id) = spec.zone.clone() else { return recipe::common_zone(models) };
-        if !recipe::is_id(&id, "zon-") {
+        let Some(id) = spec.zone.clone() else { return server_spec::common_zone(models) };
+        if !server_spec::is_id(&id, "zon-") {
             return Some(Zone { handle: Some(id.clone()), id });
         }
         let listed = self.all(&self.zones, "zones").unwrap_or_default().iter().find(|zone| zone.id == id);

@@ -4,7 +4,7 @@ use davit_sdk::*;
 
 use crate::api::Api;
 use crate::instances::{SCHEME, instance};
-use crate::recipe::{self, Recipe};
+use crate::server_spec::{self, ServerSpec};
 use crate::{Brightbox, discovery, template};
 
 impl NodeGroups for Brightbox {
@@ -14,23 +14,26 @@ impl NodeGroups for Brightbox {
 
     /// Brightbox has no idempotency key, so the first failure ends it.
     fn grow(group: NodeGroup, count: u32) -> Result<Growth> {
-        let (api, recipe) = (Api::new(&Settings::load()), Recipe::of(&group)?);
+        let (api, spec) = (Api::new(&Settings::load()), ServerSpec::of(&group)?);
         let mut made = Vec::new();
-        let stopped_by = (0..count)
-            .try_for_each(|_| api.create(&recipe.new_server(&group)).map(|server| made.push(instance(&server))))
-            .err();
-        Ok(Growth { made, stopped_by })
+        for _ in 0..count {
+            match api.create(&spec.new_server(&group)) {
+                Ok(server) => made.push(instance(&server)),
+                Err(error) => return Ok(Growth { made, stopped_by: Some(error) }),
+            }
+        }
+        Ok(Growth { made, stopped_by: None })
     }
 
     fn remove(_: NodeGroup, instance: String) -> Result<()> {
         let id = instance.strip_prefix(SCHEME).unwrap_or(&instance);
-        if !recipe::is_id(id, "srv-") {
+        if !server_spec::is_id(id, "srv-") {
             return Err(Error::invalid(format!("`{instance}` is not a Brightbox server")));
         }
         Api::new(&Settings::load()).destroy(id)
     }
 
     fn template(group: NodeGroup) -> Result<NodeTemplate> {
-        Recipe::of(&group).map(template::of)
+        ServerSpec::of(&group).map(template::of)
     }
 }

@@ -1,6 +1,6 @@
 //! Brightbox server groups for cluster-autoscaler. Each Brightbox config map named `NAME.CLUSTER` describes one.
 //!
-//! `discovery` reads the maps, which `config_map` parses, and gives each group a `Recipe` for its next server as its
+//! `discovery` reads the maps, which `config_map` parses, and gives each group a `ServerSpec` for its next server as its
 //! handle. `groups` makes and destroys servers through `api`, and `template` describes the Node that one would become.
 
 mod api;
@@ -8,7 +8,7 @@ mod config_map;
 mod discovery;
 mod groups;
 mod instances;
-mod recipe;
+mod server_spec;
 mod template;
 
 use davit_sdk::*;

@@ -86,7 +86,7 @@ pub struct PageMetadata {
 }
 
 /// Sending, with the API server's `Status` objects understood.
-pub trait Exchange: Sized {
+pub trait ApiRequest: Sized {
     fn request(&self) -> &Request;
 
     /// Leaves out all but metadata, and so the contents of Secrets.
@@ -139,7 +139,7 @@ pub trait Exchange: Sized {
     }
 }
 
-impl Exchange for Request {
+impl ApiRequest for Request {
     fn request(&self) -> &Request {
         self
     }

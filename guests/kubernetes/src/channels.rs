@@ -5,7 +5,7 @@ use davit_sdk::relay::{Frame, Framing, Output};
 use davit_sdk::*;
 use serde_json::json;
 
-use crate::api::{Exchange, Status};
+use crate::api::{ApiRequest, Status};
 
 const V4: &str = "v4.channel.k8s.io";
 /// Adds a way to close standard input.

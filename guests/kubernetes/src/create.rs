@@ -3,14 +3,14 @@
 use davit_sdk::*;
 use serde_json::Value;
 
-use crate::api::{self, Exchange, Remote};
+use crate::api::{self, ApiRequest, Remote};
 use crate::files::PodFiles;
 use crate::fit::Nodes;
 use crate::marks::Marks;
 use crate::remote_pod::RemotePod;
 use crate::script::Script;
 use crate::translate::{self, Inputs, Plan};
-use crate::{ending, messages, shipping};
+use crate::{ending, messages, upload};
 
 pub fn create(workload: &Workload) -> Result<Outcome> {
     let (remote, marks) = (Remote::connect()?, Marks::of(&workload.id));
@@ -19,7 +19,7 @@ pub fn create(workload: &Workload) -> Result<Outcome> {
         None => make(&remote, &marks, workload)?,
     };
     let report = messages::report(&remote, &marks, &pod);
-    let again_ms = shipping::deliver(&remote, &pod).map_err(|error| {
+    let again_ms = upload::deliver(&remote, &pod).map_err(|error| {
         host::pod_event(&workload.id.uid, true, "FailedCopy", &error.message);
         // The pod exists, so this must neither refuse it nor promise that nothing was started.
         Error { kind: ErrorKind::UnknownOutcome, ..error }.with_reason("FailedCopy")

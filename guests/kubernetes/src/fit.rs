@@ -7,7 +7,7 @@ use davit_sdk::*;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::api::{Exchange, NODES};
+use crate::api::{ApiRequest, NODES};
 use crate::config::Config;
 use crate::remote_pod::Metadata;
 

@@ -2,7 +2,7 @@
 //!
 //! `translate` turns a workload into a `Plan` of remote objects, which `create` sends through `api`. `watch` hears of
 //! changes, `status` turns a `RemotePod` into a report, and `ending` stops and removes it. The operator's `files`
-//! travel in a Secret, or by `shipping` if they are large.
+//! travel in a Secret, or by `upload` if they are large.
 
 mod api;
 mod channels;
@@ -15,12 +15,12 @@ mod marks;
 mod messages;
 mod remote_pod;
 mod script;
-mod shipping;
 mod stats;
 mod status;
 mod streams;
 mod translate;
 mod update;
+mod upload;
 mod watch;
 mod workloads;
 
@@ -28,7 +28,7 @@ use davit_sdk::http::Request;
 use davit_sdk::*;
 use serde_json::Value;
 
-use crate::api::{API, Exchange, NODES, Remote};
+use crate::api::{API, ApiRequest, NODES, Remote};
 use crate::config::Config;
 
 pub struct Kubernetes;

@@ -2,7 +2,7 @@
 
 use davit_sdk::*;
 
-use crate::api::{Exchange, Remote};
+use crate::api::{ApiRequest, Remote};
 use crate::marks::{Marks, digest};
 use crate::remote_pod::RemotePod;
 use crate::status;

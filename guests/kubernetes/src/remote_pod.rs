@@ -65,8 +65,8 @@ objects! {
         pub state: State,
         pub last_state: State,
     }
-    pub struct State { pub waiting: Option<Detail>, pub running: Option<Detail>, pub terminated: Option<Detail> }
-    pub struct Detail {
+    pub struct State { pub waiting: Option<StateDetails>, pub running: Option<StateDetails>, pub terminated: Option<StateDetails> }
+    pub struct StateDetails {
         pub reason: String,
         pub message: String,
         pub exit_code: i32,

@@ -5,7 +5,7 @@
 use davit_sdk::*;
 use serde_json::{Value, json};
 
-use crate::api::{Exchange, Remote};
+use crate::api::{ApiRequest, Remote};
 use crate::config::Config;
 use crate::marks::{self, Marks};
 use crate::remote_pod::Object;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::Kubernetes;
-use crate::api::{API, Exchange, NODES, Remote};
+use crate::api::{API, ApiRequest, NODES, Remote};
 use crate::marks::{self, Marks};
 use crate::remote_pod::{Metadata, RECEIVER, RemotePod};
 use crate::workloads::pods_by_name;

@@ -2,7 +2,7 @@
 
 use davit_sdk::*;
 
-use crate::remote_pod::{ContainerStatus, Detail, RECEIVER, RemotePod};
+use crate::remote_pod::{ContainerStatus, RECEIVER, RemotePod, StateDetails};
 
 pub fn report(pod: &RemotePod) -> Report {
     let ips: Vec<_> = pod.status.pod_ips.iter().map(|address| address.ip.clone()).collect();
@@ -77,7 +77,7 @@ fn container(status: &ContainerStatus) -> ContainerReport {
     }
 }
 
-fn termination(end: &Detail) -> Termination {
+fn termination(end: &StateDetails) -> Termination {
     Termination {
         exit_code: end.exit_code,
         reason: end.reason.clone(),

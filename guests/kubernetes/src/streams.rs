@@ -4,7 +4,7 @@ use davit_sdk::http::{Mode, Request};
 use davit_sdk::*;
 
 use crate::Kubernetes;
-use crate::api::{Exchange, Remote};
+use crate::api::{ApiRequest, Remote};
 use crate::channels::{Forward, Session};
 use crate::marks::Marks;
 

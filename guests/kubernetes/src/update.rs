@@ -3,7 +3,7 @@
 use davit_sdk::*;
 use serde_json::{Value, json};
 
-use crate::api::{Exchange, Remote};
+use crate::api::{ApiRequest, Remote};
 use crate::marks::Marks;
 use crate::remote_pod::Object;
 use crate::translate::{self, secrets};
@@ -47,7 +47,9 @@ impl Update for Kubernetes {
                 }
                 None if container.role == Role::Ephemeral => {
                     let (spec, secret) = translate::container(&remote.config, &marks, &workload, &local, container)?;
-                    secret.iter().try_for_each(|secret| create::put_secret(&remote, secret))?;
+                    if let Some(secret) = &secret {
+                        create::put_secret(&remote, secret)?;
+                    }
                     added.push(spec);
                 }
                 _ => {}

@@ -7,7 +7,7 @@ use davit_sdk::lines::LineSplitter;
 use davit_sdk::*;
 use serde::Deserialize;
 
-use crate::api::{Exchange, Page, Remote};
+use crate::api::{ApiRequest, Page, Remote};
 use crate::remote_pod::{Metadata, Object};
 use crate::{Kubernetes, marks};
 
@@ -37,7 +37,7 @@ fn follow(remote: &Remote) -> Result<()> {
     for Object { mut metadata } in listed.items.into_iter().flatten() {
         local_uids.extend(metadata.labels.remove(marks::UID).map(|local| (metadata.uid, local)));
     }
-    let mut pods = Feed::new(metadata, listed.metadata.resource_version);
+    let mut pods = ResumableWatch::new(metadata, listed.metadata.resource_version);
     host::changed(&[]);
 
     // Warnings are a courtesy that needs a further right, so no failure of theirs ends the watch.
@@ -47,13 +47,13 @@ fn follow(remote: &Remote) -> Result<()> {
             if !pods.open()? {
                 return Ok(());
             }
-            warnings = warnings.or_else(|| warning_feed(remote).ok());
+            warnings = warnings.or_else(|| warning_watch(remote).ok());
         }
-        warnings.take_if(|feed| feed.stream.is_none() && feed.open() != Ok(true));
-        let feeds = [&pods].into_iter().chain(&warnings);
-        let streams: Vec<_> = feeds.filter_map(|feed| Some((feed.stream.as_ref()?, Interest::Read))).collect();
+        warnings.take_if(|watch| watch.stream.is_none() && watch.open() != Ok(true));
+        let watches = [&pods].into_iter().chain(&warnings);
+        let streams: Vec<_> = watches.filter_map(|watch| Some((watch.stream.as_ref()?, Interest::Read))).collect();
         match (wait(&streams, Some(SILENCE_MS)), &mut warnings) {
-            (Some(1), Some(feed)) => match feed.read() {
+            (Some(1), Some(watch)) => match watch.read() {
                 Ok(Some(changes)) => {
                     for change in &changes {
                         pass_on(change, &local_uids);
@@ -72,10 +72,10 @@ fn follow(remote: &Remote) -> Result<()> {
     }
 }
 
-fn warning_feed(remote: &Remote) -> Result<Feed> {
+fn warning_watch(remote: &Remote) -> Result<ResumableWatch> {
     let request = remote.get("events").query("fieldSelector", "involvedObject.kind=Pod,type=Warning");
     let listed: Page<Object> = request.clone().query("limit", 1).metadata_only().checked()?.json()?;
-    Ok(Feed::new(request, listed.metadata.resource_version))
+    Ok(ResumableWatch::new(request, listed.metadata.resource_version))
 }
 
 fn announce(Change { r#type, mut object }: Change, local_uids: &mut BTreeMap<String, String>) {
@@ -103,13 +103,13 @@ fn pass_on(Change { r#type, object }: &Change, local_uids: &BTreeMap<String, Str
 #[derive(Deserialize)]
 struct Change {
     r#type: String,
-    object: Subject,
+    object: WatchedObject,
 }
 
 /// A pod's metadata, an event or a `Status`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Subject {
+struct WatchedObject {
     metadata: Metadata,
     involved_object: Reference,
     code: u16,
@@ -125,14 +125,14 @@ struct Reference {
 }
 
 /// A watch that is opened again where it ended.
-struct Feed {
+struct ResumableWatch {
     request: Request,
     version: String,
     stream: Option<Pipe>,
     splitter: LineSplitter,
 }
 
-impl Feed {
+impl ResumableWatch {
     fn new(request: Request, version: String) -> Self {
         let request =
             request.query("watch", true).query("allowWatchBookmarks", true).query("timeoutSeconds", WATCH_SECONDS);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use davit_sdk::*;
 
-use crate::api::{Exchange, Remote};
+use crate::api::{ApiRequest, Remote};
 use crate::marks::{self, Marks};
 use crate::remote_pod::{Object, RemotePod};
 use crate::{Kubernetes, create, ending, messages};

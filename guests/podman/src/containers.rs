@@ -39,8 +39,8 @@ impl Containers for Podman {
         let message_file = layout::message(&container.name, number);
         archive::put(&infra.id, "/", &[Entry::file(&message_file, 0o666, "")])?;
 
-        let rivals = sub_paths::rivals(&workload, &container, &pod);
-        let refusal = pausing::paused(&names, &rivals, || {
+        let writers = sub_paths::writers(&workload, &container, &pod);
+        let refusal = pausing::paused(&names, &writers, || {
             let sources = container.mounts.iter().map(|mount| sub_paths::source(&workload, &container, mount, &infra));
             let settings = Settings::load();
             let instance = Instance {

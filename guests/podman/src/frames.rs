@@ -33,7 +33,9 @@ mod tests {
         let wire = b"\x01\0\0\0\0\0\0\x03out\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\x01!";
         for size in 1..=wire.len() {
             let (mut frames, mut found) = (Frames::default(), Vec::new());
-            wire.chunks(size).for_each(|piece| frames.push(piece, |stderr, data| found.push((stderr, data.to_vec()))));
+            for piece in wire.chunks(size) {
+                frames.push(piece, |stderr, data| found.push((stderr, data.to_vec())));
+            }
             assert_eq!(found, [(false, b"out".to_vec()), (false, vec![]), (true, b"!".to_vec())]);
         }
     }

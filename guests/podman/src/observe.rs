@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::api::{self, Event, Inspected, Pod};
 use crate::names::{self, InstanceName, Names};
-use crate::status::{self, Aftermath};
+use crate::status::{self, ExitDetails};
 use crate::translate::layout;
 use crate::{archive, finished, pausing};
 
@@ -47,7 +47,7 @@ pub fn report(names: &Names) -> Result<Option<Report>> {
     }
     for (name, member) in newest.values() {
         if let Some(container) = api::inspect(&member.id)? {
-            report.containers.push(status::report(name, &container, aftermath(names, name, &container)?));
+            report.containers.push(status::report(name, &container, exit_details(names, name, &container)?));
         }
     }
     Ok(Some(report))
@@ -58,9 +58,9 @@ pub fn outcome(names: &Names) -> Result<Outcome> {
     Ok(Outcome { report: report(names).ok().flatten(), ..Outcome::done() })
 }
 
-fn aftermath(names: &Names, name: &InstanceName<'_>, container: &Inspected) -> Result<Aftermath> {
+fn exit_details(names: &Names, name: &InstanceName<'_>, container: &Inspected) -> Result<ExitDetails> {
     if container.is_alive() {
-        return Ok(Aftermath::default());
+        return Ok(ExitDetails::default());
     }
     let key = format!("message/{}", container.id);
     let message = match host::cache_get(&key) {
@@ -71,7 +71,7 @@ fn aftermath(names: &Names, name: &InstanceName<'_>, container: &Inspected) -> R
         host::cache_set(&key, message.as_bytes(), MESSAGE_LIFETIME_MS);
     }
     let history = if status::needs_history(container) { history(&container.id)? } else { Vec::new() };
-    Ok(Aftermath { message, history })
+    Ok(ExitDetails { message, history })
 }
 
 /// The end of an instance's message file, as the kubelet takes it.

@@ -34,7 +34,7 @@ struct ExecState {
 
 /// Podman's side of a session.
 #[derive(Default)]
-struct Wire {
+struct SessionFraming {
     /// None with a terminal, whose output is not framed.
     frames: Option<Frames>,
     resize: Option<Request>,
@@ -45,7 +45,7 @@ struct Wire {
     withheld: Vec<u8>,
 }
 
-impl Wire {
+impl SessionFraming {
     fn new(tty: bool, resize: Request) -> Self {
         Self { frames: (!tty).then(Frames::default), resize: tty.then_some(resize), ..Self::default() }
     }
@@ -59,7 +59,7 @@ impl Wire {
     }
 }
 
-impl Framing for Wire {
+impl Framing for SessionFraming {
     fn resize(&mut self, width: u16, height: u16) -> Result<Vec<Frame>> {
         // Podman refuses once the process has ended, which the output will show.
         self.resize.clone().map(|request| request.query("w", width).query("h", height).send()).transpose()?;
@@ -96,7 +96,7 @@ impl Framing for Wire {
 struct Session {
     id: String,
     connection: Pipe,
-    wire: Wire,
+    framing: SessionFraming,
 }
 
 impl Session {
@@ -117,8 +117,8 @@ impl Session {
         let id = response.json::<Created>()?.id;
         let start = json!({ "Tty": tty, "w": size.0, "h": size.1 });
         let connection = take_over(&api::post("/exec").segment(&id).path("/start").json(&start))?;
-        let wire = Wire::new(tty, api::post("/exec").segment(&id).path("/resize"));
-        Ok(Self { id, connection, wire })
+        let framing = SessionFraming::new(tty, api::post("/exec").segment(&id).path("/resize"));
+        Ok(Self { id, connection, framing })
     }
 
     /// The exit code, unless the user left first. Podman resets a connection whose input the command did not read,
@@ -151,14 +151,14 @@ impl Exec for Podman {
         let name = Names::of(&id).instance(&container, number);
         let size = first_size(&user).unwrap_or_default();
         let mut session = Session::start(&name, &command, user.stdin.is_some(), user.tty, size)?;
-        let relayed = relay::terminal(&user, &session.connection, &mut session.wire);
+        let relayed = relay::terminal(&user, &session.connection, &mut session.framing);
         let code = session.finish(relayed)?;
-        if !session.wire.withheld.is_empty() {
+        if !session.framing.withheld.is_empty() {
             if code.is_some_and(|code| NEVER_RAN.contains(&code)) {
-                return Err(Error::invalid(session.wire.complaint()));
+                return Err(Error::invalid(session.framing.complaint()));
             }
             let pipe = if user.tty { &user.stdout } else { &user.stderr };
-            pipe.as_ref().map(|pipe| pipe.write_all(&session.wire.withheld)).transpose()?;
+            pipe.as_ref().map(|pipe| pipe.write_all(&session.framing.withheld)).transpose()?;
         }
         Ok(code)
     }
@@ -179,8 +179,8 @@ impl Attach for Podman {
         if api::inspect(&name)?.is_some_and(|container| container.state.status == "initialized") {
             return Err(ended());
         }
-        let wire = Wire::new(running.config.tty, api::container("POST", &running.id, "/resize"));
-        relay::terminal(&user, &connection, &mut Wire { has_output: true, ..wire })
+        let framing = SessionFraming::new(running.config.tty, api::container("POST", &running.id, "/resize"));
+        relay::terminal(&user, &connection, &mut SessionFraming { has_output: true, ..framing })
     }
 }
 
@@ -195,12 +195,12 @@ impl PortForward for Podman {
             }
             let command = strings(["sh", "-c", RELAY_SCRIPT, &port.to_string()]);
             let mut session = Session::start(&member.id, &command, true, false, (0, 0))?;
-            session.wire.keeps_stderr = true;
-            let relayed = relay::connection(&user, &session.connection, &mut session.wire);
+            session.framing.keeps_stderr = true;
+            let relayed = relay::connection(&user, &session.connection, &mut session.framing);
             return match session.finish(relayed)? {
-                Some(code) if code != 0 && !session.wire.has_output => Err(Error::unavailable(format!(
+                Some(code) if code != 0 && !session.framing.has_output => Err(Error::unavailable(format!(
                     "failed to connect to localhost:{port} inside the pod: {}",
-                    session.wire.complaint()
+                    session.framing.complaint()
                 ))),
                 _ => Ok(()),
             };

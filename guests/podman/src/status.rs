@@ -14,7 +14,7 @@ pub const START_ERROR: &str = "StartError";
 
 /// What is fetched besides, for an instance that is not running.
 #[derive(Default)]
-pub struct Aftermath {
+pub struct ExitDetails {
     /// The contents of its message file.
     pub message: String,
     /// Its events, if [`needs_history`].
@@ -35,17 +35,17 @@ fn may_hide_oom_kill(container: &Inspected) -> bool {
     container.podman_major == 4 && container.state.exit_code == KILLED && container.host_config.memory > 0
 }
 
-pub fn report(name: &InstanceName<'_>, container: &Inspected, aftermath: Aftermath) -> ContainerReport {
+pub fn report(name: &InstanceName<'_>, container: &Inspected, exit_details: ExitDetails) -> ContainerReport {
     ContainerReport {
         instance: name.number,
         id: format!("podman://{}", container.id),
         image: container.label(names::IMAGE).into(),
         image_id: container.label(names::IMAGE_ID).into(),
-        ..ContainerReport::new(name.container, state(container, aftermath))
+        ..ContainerReport::new(name.container, state(container, exit_details))
     }
 }
 
-fn state(container: &Inspected, Aftermath { message, history }: Aftermath) -> ContainerState {
+fn state(container: &Inspected, ExitDetails { message, history }: ExitDetails) -> ContainerState {
     let started = container.started();
     if container.is_alive() {
         return ContainerState::Running(started);
@@ -99,13 +99,13 @@ mod tests {
         from_value(json!({ "State": state, "HostConfig": { "Memory": 1 << 26 } })).unwrap()
     }
 
-    fn after(action: &str, attributes: Value) -> Aftermath {
+    fn after(action: &str, attributes: Value) -> ExitDetails {
         let event = from_value(json!({ "Action": action, "Actor": { "Attributes": attributes } })).unwrap();
-        Aftermath { history: vec![event], ..Aftermath::default() }
+        ExitDetails { history: vec![event], ..ExitDetails::default() }
     }
 
-    fn ending(container: &Inspected, aftermath: Aftermath) -> (i32, String) {
-        match state(container, aftermath) {
+    fn ending(container: &Inspected, exit_details: ExitDetails) -> (i32, String) {
+        match state(container, exit_details) {
             ContainerState::Terminated(ended) => (ended.exit_code, ended.reason),
             other => panic!("{other:?}"),
         }
@@ -114,8 +114,8 @@ mod tests {
     #[test]
     fn an_unstarted_instance_waits_unless_its_start_failed() {
         let container = inspected("created", 0, NEVER, NEVER);
-        assert_eq!(state(&container, Aftermath::default()), ContainerState::waiting("", ""));
-        let failed = Aftermath { message: "no such file".into(), ..Aftermath::default() };
+        assert_eq!(state(&container, ExitDetails::default()), ContainerState::waiting("", ""));
+        let failed = ExitDetails { message: "no such file".into(), ..ExitDetails::default() };
         assert_eq!(ending(&container, failed), (128, "StartError".into()));
     }
 
@@ -131,13 +131,13 @@ mod tests {
     fn a_forgotten_exit_is_never_taken_for_success() {
         let prepared_afresh = inspected("initialized", 0, EARLY, LATE);
         assert_eq!(ending(&prepared_afresh, after("died", json!({ "containerExitCode": "3" }))), (3, String::new()));
-        assert_eq!(ending(&prepared_afresh, Aftermath::default()), (255, "Unknown".into()));
-        assert_eq!(ending(&inspected("exited", 0, EARLY, NEVER), Aftermath::default()), (255, "Unknown".into()));
+        assert_eq!(ending(&prepared_afresh, ExitDetails::default()), (255, "Unknown".into()));
+        assert_eq!(ending(&inspected("exited", 0, EARLY, NEVER), ExitDetails::default()), (255, "Unknown".into()));
     }
 
     #[test]
     fn nothing_finishes_before_it_starts() {
-        let state = state(&inspected("exited", 0, LATE, EARLY), Aftermath::default());
+        let state = state(&inspected("exited", 0, LATE, EARLY), ExitDetails::default());
         assert!(matches!(state, ContainerState::Terminated(ended) if ended.finished == time::parse(LATE)));
     }
 }

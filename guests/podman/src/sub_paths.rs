@@ -11,18 +11,18 @@ use crate::translate::{self, layout};
 use crate::{host_paths, names};
 
 /// The running containers that could swap a checked path for a link. They are paused until the mounts are made.
-pub fn rivals<'a>(workload: &Workload, container: &Container, pod: &'a Pod) -> Vec<&'a str> {
+pub fn writers<'a>(workload: &Workload, container: &Container, pod: &'a Pod) -> Vec<&'a str> {
     let can_swap = |theirs: &Mount, ours: &Mount| {
         let is_above = theirs.sub_path.is_empty() || theirs.sub_path != ours.sub_path;
         let is_own = workload.volume(&ours.volume).and_then(layout::volume).is_some();
         !theirs.read_only && theirs.volume == ours.volume && !ours.sub_path.is_empty() && is_own && is_above
     };
-    let is_rival = |name: &str| {
+    let is_writer = |name: &str| {
         let mut mounts = workload.containers.iter().filter(|other| other.name == name).flat_map(|other| &other.mounts);
         mounts.any(|theirs| container.mounts.iter().any(|ours| can_swap(theirs, ours)))
     };
-    let rivals = names::instances(pod).filter(|(name, member)| member.is_alive() && is_rival(name.container));
-    rivals.map(|(_, member)| member.id.as_str()).collect()
+    let writers = names::instances(pod).filter(|(name, member)| member.is_alive() && is_writer(name.container));
+    writers.map(|(_, member)| member.id.as_str()).collect()
 }
 
 pub fn source(workload: &Workload, container: &Container, mount: &Mount, infra: &Inspected) -> Result<String> {

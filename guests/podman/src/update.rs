@@ -21,7 +21,9 @@ impl Update for Podman {
             if !changes.write.is_empty() {
                 archive::put(&infra.id, "/", &changes.write)?;
             }
-            changes.remove.iter().try_for_each(|path| archive::remove(&infra.id, path))?;
+            for path in &changes.remove {
+                archive::remove(&infra.id, path)?;
+            }
         }
         Ok(())
     }

@@ -30,7 +30,8 @@ macro_rules! export {
     };
 }
 
-/// A [`Description`](crate::Description) with this name and these settings, and the version and summary that `Cargo.toml` gives.
+/// A [`Description`](crate::Description) with this name and these settings, and the version and summary that
+/// `Cargo.toml` gives.
 #[macro_export]
 macro_rules! description {
     ($name:expr, $settings:expr $(,)?) => {

@@ -1,6 +1,6 @@
 //! Settings, features and health.
 
-use davit_azure::arm::{self, Place};
+use davit_azure::arm::{self, Scope};
 use davit_azure::sign_in;
 use davit_sdk::*;
 
@@ -19,7 +19,7 @@ impl Provider for Mesh {
     fn configure() -> Result<Profile> {
         Ok(Profile {
             features: strings(["args-without-command", "limits", "image-edits", "logs.tail"]),
-            endpoints: vec![arm::endpoint(vec![Place::pattern(Settings::load())?.path(PROVIDER)?])],
+            endpoints: vec![arm::endpoint(vec![Scope::pattern(Settings::load())?.path(PROVIDER)?])],
             deduplicates: true,
             backend_restarts: true,
             backend_probes: true,

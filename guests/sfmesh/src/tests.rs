@@ -2,9 +2,9 @@ use davit_sdk::*;
 use serde_json::{Value, from_value, json};
 
 use crate::status;
-use crate::translate::{Bodies, translate};
+use crate::translate::{ResourceBodies, translate};
 
-fn bodies(containers: Vec<Container>) -> Result<Bodies> {
+fn bodies(containers: Vec<Container>) -> Result<ResourceBodies> {
     let workload = Workload { containers, restart_policy: RestartPolicy::Always, ..testing::workload() };
     translate(&workload, "app", "/networks/app", "westus")
 }

@@ -15,7 +15,7 @@ const CPU_STEP: u64 = 500;
 const MOST_CPU: u64 = 4_000;
 const MOST_MEMORY: u64 = 16 * GIGABYTE;
 
-pub struct Bodies {
+pub struct ResourceBodies {
     pub network: Value,
     pub application: Value,
     /// Only for a pod with ports.
@@ -30,7 +30,7 @@ fn listener(port: u16) -> String {
     format!("{port}Listener")
 }
 
-pub fn translate(workload: &Workload, name: &str, network_id: &str, region: &str) -> Result<Bodies> {
+pub fn translate(workload: &Workload, name: &str, network_id: &str, region: &str) -> Result<ResourceBodies> {
     if workload.restart_policy != RestartPolicy::Always && workload.containers.len() > 1 {
         return Err(Error::unsupported(
             "Mesh restarts every container that ends, so a pod with several needs restartPolicy: Always",
@@ -57,7 +57,7 @@ pub fn translate(workload: &Workload, name: &str, network_id: &str, region: &str
             json!({"applicationName": name, "serviceName": service_name(name), "endpointName": listener(*port)});
         json!({"name": format!("{}Ingress", listener(*port)), "port": port, "destination": destination})
     };
-    Ok(Bodies {
+    Ok(ResourceBodies {
         network: resource(json!({"kind": "Local", "networkAddressPrefix": "10.0.0.4/22"})),
         application: resource(json!({"services": [{"name": service_name(name), "properties": service}]})),
         gateway: non_empty(ports.iter().map(rule).collect()).map(|rules| {

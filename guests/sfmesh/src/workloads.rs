@@ -1,6 +1,6 @@
 //! The life of an application, with its network and gateway.
 
-use davit_azure::arm::{self, Collection, Place, Resource};
+use davit_azure::arm::{self, Collection, Resource, Scope};
 use davit_azure::marks;
 use davit_sdk::http::Request;
 use davit_sdk::*;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::Mesh;
 use crate::status::{self, Properties, Replica};
-use crate::translate::{self, Bodies, service_name};
+use crate::translate::{self, ResourceBodies, service_name};
 
 pub const PROVIDER: &str = "Microsoft.ServiceFabricMesh";
 pub const API_VERSION: &str = "2018-09-01-preview";
@@ -27,18 +27,18 @@ pub struct Resources {
 
 impl Resources {
     pub fn load() -> Result<Self> {
-        let place = Place::load()?;
-        let root = place.path(PROVIDER)?;
+        let scope = Scope::load()?;
+        let root = scope.path(PROVIDER)?;
         let of = |kind| Collection { path: format!("{root}/{kind}"), api_version: API_VERSION };
         Ok(Self {
             applications: of("applications"),
             networks: of("networks"),
             gateways: of("gateways"),
-            region: place.region()?,
+            region: scope.region()?,
         })
     }
 
-    fn bodies(&self, workload: &Workload, name: &str) -> Result<Bodies> {
+    fn bodies(&self, workload: &Workload, name: &str) -> Result<ResourceBodies> {
         translate::translate(workload, name, &format!("{}/{name}", self.networks.path), &self.region)
     }
 

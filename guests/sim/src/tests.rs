@@ -4,9 +4,9 @@ use davit_sdk::*;
 
 use crate::Sim;
 
-struct Story(Workload);
+struct SimulatedPod(Workload);
 
-impl Story {
+impl SimulatedPod {
     fn scripted(annotations: &[(&str, &str)]) -> Self {
         let named = |key: &str| match key.split_once('/') {
             Some((container, key)) => format!("{container}.sim.davit.dev/{key}"),
@@ -21,15 +21,15 @@ impl Story {
     }
 
     fn created(annotations: &[(&str, &str)]) -> Self {
-        let mut story = Self::scripted(annotations);
-        story.keep(Sim::create(story.0.clone()));
-        story
+        let mut simulated = Self::scripted(annotations);
+        simulated.keep(Sim::create(simulated.0.clone()));
+        simulated
     }
 
     fn running(annotations: &[(&str, &str)]) -> Self {
-        let mut story = Self::created(annotations);
-        story.start("main", 0);
-        story
+        let mut simulated = Self::created(annotations);
+        simulated.start("main", 0);
+        simulated
     }
 
     fn keep(&mut self, outcome: Result<Outcome>) -> Outcome {
@@ -71,7 +71,7 @@ fn summary(report: Option<Report>) -> String {
 
 #[test]
 fn unscripted_init_containers_finish_and_apps_run_until_signalled() {
-    let mut pod = Story::created(&[]);
+    let mut pod = SimulatedPod::created(&[]);
     assert_eq!(pod.start("init", 0), "exit 0");
     assert_eq!(pod.start("main", 0), "ready");
     assert_eq!(pod.at(86_400_000), "ready");
@@ -82,8 +82,12 @@ fn unscripted_init_containers_finish_and_apps_run_until_signalled() {
 
 #[test]
 fn a_timetable_is_followed_without_polling() {
-    let pod =
-        Story::running(&[("start-delay", "1s"), ("Ready-Delay", " 0.5S "), ("run-time", "2s"), ("exit-code", "3")]);
+    let pod = SimulatedPod::running(&[
+        ("start-delay", "1s"),
+        ("Ready-Delay", " 0.5S "),
+        ("run-time", "2s"),
+        ("exit-code", "3"),
+    ]);
     assert_eq!(
         [0, 1000, 1500, 3000].map(|time| pod.at(time)),
         ["waiting +1000", "running +500", "ready +1500", "exit 3"]
@@ -92,15 +96,15 @@ fn a_timetable_is_followed_without_polling() {
 
 #[test]
 fn exit_codes_go_by_run_and_a_containers_own_keys_win() {
-    let mut pod = Story::created(&[("main/exit-code", "1, 2,0"), ("exit-code", "9")]);
+    let mut pod = SimulatedPod::created(&[("main/exit-code", "1, 2,0"), ("exit-code", "9")]);
     assert_eq!(pod.start("init", 0), "exit 0");
     assert_eq!([0, 1, 2, 3].map(|instance| pod.start("main", instance)), ["exit 1", "exit 2", "exit 0", "exit 0"]);
-    assert_eq!(Story::running(&[("exit-reason", "OOMKilled")]).at(0), "exit 137OOMKilled");
+    assert_eq!(SimulatedPod::running(&[("exit-reason", "OOMKilled")]).at(0), "exit 137OOMKilled");
 }
 
 #[test]
 fn a_container_may_never_be_ready_and_ignore_sigterm() {
-    let mut pod = Story::running(&[("ready-delay", "never"), ("stop-delay", "never")]);
+    let mut pod = SimulatedPod::running(&[("ready-delay", "never"), ("stop-delay", "never")]);
     assert_eq!(pod.signal(Signal::Terminate), "running");
     assert_eq!(pod.keep(Sim::stop(pod.0.id.clone(), 2)).again_ms, Some(2000));
     assert_eq!(pod.at(2000), "exit 137");
@@ -110,14 +114,14 @@ fn a_container_may_never_be_ready_and_ignore_sigterm() {
 
 #[test]
 fn a_pod_may_be_evicted() {
-    let report = Story::running(&[("evict-after", "1s")]).report_at(1000).unwrap();
+    let report = SimulatedPod::running(&[("evict-after", "1s")]).report_at(1000).unwrap();
     assert_eq!((report.state, report.reason.as_str()), (WorkloadState::Stopped, "Evicted"));
     assert_eq!(summary(Some(report)), "exit 137");
 }
 
 #[test]
 fn a_pod_is_gone_when_it_vanishes_or_is_deleted() {
-    let mut pod = Story::running(&[("vanish-after", "1s")]);
+    let mut pod = SimulatedPod::running(&[("vanish-after", "1s")]);
     assert_eq!([pod.at(1000), pod.at(999)], ["gone", "ready +1"]);
     pod.keep(Sim::delete(pod.0.id.clone()));
     assert_eq!(pod.at(0), "gone");
@@ -125,7 +129,7 @@ fn a_pod_is_gone_when_it_vanishes_or_is_deleted() {
 
 #[test]
 fn only_the_scripted_image_fails_to_pull() {
-    let id = Story::created(&[("pull-error", "no such tag")]).0.id;
+    let id = SimulatedPod::created(&[("pull-error", "no such tag")]).0.id;
     assert_eq!(Sim::find_image(id.clone(), "busybox:1.36".into()), Ok(None));
     assert_eq!(Sim::pull_image(id.clone(), "busybox:1.36".into(), None).unwrap_err().message, "no such tag");
     assert!(Sim::find_image(id, "setup".into()).unwrap().is_some());
@@ -141,7 +145,7 @@ fn a_bad_annotation_is_named_with_its_fix() {
         ("exit-code", "256", "from 0 to 255"),
         ("create-error", "yes", "no-capacity"),
     ] {
-        let error = Sim::create(Story::scripted(&[(key, value)]).0).unwrap_err();
+        let error = Sim::create(SimulatedPod::scripted(&[(key, value)]).0).unwrap_err();
         assert!(error.kind == ErrorKind::Invalid && error.message.contains(advice), "{error:?}");
     }
 }
@@ -157,7 +161,7 @@ fn addresses_rarely_repeat() {
 
 #[test]
 fn usage_grows_at_the_scripted_rate() {
-    let pod = Story::running(&[("cpu-millicores", "250"), ("memory-mib", "2")]);
+    let pod = SimulatedPod::running(&[("cpu-millicores", "250"), ("memory-mib", "2")]);
     pod.at(4000);
     let usage = <Sim as Stats>::read(vec![pod.0.id]).unwrap().remove(0).remove(0);
     assert_eq!((usage.cpu_nanoseconds, usage.working_set_bytes), (time::SECOND, 2 << 20));

@@ -24,7 +24,9 @@ pub fn inject(fault: &str, workload: &Workload) -> Result<Outcome> {
         "hoard" => loop {
             black_box(vec![1_u8; 1 << 20].leak());
         },
-        "recurse" => drop(black_box(recurse(0).to_string())),
+        "recurse" => {
+            black_box(recurse(0));
+        }
         "trap" => panic!("on purpose"),
         "hang" => loop {
             host::sleep(u32::MAX);

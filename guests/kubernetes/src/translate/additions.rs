@@ -9,7 +9,7 @@ use super::types::{Inputs, Plan};
 use crate::config::User;
 use crate::marks::digest;
 use crate::script::{self, Script};
-use crate::shipping;
+use crate::upload;
 
 const SHARED: &str = "davit-shared";
 const FILES: &str = "davit-files";
@@ -91,7 +91,7 @@ fn share(plan: &mut Plan, inputs: &Inputs) {
         plan.secrets.push(secret);
     }
     for item in &pod_files.large {
-        let place = shipping::place(item, &config.shared_dir);
+        let place = upload::place(item, &config.shared_dir);
         if item.destination != format!("{}/{place}", config.shared_dir) {
             mounts.push(json!({"name": SHARED, "mountPath": item.destination, "subPath": place}));
         }
@@ -107,11 +107,11 @@ fn share(plan: &mut Plan, inputs: &Inputs) {
     }
 
     if !pod_files.large.is_empty() {
-        let mut init = vec![shipping::receiver(&spec["containers"][0], config.ship_image.as_deref(), SHARED)];
+        let mut init = vec![upload::receiver(&spec["containers"][0], config.ship_image.as_deref(), SHARED)];
         init.extend(spec["initContainers"].as_array().into_iter().flatten().cloned());
         spec["initContainers"] = init.into();
         let awaited: Value = pod_files.large.iter().map(|item| item.destination.as_str()).collect();
-        plan.pod["metadata"]["annotations"][shipping::AWAITED] = awaited.to_string().into();
+        plan.pod["metadata"]["annotations"][upload::AWAITED] = awaited.to_string().into();
     }
 }
 

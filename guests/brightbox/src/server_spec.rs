@@ -8,7 +8,7 @@ use crate::api::{Image, NewServer, Server, ServerType, Zone};
 
 /// Rides in the group's handle, so that growing and templates need no look-ups. It holds the cluster's join token.
 #[derive(Default, Deserialize, Serialize)]
-pub struct Recipe {
+pub struct ServerSpec {
     pub image: Image,
     pub server_type: ServerType,
     pub zone: Option<Zone>,
@@ -18,7 +18,7 @@ pub struct Recipe {
     pub taints: Vec<[String; 3]>,
 }
 
-impl Recipe {
+impl ServerSpec {
     pub fn of(group: &NodeGroup) -> Result<Self> {
         serde_json::from_str(&group.handle)
             .map_err(|_| Error::unavailable(format!("group {} was listed by another provider; refresh it", group.id)))
