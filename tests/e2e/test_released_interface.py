@@ -2,12 +2,15 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
-from harness import DAVIT, ROOT, container, pod, run
+from harness import DAVIT, PROVIDERS, ROOT, container, pod, run, uid, wait_for
+from harness.configured import digest, replace, served_digest
 from isolation.server import Server
 
+RELEASE_COMMIT = "f4782b6"
 WIT = ROOT / "tests/guests/released-0.1.0/wit"
 COMPONENT = ROOT / "target/test-guests/released-0-1-0.wasm"
 
@@ -27,6 +30,67 @@ def inspect(component):
 def edited(folder, old, new):
     (folder / "edited.wasm").write_bytes(COMPONENT.read_bytes().replace(old, new))
     return folder / "edited.wasm"
+
+
+@pytest.fixture
+def released_podman():
+    """The podman provider, built from the release's own source, SDK and WIT."""
+    folder = ROOT / "target/released-0.1.0"
+    folder.mkdir(exist_ok=True)
+    archived = run(
+        "git", "-C", ROOT, "archive", f"--output={folder}/source.tar", RELEASE_COMMIT, "wit", "guests", check=False
+    )
+    assert archived.returncode == 0, f"this test needs the history; run `git fetch --unshallow`\n{archived.stderr}"
+    run("tar", "--extract", "--file=source.tar", cwd=folder)
+
+    # Cargo knows a crate by its path in the workspace. With the root one folder up, these crates cannot be taken for
+    # today's, and can share today's built dependencies.
+    manifest = (folder / "guests/Cargo.toml").read_text().replace('path = "sdk"', 'path = "guests/sdk"')
+    (folder / "Cargo.toml").write_text(re.sub(r"members = \[[^]]*]", 'members = ["guests/podman"]', manifest))
+    (folder / "guests/Cargo.toml").unlink()
+    shutil.copy(folder / "guests/Cargo.lock", folder)
+    builder = ROOT / "target/debug/davit-componentize"
+    run(builder, "--project", folder, "--out", folder, env={"CARGO_NET_OFFLINE": "true"}, timeout=900)
+    return (folder / "podman.wasm").read_bytes()
+
+
+def test_the_released_podman_provider_runs_and_todays_adopts_its_pods(
+    released_podman, cluster, davit, ns, podman, tmp_path
+):
+    file, current = tmp_path / "podman.wasm", (PROVIDERS / "podman.wasm").read_bytes()
+    assert b"davit:provider/pods@" in current
+    assert b"davit:provider/pods@" not in released_podman
+    file.write_bytes(released_podman)
+    node = davit(file, {"socket": podman.socket}, args=["--grant=requested"])
+    main = container(
+        "echo kept >/own/file; echo up; exec sleep 9999", volumeMounts=[{"name": "own", "mountPath": "/own"}]
+    )
+    service = ns.create(pod("service", node.node, main, volumes=[{"name": "own", "emptyDir": {}}]))
+    job = ns.create(pod("job", node.node, container("echo done"), restartPolicy="Never"))
+    ns.wait_phase("job", "Succeeded")
+    before = ns.wait_ready("service")
+    wait_for(lambda: ns.logs("service") == "up\n", "the service to start")
+
+    def assert_usable():
+        assert ns.kubectl("exec", "service", "--", "cat", "/own/file").stdout == "kept\n"
+        assert (ns.logs("service"), ns.logs("job")) == ("up\n", "done\n")
+
+    assert_usable()
+    objects = sorted(podman.lock_holders(uid(service)))
+    node.kill()
+    replace(file, current)
+    node.start()
+    wait_for(lambda: served_digest(cluster, node.node) == digest(current), "today's provider to serve")
+    ns.create(pod("new", node.node))
+    ns.wait_ready("new")
+
+    assert_usable()
+    assert ns.pod("service")["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]
+    assert sorted(podman.lock_holders(uid(service))) == objects
+    ns.api.delete("pods")
+    for name in ("service", "job", "new"):
+        ns.wait_gone(name)
+    wait_for(lambda: not podman.remains_of(uid(service)) + podman.remains_of(uid(job)), "their objects to go")
 
 
 def test_the_guest_imports_or_exports_every_function():
