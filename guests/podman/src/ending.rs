@@ -35,11 +35,13 @@ pub fn stop(id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
     if report.as_ref().is_some_and(|report| store_results(id, report)) {
         remove_attempt(id, Disk::Remove)?;
         locks::notice_freed();
-    } else {
-        for helper in [names.reaper(), names.infra(), names.unfinished_infra()] {
-            if pod.member(&helper).is_some_and(Member::is_alive) {
-                api::kill(&helper, "KILL")?;
-            }
+        // A handle costs a status patch, so it is given only where the pod's phase will not lead to the stored results.
+        let handle = (!finished::may_be_stored(id)).then(|| finished::HANDLE.into());
+        return Ok(Outcome { report, handle, ..Outcome::done() });
+    }
+    for helper in [names.reaper(), names.infra(), names.unfinished_infra()] {
+        if pod.member(&helper).is_some_and(Member::is_alive) {
+            api::kill(&helper, "KILL")?;
         }
     }
     Ok(Outcome { report, ..Outcome::done() })

@@ -16,6 +16,8 @@ use crate::archive;
 use crate::names::{self, Names};
 use crate::translate::layout;
 
+/// Marks a workload that was stored while the host did not know its pod as finished. No other has a handle.
+pub const HANDLE: &str = "finished";
 const RECORD_LABEL: &str = "davit.dev/finished";
 /// The logs pass through this component's memory. A pod with more keeps its containers and volumes.
 const LARGEST_LOGS: usize = 16 << 20;
@@ -63,6 +65,11 @@ pub fn store(id: &WorkloadId, report: &Report) -> Result<()> {
     }
     let logs = archive::download(&names.infra(), layout::INSTANCES, LARGEST_LOGS)?;
     api::change(&import.header("content-type", "application/x-tar").body(logs))
+}
+
+/// Whether to look for the image at all. Not looking saves a request for each new pod.
+pub fn may_be_stored(id: &WorkloadId) -> bool {
+    id.handle.as_deref() == Some(HANDLE) || pods::state(&id.uid).is_some_and(|pod| pod.finished)
 }
 
 /// None unless the workload was stored.

@@ -24,9 +24,18 @@ pub fn pod(names: &Names) -> Result<Option<Pod>> {
     Ok(pod.filter(|pod| names::marked(pod.labels.as_ref()).is_some()))
 }
 
+/// The workload as it runs, or as it was stored when it finished.
+pub fn workload(id: &WorkloadId) -> Result<Option<Report>> {
+    let names = Names::of(id);
+    match report(&names)? {
+        None if finished::may_be_stored(id) => finished::report(&names),
+        found => Ok(found),
+    }
+}
+
 /// A half-made workload is none yet, so that the host asks for it again.
 pub fn report(names: &Names) -> Result<Option<Report>> {
-    let Some(pod) = pod(names)? else { return finished::report(names) };
+    let Some(pod) = pod(names)? else { return Ok(None) };
     let mut newest = BTreeMap::new();
     for (name, member) in names::instances(&pod) {
         if newest.get(name.container).is_none_or(|(other, _): &(InstanceName<'_>, _)| other.number < name.number) {

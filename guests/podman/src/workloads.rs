@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use davit_sdk::*;
 use serde::Deserialize;
 
-use crate::names::{self, Names};
-use crate::{Podman, api, create, ending, finished, observe, volumes};
+use crate::{Podman, api, create, ending, finished, names, observe, volumes};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -20,7 +19,7 @@ impl Workloads for Podman {
     }
 
     fn observe(ids: Vec<WorkloadId>) -> Result<Vec<Result<Option<Report>>>> {
-        Ok(ids.iter().map(|id| observe::report(&Names::of(id))).collect())
+        Ok(ids.iter().map(observe::workload).collect())
     }
 
     fn list() -> Result<Vec<WorkloadId>> {
