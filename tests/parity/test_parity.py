@@ -1,7 +1,5 @@
 """Davit on Podman gives the answers that a real kubelet gave."""
 
-import warnings
-
 from parity import catalogue, score
 from parity.nodes import ask_davit
 
@@ -20,10 +18,5 @@ def test_a_known_difference_excuses_only_its_own_answer():
 def test_davit_on_podman_answers_as_the_kubelet_did(podman):
     cases, known = catalogue.select(), score.known_differences("podman")
     answers = ask_davit(cases, podman, workers=12)
-    # Some cases race a deadline, which a busy machine misses. They get one more try, with the node to themselves.
-    first = score.Score(score.recorded(), answers, known)
-    if again := [case for case in cases if any(difference.case == case.name for difference in first.unexplained)]:
-        warnings.warn(f"asking again:\n{first}", stacklevel=1)
-        answers |= ask_davit(again, podman, workers=1)
     result = score.Score(score.recorded(), answers, known)
     assert not result.unexplained, str(result)

@@ -132,7 +132,10 @@ def ways_not_to_start(t: Trial) -> None:
 @case
 def killed_within_a_memory_limit(t: Trial) -> None:
     limits = {"limits": {"memory": "64Mi"}}
-    t.note_status(t.run(container(resources=limits), activeDeadlineSeconds=15))
+    t.start_ready(container(resources=limits), restartPolicy="Never")
+    # Set only now, because a deadline counts from the pod's admission and could pass before the container starts.
+    t.api.patch("pods", POD, {"spec": {"activeDeadlineSeconds": 1}})
+    t.note_status(t.wait_end())
 
 
 @case
