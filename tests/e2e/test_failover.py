@@ -119,6 +119,25 @@ def test_a_replica_paused_past_its_lease_does_no_harm(cluster, ns, podman, tmp_p
                 for event in cluster.requests("sleeper")[asked:]
                 if event["verb"] not in ("get", "list", "watch") and event["responseStatus"]["code"] < 300
             ]
-            assert [write for write in written if write[1] != "events"] == []
+            # All that it writes to the Lease is its note that it stands by.
+            assert [write for write in written if write[1] not in ("events", "leases")] == []
+            wait_for(lambda: cluster.lease(node["name"])["metadata"]["annotations"]["davit.dev/standby"], "the note")
             ns.api.delete("pods")
             wait_for(lambda: not ns.pods())
+
+
+def test_a_twin_with_the_same_name_and_address_stands_by(cluster, ns, davit, podman):
+    first = davit("podman", {"socket": podman.socket})
+    ns.create(pod("kept", first.node, restartPolicy="Never"))
+    before = ns.wait_ready("kept")["status"]
+    process = cluster.lease(first.node)["metadata"]["annotations"]["davit.dev/owner-process"]
+
+    # As on a cloned machine, the twin's backend knows nothing of the pod.
+    twin = davit("sim", name=first.node, port=first.port, args=["--listen=127.0.0.9"], ready=False)
+    twin.wait_log("another process with this one's address")
+    renewed = cluster.lease(first.node)["spec"]["renewTime"]
+    wait_for(lambda: cluster.lease(first.node)["spec"]["renewTime"] > renewed, "a renewal")
+    assert cluster.lease(first.node)["metadata"]["annotations"]["davit.dev/owner-process"] == process
+    assert ns.pod("kept")["status"] == before
+    ns.api.delete("pods", "kept")
+    ns.wait_gone("kept")

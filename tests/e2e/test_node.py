@@ -103,14 +103,14 @@ def test_a_daemon_set_with_a_host_path_is_refused_once_and_visibly(ns, davit, po
     assert not podman.remains_of(uid(refused))
 
 
-def test_a_backend_that_is_down_makes_the_node_not_ready_until_it_returns(cluster, ns, davit, each_podman):
+def test_a_backend_that_is_down_makes_the_node_not_ready_if_the_operator_chose_that(cluster, ns, davit, each_podman):
     def wait_not_ready():
         wait_for(lambda: str(each_podman.socket) in condition(cluster.node(name), "Ready")["message"], "the reason")
         assert condition(cluster.node(name), "Ready")["status"] == "False"
 
     each_podman.kill()
     try:
-        name = davit("podman", {"socket": each_podman.socket}, ready=False).node
+        name = davit("podman", {"socket": each_podman.socket}, args=["--backend-outage=not-ready"], ready=False).node
         wait_not_ready()
         each_podman.start()
         cluster.wait_node(name)

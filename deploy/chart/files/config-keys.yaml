@@ -37,7 +37,7 @@ node:
   labels: {map: value}
   taints: {list: taint}
   disable_taint: boolean
-  allow: {list: {words: [host-path, host-namespaces, privileged]}}
+  allow: {list: {words: [host-path, host-namespaces, host-ports, capabilities, unconfined, privileged]}}
   service_account_tokens: boolean
   os: {words: [linux, windows]}
   cluster_dns: {list: text}
@@ -45,6 +45,8 @@ node:
   cluster_id: text
   normal_events: boolean
   sweep_interval: value
+  backend_outage: {words: [stay-ready, not-ready]}
+  sole_replica: value
   client_ca_file: text
   tls_cert_file: text
   tls_private_key_file: text

@@ -7,7 +7,7 @@ use davit_model::{
     Container, ContainerUsage, Health, Image, LogChunk, LogRequest, Outcome, ProviderInfo, RegistryCredential, Report,
     Result, Signal, Volume, Workload, WorkloadId,
 };
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::pipe::{Pipe, PipeReader, PipeWriter};
 
@@ -62,6 +62,17 @@ pub trait Backend: Send + Sync + 'static {
         instance: u32,
         command: &[String],
         terminal: Terminal,
+    ) -> Result<Option<i32>>;
+    /// `exec` for a probe or a hook. It has a queue of its own, so that users' sessions never hold it up, and it tells
+    /// `started` when it has left that queue.
+    async fn exec_probe(
+        &self,
+        id: &WorkloadId,
+        container: &str,
+        instance: u32,
+        command: &[String],
+        terminal: Terminal,
+        started: oneshot::Sender<()>,
     ) -> Result<Option<i32>>;
     async fn attach(&self, id: &WorkloadId, container: &str, instance: u32, terminal: Terminal) -> Result<()>;
     async fn port_forward(&self, id: &WorkloadId, port: u16, connection: Pipe) -> Result<()>;

@@ -13,7 +13,7 @@ use crate::cluster::Credentials;
 use crate::files;
 use crate::node::{Endpoint, NodeSpec, ProviderTaint};
 use crate::provider::{ProviderSpec, Settings};
-use crate::values::{Allowance, Amount, Entry, Interval, Label, Name, Os, Port, Taint, entries};
+use crate::values::{Allowance, Amount, Entry, Interval, Label, Name, Os, Outage, Port, Taint, entries};
 
 const DEFAULT_PORT: u16 = 10250;
 
@@ -58,7 +58,8 @@ pub struct NodeOptions {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub disable_taint: Option<bool>,
-    /// What pods may ask of the backend's machine: host-path, host-namespaces, privileged [default: none]
+    /// What pods may ask of the backend's machine: host-path, host-namespaces, host-ports, capabilities, unconfined,
+    /// privileged [default: none]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub allow: Option<Vec<Allowance>>,
     /// Whether the provider is given pods' service-account tokens [default: if it keeps them private]
@@ -82,6 +83,14 @@ pub struct NodeOptions {
     /// How often the backend is searched for workloads with no pod [default: 1m]
     #[arg(long, value_name = "INTERVAL")]
     pub sweep_interval: Option<Interval>,
+    /// While the backend does not answer: stay-ready keeps the pods and takes no new ones, and not-ready lets Kubernetes
+    /// evict them [default: stay-ready]
+    #[arg(long, value_name = "MODE")]
+    pub backend_outage: Option<Outage>,
+    /// Whether no other replica can reach the backend, so that pods are probed and restarted while the API server is
+    /// away [default: if the backend is behind a Unix socket and there is no standby]
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub sole_replica: Option<bool>,
 
     /// Trust callers of the kubelet API whose certificates this CA signed [default: the cluster's client CA]
     #[arg(long, alias = "client-verify-ca", value_name = "FILE", help_heading = "Certificates")]
@@ -129,7 +138,7 @@ impl NodeOptions {
         }
         inherit!(name provider port node_ip listen namespaces disable_taint allow service_account_tokens os cluster_dns);
         inherit!(cluster_domain cluster_id normal_events sweep_interval client_ca_file cert_dir grants limits);
-        inherit!(verify_key);
+        inherit!(verify_key backend_outage sole_replica);
         self.capacity.splice(..0, base.capacity.iter().cloned());
         self.labels.splice(..0, base.labels.iter().cloned());
         self.taints.splice(..0, base.taints.iter().cloned());
@@ -185,6 +194,8 @@ impl NodeOptions {
         kubelet.cluster_domain = self.cluster_domain.map_or(kubelet.cluster_domain, |domain| domain.0);
         kubelet.normal_events = self.normal_events.unwrap_or(kubelet.normal_events);
         kubelet.sweep_interval = self.sweep_interval.map_or(kubelet.sweep_interval, |interval| interval.0);
+        kubelet.backend_outage = self.backend_outage.map_or(kubelet.backend_outage, |outage| outage.0);
+        kubelet.sole_replica = self.sole_replica;
         let provider_taint = (self.disable_taint != Some(true)).then(ProviderTaint::default);
         Ok(NodeSpec { name, origin, endpoint, provider, kubelet, taints: self.taints, provider_taint })
     }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use davit_kubelet::Allowances;
+use davit_kubelet::{Allowances, BackendOutage};
 use serde::de::{self, Deserialize, Deserializer};
 
 /// Lets a table give the value as the text that its flag takes.
@@ -20,7 +20,7 @@ macro_rules! deserialize_from_text {
         }
     )*};
 }
-deserialize_from_text!(Name, Allowance, Os, Interval, Port, Address);
+deserialize_from_text!(Name, Allowance, Outage, Os, Interval, Port, Address);
 
 /// Text, or a number or boolean taken as text.
 #[derive(Debug, Clone, PartialEq)]
@@ -187,10 +187,20 @@ pub enum Allowance {
     HostPath,
     HostNamespaces,
     Privileged,
+    Capabilities,
+    Unconfined,
+    HostPorts,
 }
 
 impl Allowance {
-    pub const ALL: &[Self] = &[Self::HostPath, Self::HostNamespaces, Self::Privileged];
+    pub const ALL: &[Self] = &[
+        Self::HostPath,
+        Self::HostNamespaces,
+        Self::Privileged,
+        Self::Capabilities,
+        Self::Unconfined,
+        Self::HostPorts,
+    ];
 
     /// A list of allowances, in the form in which admission takes it.
     pub fn combine(list: &[Self]) -> Allowances {
@@ -198,6 +208,9 @@ impl Allowance {
             host_path: list.contains(&Self::HostPath),
             host_namespaces: list.contains(&Self::HostNamespaces),
             privileged: list.contains(&Self::Privileged),
+            capabilities: list.contains(&Self::Capabilities),
+            unconfined: list.contains(&Self::Unconfined),
+            host_ports: list.contains(&Self::HostPorts),
         }
     }
 }
@@ -210,7 +223,28 @@ impl FromStr for Allowance {
             "host-path" => Ok(Self::HostPath),
             "host-namespaces" => Ok(Self::HostNamespaces),
             "privileged" => Ok(Self::Privileged),
-            _ => bail!("`{text}` cannot be allowed; use host-path, host-namespaces or privileged"),
+            "capabilities" => Ok(Self::Capabilities),
+            "unconfined" => Ok(Self::Unconfined),
+            "host-ports" => Ok(Self::HostPorts),
+            _ => bail!(
+                "`{text}` cannot be allowed; use host-path, host-namespaces, host-ports, capabilities, unconfined or \
+                 privileged"
+            ),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Outage(pub BackendOutage);
+
+impl FromStr for Outage {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_lowercase().replace(['_', '-'], "").as_str() {
+            "stayready" => Ok(Self(BackendOutage::StayReady)),
+            "notready" => Ok(Self(BackendOutage::NotReady)),
+            _ => bail!("`{text}` is not something that a node can do in an outage; use stay-ready or not-ready"),
         }
     }
 }

@@ -34,6 +34,20 @@ pub struct NodeConfig {
     pub normal_events: bool,
     /// How often the backend is searched for workloads with no pod.
     pub sweep_interval: Duration,
+    pub backend_outage: BackendOutage,
+    /// Whether no other replica can reach the backend, so that this one may keep pods running while the API server is
+    /// away. None says yes if the backend is behind a Unix socket and no standby has shown itself.
+    pub sole_replica: Option<bool>,
+}
+
+/// What the Node says while its backend does not answer.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum BackendOutage {
+    /// Ready and closed to new pods. The pods that run are not evicted.
+    #[default]
+    StayReady,
+    /// NotReady, so that Kubernetes evicts the pods after their toleration.
+    NotReady,
 }
 
 impl NodeConfig {
@@ -53,6 +67,8 @@ impl NodeConfig {
             cluster_domain: "cluster.local".into(),
             normal_events: true,
             sweep_interval: Duration::from_secs(60),
+            backend_outage: BackendOutage::default(),
+            sole_replica: None,
         }
     }
 

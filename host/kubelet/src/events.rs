@@ -7,6 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use davit_lifecycle::Event;
 use futures::future::join_all;
 use http::Method;
@@ -18,11 +19,12 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::cluster::{Cluster, describe, status_code};
+use crate::cluster::Cluster;
+use crate::requests::{describe, status_code};
 
 const MOST_QUEUED: usize = 4096;
 const LONGEST_MESSAGE: usize = 4096;
-/// The kubelet's allowance for each object and type: a burst, then one every five minutes.
+/// The kubelet's token bucket for each object and type: a burst, then one every five minutes.
 const BURST: u32 = 25;
 const REFILL_EVERY: Duration = Duration::from_secs(300);
 const MOST_SERIES: usize = 64;
@@ -32,7 +34,8 @@ const GIVE_WAY_FOR: Duration = Duration::from_millis(200);
 const STATUS_HEAD_START: Duration = Duration::from_millis(20);
 /// Sent together, events take fewer wakings. Those about one object still go in order.
 const SENT_TOGETHER: usize = 32;
-const TRIES: u32 = 6;
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(6);
 
 /// What an event is about.
 #[derive(Debug)]
@@ -61,7 +64,7 @@ struct Series {
 struct History {
     series: Vec<Series>,
     /// Of Normal and of Warning events.
-    allowance: [u32; 2],
+    tokens: [u32; 2],
     refilled: Instant,
 }
 
@@ -85,10 +88,10 @@ impl Recorder {
         let fingerprint = self.hasher.hash_one((&event.reason, &event.message, &event.field_path));
         let (last, kind) = (Timestamp::now(), usize::from(event.warning));
         let mut state = self.state.lock();
-        let fresh = || History { series: Vec::new(), allowance: [BURST; 2], refilled: Instant::now() };
+        let fresh = || History { series: Vec::new(), tokens: [BURST; 2], refilled: Instant::now() };
         let history = state.histories.entry(subject.uid.clone()).or_insert_with(fresh);
         let series = history.count(fingerprint, last);
-        if history.spend(kind) && state.queues[kind].len() < MOST_QUEUED {
+        if history.take_token(kind) && state.queues[kind].len() < MOST_QUEUED {
             state.queues[kind].push_back(Queued { subject, event, series, last });
             self.queued.notify_one();
         }
@@ -112,12 +115,12 @@ impl Recorder {
 
     pub async fn flush(&self, cluster: &Cluster, node: &str) {
         while let Some(first) = self.next() {
-            if !first.event.warning && cluster.busy_until() > Instant::now() {
+            if !first.event.warning && cluster.writes.busy_until() > Instant::now() {
                 // Waiting with a turn in hand keeps the trickles of many nodes from adding up to a flood.
                 let _turn = cluster.event_turns.acquire().await;
-                tokio::time::sleep_until(cluster.busy_until().min(Instant::now() + GIVE_WAY_FOR)).await;
+                tokio::time::sleep_until(cluster.writes.busy_until().min(Instant::now() + GIVE_WAY_FOR)).await;
             }
-            let room = if cluster.busy_until() > Instant::now() { 0 } else { SENT_TOGETHER - 1 };
+            let room = if cluster.writes.busy_until() > Instant::now() { 0 } else { SENT_TOGETHER - 1 };
             let mut by_subject: Vec<Vec<Queued>> = vec![vec![first]];
             for queued in std::iter::from_fn(|| self.next()).take(room) {
                 match by_subject.iter_mut().find(|others| others[0].subject.uid == queued.subject.uid) {
@@ -133,7 +136,8 @@ impl Recorder {
         let mut state = self.state.lock();
         let next = state.queues.iter_mut().rev().find_map(VecDeque::pop_front);
         if next.is_none() {
-            state.queues.iter_mut().for_each(VecDeque::shrink_to_fit);
+            // Gives back the room that a burst took.
+            state.queues = Default::default();
         }
         next
     }
@@ -151,25 +155,25 @@ impl History {
         series
     }
 
-    fn spend(&mut self, kind: usize) -> bool {
-        let earned = u32::try_from(self.refilled.elapsed().as_secs() / REFILL_EVERY.as_secs()).unwrap_or(BURST);
-        self.refilled += REFILL_EVERY * earned;
-        self.allowance = self.allowance.map(|left| left.saturating_add(earned).min(BURST));
-        let allowed = self.allowance[kind] > 0;
-        self.allowance[kind] -= u32::from(allowed);
+    fn take_token(&mut self, kind: usize) -> bool {
+        let refills = u32::try_from(self.refilled.elapsed().as_secs() / REFILL_EVERY.as_secs()).unwrap_or(BURST);
+        self.refilled += REFILL_EVERY * refills;
+        self.tokens = self.tokens.map(|left| left.saturating_add(refills).min(BURST));
+        let allowed = self.tokens[kind] > 0;
+        self.tokens[kind] -= u32::from(allowed);
         allowed
     }
 }
 
 async fn send_in_order(cluster: &Cluster, node: &str, events: &[Queued]) {
     for queued in events {
-        for attempt in 0..TRIES {
+        for pause in RETRIES.build() {
             let Err(error) = send(cluster, node, queued).await else { break };
             tracing::debug!(reason = queued.event.reason, "sending an event: {}", describe(&error));
             if status_code(&error).is_some_and(|code| code < 429) {
                 break;
             }
-            tokio::time::sleep(Duration::from_millis(250 << attempt)).await;
+            tokio::time::sleep(pause).await;
         }
     }
 }
@@ -230,7 +234,9 @@ mod tests {
                 Event { warning, reason: format!("{warning}"), message: "m".into(), field_path: None },
             );
         };
-        (0..100).for_each(|_| record(false));
+        for _ in 0..100 {
+            record(false);
+        }
         record(true);
         let sent: Vec<_> =
             std::iter::from_fn(|| recorder.next()).map(|queued| (queued.event.warning, queued.series.count)).collect();

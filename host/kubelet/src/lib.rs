@@ -1,19 +1,27 @@
-//! Runs one node: its Node object, its Lease and its pods.
+//! Runs one node: its Node object, its Lease and its pods. The decisions are `davit_lifecycle`'s, and this crate is the
+//! I/O around them.
 //!
-//! The decisions are `davit_lifecycle`'s. This crate is the I/O around them.
+//! A [`Node`] waits for its Lease (`node`), and while it holds it keeps the Node object up to date and watches the
+//! node's pods (`pods`). Each pod gets a worker, which resolves the pod's ConfigMaps, Secrets and tokens into a
+//! workload (`inputs`, from `sources`), calls the provider, runs `probes`, and writes the status. A node's tasks share
+//! a `context`, and all the nodes of one API server share a [`Cluster`].
 
-mod checks;
 mod cluster;
 mod config;
+mod context;
 mod events;
 mod inputs;
 mod node;
 mod pods;
+mod probes;
+mod requests;
 mod sources;
 mod watching;
+mod write_queue;
 
 pub use cluster::{Cluster, cluster_id};
-pub use config::{Allowances, NodeConfig};
+pub use config::{Allowances, BackendOutage, NodeConfig};
+pub use context::RecentError;
 pub use davit_lifecycle::parse_amount;
 pub use inputs::{Offline, Resolved};
-pub use node::{Node, NodeSnapshot, RecentError, Replica};
+pub use node::{Node, NodeSnapshot, Replica};

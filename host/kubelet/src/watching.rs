@@ -10,7 +10,7 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
-use crate::cluster::describe;
+use crate::requests::describe;
 
 /// A node's rights to an object lag its pod's binding, so the first retries are quick.
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()

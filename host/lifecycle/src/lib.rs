@@ -1,31 +1,47 @@
-//! A pod's life as pure logic: no I/O and no clock.
+//! A pod's life as pure logic: no I/O, no clock and no WebAssembly.
 //!
-//! [`Gate`] decides whether a node takes a pod, and a [`Machine`] takes it from there: it is told what happened and
-//! what time it is, and answers with what to do. [`Tenure`] and [`strays`] are the two decisions that concern a whole
-//! node.
+//! [`Gate`] decides whether a node takes a pod, and gives a [`Verdict`]. A [`Machine`] takes the pod from there. It is
+//! told what happened ([`Input`]) and what time it is ([`Now`]), and answers with what to do ([`Action`]), which includes
+//! writing the status that it derives. [`run_pod_worker`] is the loop between a machine and its [`PodHost`].
+//!
+//! Two decisions concern a whole node: [`LeaseHolder`] says which replica may act, and [`strays`] says which workloads
+//! belong to no pod.
 
 mod admission;
+mod backoff;
+mod container;
 mod image;
+mod lease;
 mod machine;
+mod protocol;
 mod quantity;
 mod record;
+mod references;
 mod spec;
 mod status;
 mod sweep;
-mod tenure;
 mod time;
-mod track;
+mod volumes;
+mod waiting;
+mod worker;
 
 pub use admission::{
-    Allowances, FEATURES, Feature, Gate, Refusal, Severity, Share, Usage, Verdict, is_automatic_token_mount, supports,
-    volume_kind,
+    AdmittedPod, Allowances, FEATURES, Feature, Gate, Permit, Refusal, RefusalReason, Reservation, Severity, Usage,
+    Verdict, supports,
 };
 pub use image::{BadImageName, ImageName};
-pub use machine::{
-    Action, Arrival, Call, Event, Failure, HookKind, Input, Machine, NodeFacts, Pace, ProbeKind, ProbeResult, Reply,
-    Standing, WriteError,
+pub use lease::{Authority, Claim, LeaseHolder, LeaseView, RENEW_EVERY, ReplicaId, TAKE_OVER_AFTER, VALID_FOR};
+pub use machine::{DormantMachine, Machine, PodSummary};
+pub use protocol::{
+    Action, Arrival, Call, Event, Failure, HookKind, HookResult, Input, NodeFacts, Notice, Pace, ProbeKind,
+    ProbeResult, Reply, WriteError,
 };
 pub use quantity::{BadQuantity, amounts, parse_amount, to_quantity};
-pub use spec::{PodExt, field_path, pull_policy};
-pub use sweep::{Stray, strays};
-pub use tenure::{Claim, LeaseView, RENEW_EVERY, TAKE_OVER_AFTER, Tenure, VALID_FOR};
+pub use references::{
+    ObjectKind, Reference, env_references, pull_secret_references, storage_secret, volume_references,
+};
+pub use spec::{PodExt, capability_name, field_path, pull_policy};
+pub use sweep::{Claimant, Stray, strays};
+pub use time::{Monotonic, Now};
+pub use volumes::{AUTOMATIC_TOKEN_PREFIX, is_automatic_token_mount, volume_kind};
+pub use worker::{Inbox, PodHost, Shutdown, Wake, run_pod_worker};

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodCondition, PodStatus};
 use serde::{Deserialize, Serialize};
+
+use crate::spec::PodExt;
 
 pub(crate) const CONDITION: &str = "davit.dev/Workload";
 
@@ -13,7 +15,7 @@ pub(crate) enum Stage {
     /// No create of this attempt can have taken effect unseen.
     #[default]
     Planned,
-    /// The owner with this term may have sent a create.
+    /// The owner with this ID may have sent a create.
     Intended(u32),
     Created,
 }
@@ -32,6 +34,17 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    /// The stored record, or else the one that the rest of the status implies.
+    pub fn of(pod: &Pod) -> Self {
+        let status = pod.pod_status();
+        Self::read(status).unwrap_or_else(|| {
+            let mut conditions = status.conditions.iter().flatten();
+            let had_network = conditions.any(|it| it.type_ == "PodReadyToStartContainers" && it.status == "True");
+            let created = had_network || pod.container_statuses().any(shows_a_run);
+            Self { stage: if created { Stage::Created } else { Stage::Planned }, ..Self::default() }
+        })
+    }
+
     pub fn read(status: &PodStatus) -> Option<Self> {
         let condition = status.conditions.iter().flatten().find(|condition| condition.type_ == CONDITION)?;
         serde_json::from_str(condition.message.as_deref()?).ok()
@@ -45,4 +58,9 @@ impl Record {
             ..PodCondition::default()
         }
     }
+}
+
+fn shows_a_run(status: &ContainerStatus) -> bool {
+    let is_a_run = |state: &ContainerState| state.running.is_some() || state.terminated.is_some();
+    status.state.iter().chain(&status.last_state).any(is_a_run)
 }

@@ -46,13 +46,16 @@ pub trait PodExt {
         init.chain(app).chain(ephemeral.map(|container| (Role::Ephemeral, Cow::Owned(as_container(container)))))
     }
 
-    fn container_status(&self, name: &str) -> Option<&ContainerStatus> {
+    fn container_statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
         let status = self.pod_status();
         [&status.container_statuses, &status.init_container_statuses, &status.ephemeral_container_statuses]
             .into_iter()
             .flatten()
             .flatten()
-            .find(|container| container.name == name)
+    }
+
+    fn container_status(&self, name: &str) -> Option<&ContainerStatus> {
+        self.container_statuses().find(|container| container.name == name)
     }
 }
 
@@ -86,6 +89,11 @@ pub fn pull_policy(container: &Container) -> PullPolicy {
         Some("Never") => PullPolicy::Never,
         _ => PullPolicy::IfNotPresent,
     }
+}
+
+/// A capability's name as providers are given it, and so as admission must judge it: `cap_kill` is `KILL`.
+pub fn capability_name(written: &str) -> String {
+    written.to_uppercase().trim_start_matches("CAP_").to_owned()
 }
 
 /// How events and messages point at a container.

@@ -8,7 +8,7 @@ use davit_model::{
     Container, ContainerUsage, GroupListing, Growth, Health, Image, LogChunk, LogRequest, NodeGroup, NodeGroups,
     NodeTemplate, Outcome, ProviderInfo, RegistryCredential, Report, Result, Signal, Volume, Workload, WorkloadId,
 };
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use wasmtime::Store;
 use wasmtime::component::Instance;
 
@@ -155,6 +155,26 @@ impl Backend for Provider {
             exec.call_run(&twin(id), container, instance, command, pipes)
         );
         self.call(Call::Exec, function, validate::nothing).await
+    }
+
+    async fn exec_probe(
+        &self,
+        id: &WorkloadId,
+        container: &str,
+        instance: u32,
+        command: &[String],
+        terminal: Terminal,
+        started: oneshot::Sender<()>,
+    ) -> Result<Option<i32>> {
+        let function = export!(
+            |guest| {
+                let pipes = guest.adopt_terminal(terminal)?;
+                // A hook has no time limit, so nobody listens.
+                let _ = started.send(());
+            },
+            exec.call_run(&twin(id), container, instance, command, pipes)
+        );
+        self.call(Call::ExecProbe, function, validate::nothing).await
     }
 
     async fn attach(&self, id: &WorkloadId, container: &str, instance: u32, terminal: Terminal) -> Result<()> {

@@ -38,6 +38,8 @@ pub(crate) enum Call {
     UpdateSpec,
     Logs,
     Exec,
+    /// An exec for a probe or a hook.
+    ExecProbe,
     Attach,
     PortForward,
     Stats,
@@ -68,7 +70,7 @@ impl Call {
             Self::UpdateFiles => "update.files",
             Self::UpdateSpec => "update.spec",
             Self::Logs => "logs.read",
-            Self::Exec => "exec.run",
+            Self::Exec | Self::ExecProbe => "exec.run",
             Self::Attach => "attach.run",
             Self::PortForward => "port-forward.run",
             Self::Stats => "stats.read",
@@ -86,13 +88,14 @@ impl Call {
             Self::Observe | Self::List | Self::Stop | Self::Delete | Self::Signal | Self::Groups => Some(Lane::Vital),
             Self::PullImage => Some(Lane::Pull),
             Self::Logs | Self::Exec | Self::Attach | Self::PortForward => Some(Lane::Stream),
+            Self::ExecProbe => Some(Lane::Probe),
             _ => Some(Lane::Routine),
         }
     }
 
     /// Lasts for as long as its reader wants.
     pub fn is_stream(self) -> bool {
-        self == Self::Watch || self.lane() == Some(Lane::Stream)
+        self == Self::Watch || matches!(self.lane(), Some(Lane::Stream | Lane::Probe))
     }
 
     /// Belongs to the holder of the node's Lease.
@@ -101,8 +104,11 @@ impl Call {
     }
 
     fn changes(self) -> bool {
-        use Call::{Create, Delete, Exec, Grow, Remove, Signal, Start, Stop, UpdateFiles, UpdateSpec};
-        matches!(self, Create | Stop | Delete | Start | Signal | UpdateFiles | UpdateSpec | Exec | Grow | Remove)
+        use Call::{Create, Delete, Exec, ExecProbe, Grow, Remove, Signal, Start, Stop, UpdateFiles, UpdateSpec};
+        matches!(
+            self,
+            Create | Stop | Delete | Start | Signal | UpdateFiles | UpdateSpec | Exec | ExecProbe | Grow | Remove
+        )
     }
 
     fn seconds(self, limits: &Limits) -> Option<u32> {

@@ -1,20 +1,20 @@
 //! One container, resolved.
 
-use davit_lifecycle::{PodExt, amounts, pull_policy};
-use davit_model::{Container, HttpGet, Mount, Port, Probe, ProbeAction, Role, Security};
+use davit_lifecycle::{PodExt, amounts, capability_name, pull_policy};
+use davit_model::{Container, Mount, Port, Role, Security};
 use k8s_openapi::api::core::v1::{self as core, ResourceRequirements};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::Inputs;
-use super::env::{Environment, expand_literals};
+use super::expansion::Environment;
+use super::handlers::resolve_probe;
+use super::pod_inputs::Inputs;
 use super::volumes::holds_files;
 
-impl Inputs<'_> {
+impl Inputs {
     /// All but env, command, arguments, credentials and `subPathExpr`, and so needs nothing fetched.
     pub fn container_outline(&self, role: Role, spec: &core::Container) -> Container {
         let resources = self.resources(spec);
         let mut ephemeral = self.pod.pod_spec().ephemeral_containers.iter().flatten();
-        let probe = |probe: &Option<core::Probe>| self::probe(spec, probe.as_ref()?);
+        let probe = |probe: &Option<core::Probe>| resolve_probe(spec, probe.as_ref()?);
         Container {
             name: spec.name.clone(),
             role,
@@ -56,6 +56,11 @@ impl Inputs<'_> {
         container.args = env.expand_all(spec.args.as_ref())?;
         container.env = env.into_list();
         container.credentials = self.credentials(&container.image);
+
+        let words = container.command.iter().chain(&container.args);
+        let sub_paths = container.mounts.iter().map(|mount| &mount.sub_path);
+        let secrets = container.credentials.iter().flat_map(|credential| [&credential.username, &credential.password]);
+        self.budget.charge(words.chain(sub_paths).chain(secrets).map(String::len).sum())?;
         Ok(container)
     }
 
@@ -86,9 +91,7 @@ impl Inputs<'_> {
         let pod = self.pod.pod_spec().security_context.clone().unwrap_or_default();
         let id = |id: i64| u32::try_from(id).ok();
         let capabilities = own.capabilities.unwrap_or_default();
-        let names = |names: Option<Vec<String>>| {
-            names.iter().flatten().map(|name| name.to_uppercase().trim_start_matches("CAP_").to_owned()).collect()
-        };
+        let names = |names: Option<Vec<String>>| names.iter().flatten().map(|name| capability_name(name)).collect();
         let seccomp = own.seccomp_profile.or(pod.seccomp_profile).map(|profile| match profile.localhost_profile {
             Some(file) => format!("Localhost/{file}"),
             None => profile.type_,
@@ -161,52 +164,4 @@ fn port(port: &core::ContainerPort) -> Option<Port> {
         host_ip: port.host_ip.clone().unwrap_or_default(),
         protocol: port.protocol.clone().unwrap_or_else(|| "TCP".into()),
     })
-}
-
-fn probe(container: &core::Container, probe: &core::Probe) -> Option<Probe> {
-    let or = |value: Option<i32>, default: u32| value.map_or(default, i32::unsigned_abs);
-    Some(Probe {
-        action: probe_action(container, probe).ok()?,
-        initial_delay_seconds: or(probe.initial_delay_seconds, 0),
-        period_seconds: or(probe.period_seconds, 10),
-        timeout_seconds: or(probe.timeout_seconds, 1),
-        success_threshold: or(probe.success_threshold, 1),
-        failure_threshold: or(probe.failure_threshold, 3),
-    })
-}
-
-pub(crate) fn probe_action(container: &core::Container, probe: &core::Probe) -> Result<ProbeAction, String> {
-    if let Some(exec) = &probe.exec {
-        Ok(ProbeAction::Exec(expand_literals(container, exec.command.as_ref())))
-    } else if let Some(get) = &probe.http_get {
-        http_get(container, get).map(ProbeAction::HttpGet)
-    } else if let Some(tcp) = &probe.tcp_socket {
-        resolve_port(container, &tcp.port).map(ProbeAction::Tcp)
-    } else if let Some(grpc) = &probe.grpc {
-        let port = resolve_port(container, &IntOrString::Int(grpc.port))?;
-        Ok(ProbeAction::Grpc((port, grpc.service.clone().unwrap_or_default())))
-    } else {
-        Err("missing probe handler".into())
-    }
-}
-
-pub(crate) fn http_get(container: &core::Container, get: &core::HTTPGetAction) -> Result<HttpGet, String> {
-    Ok(HttpGet {
-        scheme: get.scheme.as_deref().unwrap_or("http").to_lowercase(),
-        host: get.host.clone().unwrap_or_default(),
-        port: resolve_port(container, &get.port)?,
-        path: get.path.clone().unwrap_or_default(),
-        headers: get.http_headers.iter().flatten().map(|header| (header.name.clone(), header.value.clone())).collect(),
-    })
-}
-
-fn resolve_port(container: &core::Container, port: &IntOrString) -> Result<u16, String> {
-    let number = match port {
-        IntOrString::Int(number) => *number,
-        IntOrString::String(name) => (container.ports.iter().flatten().find(|port| port.name.as_ref() == Some(name)))
-            .map(|port| port.container_port)
-            .or_else(|| name.parse().ok())
-            .ok_or_else(|| format!("container {} has no port named {name:?}", container.name))?,
-    };
-    u16::try_from(number).map_err(|_| format!("invalid port number: {number}"))
 }

@@ -6,15 +6,15 @@ use std::fmt::Write;
 use davit_lifecycle::{PodExt, amounts, parse_amount};
 use k8s_openapi::api::core::v1::ResourceFieldSelector;
 
-use super::Inputs;
+use super::pod_inputs::Inputs;
 
-impl Inputs<'_> {
+impl Inputs {
     pub(super) fn field(&self, path: &str) -> Result<String, String> {
         let (meta, spec) = (&self.pod.metadata, self.pod.pod_spec());
         let entry =
             |map: &Option<BTreeMap<String, String>>, key: &str| map.as_ref().and_then(|map| map.get(key).cloned());
         let subscript = path.strip_suffix("']").and_then(|path| path.split_once("['"));
-        let ips = self.pod_ips.unwrap_or_default();
+        let ips = self.pod_ips.as_deref().unwrap_or_default();
         let value = match (path, subscript) {
             (_, Some(("metadata.labels", key))) => entry(&meta.labels, key),
             (_, Some(("metadata.annotations", key))) => entry(&meta.annotations, key),
@@ -25,7 +25,7 @@ impl Inputs<'_> {
             ("metadata.uid", _) => meta.uid.clone(),
             ("spec.nodeName" | "spec.host", _) => spec.node_name.clone(),
             ("spec.serviceAccountName", _) => spec.service_account_name.clone(),
-            ("status.hostIP" | "status.hostIPs", _) => Some(self.config.ip.to_string()),
+            ("status.hostIP" | "status.hostIPs", _) => Some(self.node.config.ip.to_string()),
             ("status.podIP", _) => ips.first().cloned(),
             ("status.podIPs", _) => Some(ips.join(",")),
             _ => return Err(format!("unsupported fieldPath: {path}")),
@@ -46,7 +46,7 @@ impl Inputs<'_> {
             Some(("requests", resource)) => amounts(resources.requests.as_ref()).get(resource).copied(),
             Some(("limits", resource)) => {
                 let pod_limits = self.pod.pod_spec().resources.as_ref().and_then(|pod| pod.limits.as_ref());
-                [&amounts(resources.limits.as_ref()), &amounts(pod_limits), self.allocatable]
+                [&amounts(resources.limits.as_ref()), &amounts(pod_limits), &self.node.allocatable]
                     .into_iter()
                     .find_map(|limits| limits.get(resource).copied().filter(|limit| *limit > 0))
             }

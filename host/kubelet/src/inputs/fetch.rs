@@ -1,123 +1,107 @@
-//! Reads what a pod refers to, and goes on watching it for as long as the pod is active.
+//! Reads what a pod refers to, and goes on following it for as long as the pod is active.
 
 use std::sync::Weak;
 
-use davit_lifecycle::{PodExt, volume_kind};
-use k8s_openapi::api::core::v1::{Container, Pod, Volume};
+use davit_lifecycle::{AdmittedPod, PodExt, Reference, env_references, pull_secret_references, volume_references};
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Container;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Inputs;
-use crate::cluster::Cluster;
-use crate::sources::{Kind, Listener, Subscription, Tokens};
+use super::pod_inputs::Inputs;
+use crate::context::NodeContext;
+use crate::sources::{Listener, Subscription, Tokens};
 
 pub(crate) struct PodSources {
     listener: Weak<dyn Listener>,
+    followed: tokio::sync::Mutex<Followed>,
+    /// When a token is next due. It has a lock of its own, because the other is held across requests.
+    renew_at: Mutex<Option<Instant>>,
+}
+
+#[derive(Default)]
+struct Followed {
     subscriptions: Vec<Subscription>,
     tokens: Tokens,
 }
 
 impl PodSources {
     pub fn new(listener: Weak<dyn Listener>) -> Self {
-        Self { listener, subscriptions: Vec::new(), tokens: Tokens::default() }
+        Self { listener, followed: Default::default(), renew_at: Mutex::default() }
     }
 
     pub fn next_renewal(&self) -> Option<Instant> {
-        self.tokens.next_renewal()
+        *self.renew_at.lock()
     }
 
-    pub fn release(&mut self) {
-        (self.subscriptions, self.tokens) = Default::default();
+    pub fn take_due_renewal(&self) -> bool {
+        self.renew_at.lock().take_if(|at| *at <= Instant::now()).is_some()
     }
 
-    pub async fn fetch_volumes(&mut self, cluster: &Cluster, inputs: &mut Inputs<'_>) {
-        let pod = inputs.pod;
-        let volumes: Vec<_> =
-            pod.pod_spec().volumes.iter().flatten().filter(|volume| inputs.keeps_volume(&volume.name)).collect();
-        self.fetch(cluster, inputs, volumes.iter().flat_map(|volume| volume_references(volume)).collect()).await;
-        for volume in volumes {
-            let sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
-            for wanted in sources.filter_map(|source| source.service_account_token.as_ref()).collect::<Vec<_>>() {
-                let token = self.tokens.get(cluster, pod, wanted).await;
+    /// Ends the watches of a pod that will start nothing more. If a call is using them, they end with the pod.
+    pub fn release(&self) {
+        if let Ok(mut followed) = self.followed.try_lock() {
+            *followed = Followed::default();
+        }
+    }
+
+    pub async fn fetch_volumes(&self, node: &NodeContext, inputs: &mut Inputs) {
+        let references = inputs.kept_volumes().flat_map(volume_references).collect();
+        self.fetch(node, inputs, references).await;
+
+        let pod = inputs.pod.clone();
+        let mut followed = self.followed.lock().await;
+        for volume in pod.pod_spec().volumes.as_deref().unwrap_or_default() {
+            let projected = volume.projected.as_ref().filter(|_| inputs.keeps_volume(&volume.name));
+            for source in projected.and_then(|projected| projected.sources.as_deref()).unwrap_or_default() {
+                let Some(wanted) = &source.service_account_token else { continue };
+                let token = followed.tokens.get(&node.cluster.client, &node.writes, &pod, wanted).await;
                 inputs.fetched.tokens.insert((volume.name.clone(), wanted.path.clone()), token);
             }
         }
+        *self.renew_at.lock() = followed.tokens.next_renewal();
     }
 
-    pub async fn fetch_env(
-        &mut self,
-        cluster: &Cluster,
-        inputs: &mut Inputs<'_>,
-        container: &Container,
-    ) -> Result<(), String> {
-        self.fetch(cluster, inputs, env_references(container)).await;
+    pub async fn fetch_env(&self, node: &NodeContext, inputs: &mut Inputs, spec: &Container) -> Result<(), String> {
+        self.fetch(node, inputs, env_references(spec)).await;
         let links = inputs.pod.pod_spec().enable_service_links != Some(false);
-        inputs.fetched.service_variables = cluster.services.variables(inputs.pod.pod_namespace(), links).await?;
+        inputs.fetched.service_variables = node.cluster.services.variables(inputs.pod.pod_namespace(), links).await?;
         Ok(())
     }
 
-    pub async fn fetch_pull_secrets(&mut self, cluster: &Cluster, inputs: &mut Inputs<'_>) {
-        let names = pull_secret_names(inputs.pod).map(|name| (Kind::Secret, name.to_owned()));
-        self.fetch(cluster, inputs, names.collect()).await;
+    /// Begins to follow what the containers' env is made from, without waiting for it. Ephemeral containers are left
+    /// out: they never restart, and the gate has yet to see them.
+    pub async fn follow_env(&self, node: &NodeContext, pod: &AdmittedPod) {
+        let spec = pod.pod_spec();
+        let containers = spec.init_containers.iter().flatten().chain(&spec.containers);
+        let references: Vec<_> = containers.flat_map(env_references).collect();
+        self.subscribe(node, pod, &mut *self.followed.lock().await, &references);
     }
 
-    async fn fetch(&mut self, cluster: &Cluster, inputs: &mut Inputs<'_>, references: Vec<(Kind, String)>) {
-        for (kind, name) in &references {
-            if !self.subscriptions.iter().any(|held| held.is_for(*kind, name)) {
-                let subscription =
-                    cluster.objects.subscribe(*kind, inputs.pod.pod_namespace(), name, self.listener.clone());
-                self.subscriptions.push(subscription);
+    pub async fn fetch_pull_secrets(&self, node: &NodeContext, inputs: &mut Inputs) {
+        let references = pull_secret_references(&inputs.pod);
+        self.fetch(node, inputs, references).await;
+        inputs.read_pull_secrets();
+    }
+
+    async fn fetch(&self, node: &NodeContext, inputs: &mut Inputs, mut references: Vec<Reference>) {
+        references.sort();
+        references.dedup();
+        let mut followed = self.followed.lock().await;
+        self.subscribe(node, &inputs.pod, &mut followed, &references);
+        let subscriptions = &followed.subscriptions;
+        let reads = references.into_iter().map(|reference| async move {
+            let state = subscriptions.iter().find(|it| it.is_for(&reference))?.get().await;
+            Some((reference, state))
+        });
+        inputs.fetched.objects.extend(join_all(reads).await.into_iter().flatten());
+    }
+
+    fn subscribe(&self, node: &NodeContext, pod: &AdmittedPod, followed: &mut Followed, references: &[Reference]) {
+        for reference in references {
+            if !followed.subscriptions.iter().any(|it| it.is_for(reference)) {
+                followed.subscriptions.push(node.cluster.objects.subscribe(pod, reference, self.listener.clone()));
             }
         }
-        let subscriptions = &self.subscriptions;
-        let reads = references.into_iter().map(|key| async move {
-            let state = subscriptions.iter().find(|held| held.is_for(key.0, &key.1))?.get().await;
-            Some((key, state))
-        });
-        inputs.fetched.objects.extend(futures::future::join_all(reads).await.into_iter().flatten());
     }
-}
-
-pub(super) fn pull_secret_names(pod: &Pod) -> impl Iterator<Item = &str> {
-    pod.pod_spec()
-        .image_pull_secrets
-        .iter()
-        .flatten()
-        .map(|secret| secret.name.as_str())
-        .filter(|name| !name.is_empty())
-}
-
-/// The Secret that a volume of a kind that the host does not read signs in with.
-pub(super) fn storage_secret(source: &serde_json::Value) -> Option<&str> {
-    ["/secretName", "/secretRef/name", "/nodePublishSecretRef/name", "/volumeAttributes/secretName"]
-        .into_iter()
-        .find_map(|pointer| source.pointer(pointer)?.as_str())
-}
-
-fn volume_references(volume: &Volume) -> Vec<(Kind, String)> {
-    if let Some(map) = &volume.config_map {
-        return vec![(Kind::ConfigMap, map.name.clone())];
-    }
-    let Some(projected) = &volume.projected else {
-        // A Secret volume names its Secret in the same way.
-        return storage_secret(&volume_kind(volume).1)
-            .map(|name| (Kind::Secret, name.to_owned()))
-            .into_iter()
-            .collect();
-    };
-    let sources = projected.sources.iter().flatten();
-    let maps = sources.clone().filter_map(|source| Some((Kind::ConfigMap, source.config_map.as_ref()?.name.clone())));
-    maps.chain(sources.filter_map(|source| Some((Kind::Secret, source.secret.as_ref()?.name.clone())))).collect()
-}
-
-fn env_references(container: &Container) -> Vec<(Kind, String)> {
-    let mut references = Vec::new();
-    for source in container.env_from.iter().flatten() {
-        references.extend(source.config_map_ref.as_ref().map(|map| (Kind::ConfigMap, map.name.clone())));
-        references.extend(source.secret_ref.as_ref().map(|secret| (Kind::Secret, secret.name.clone())));
-    }
-    for source in container.env.iter().flatten().filter_map(|variable| variable.value_from.as_ref()) {
-        references.extend(source.config_map_key_ref.as_ref().map(|map| (Kind::ConfigMap, map.name.clone())));
-        references.extend(source.secret_key_ref.as_ref().map(|secret| (Kind::Secret, secret.name.clone())));
-    }
-    references
 }

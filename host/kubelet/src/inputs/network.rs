@@ -3,12 +3,12 @@
 use davit_lifecycle::PodExt;
 use davit_model::Dns;
 
-use super::Inputs;
+use super::pod_inputs::Inputs;
 
 const LONGEST_HOSTNAME: usize = 63;
 const MOST_SERVERS: usize = 3;
 
-impl Inputs<'_> {
+impl Inputs {
     pub(super) fn host_and_domain(&self) -> (String, String) {
         let spec = self.pod.pod_spec();
         let name = spec.hostname.as_deref().filter(|name| !name.is_empty()).unwrap_or(self.pod.pod_name());
@@ -16,7 +16,7 @@ impl Inputs<'_> {
         let Some(subdomain) = spec.subdomain.as_deref().filter(|subdomain| !subdomain.is_empty()) else {
             return (host, String::new());
         };
-        let domain = format!("{subdomain}.{}.svc.{}", self.pod.pod_namespace(), self.config.cluster_domain);
+        let domain = format!("{subdomain}.{}.svc.{}", self.pod.pod_namespace(), self.node.config.cluster_domain);
         if spec.set_hostname_as_fqdn == Some(true) {
             (format!("{host}.{domain}"), String::new())
         } else {
@@ -27,7 +27,7 @@ impl Inputs<'_> {
     /// Like the kubelet, this falls back to the backend's resolver where the node knows no cluster DNS.
     pub(super) fn dns(&self) -> Option<Dns> {
         let spec = self.pod.pod_spec();
-        let in_cluster = !self.config.cluster_dns.is_empty()
+        let in_cluster = !self.node.config.cluster_dns.is_empty()
             && match spec.dns_policy.as_deref() {
                 Some("None" | "Default") => false,
                 Some("ClusterFirstWithHostNet") => true,
@@ -38,8 +38,8 @@ impl Inputs<'_> {
         }
         let mut dns = Dns { servers: Vec::new(), searches: Vec::new(), options: Vec::new() };
         if in_cluster {
-            let domain = &self.config.cluster_domain;
-            dns.servers = self.config.cluster_dns.iter().map(ToString::to_string).collect();
+            let domain = &self.node.config.cluster_domain;
+            dns.servers = self.node.config.cluster_dns.iter().map(ToString::to_string).collect();
             dns.searches =
                 vec![format!("{}.svc.{domain}", self.pod.pod_namespace()), format!("svc.{domain}"), domain.clone()];
             dns.options = vec!["ndots:5".into()];
@@ -55,7 +55,7 @@ impl Inputs<'_> {
         dns.servers.truncate(MOST_SERVERS);
         for option in extra.options.into_iter().flatten() {
             let name = option.name.unwrap_or_default();
-            dns.options.retain(|held| held.split(':').next() != Some(&name));
+            dns.options.retain(|earlier| earlier.split(':').next() != Some(&name));
             dns.options.push(
                 option.value.filter(|value| !value.is_empty()).map_or(name.clone(), |value| format!("{name}:{value}")),
             );

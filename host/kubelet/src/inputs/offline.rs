@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use davit_lifecycle::{Allowances, Gate, PodExt, Usage, amounts, supports};
+use davit_lifecycle::{AdmittedPod, Allowances, Gate, ObjectKind, PodExt, Usage, Verdict, amounts};
 use davit_model::{Container, ProviderInfo, Workload, WorkloadId};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 
-use super::{Fetched, Inputs};
-use crate::NodeConfig;
-use crate::sources::{Kind, objects};
+use super::pod_inputs::{Inputs, NodeInputs};
+use crate::config::NodeConfig;
+use crate::sources::objects;
 
 /// From the ranges reserved for documentation.
 const NODE_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
@@ -36,18 +36,12 @@ impl Offline {
     /// The node has room for the pod and matches its selectors, so a refusal is about features alone.
     pub fn resolve(&self, pod: &Pod, provider: &ProviderInfo) -> Result<Resolved, String> {
         let config = NodeConfig::new(pod.pod_spec().node_name.clone().unwrap_or_default(), NODE_IP.into(), 10250);
-        let tokens = config.gives_tokens(provider);
-        let warnings = self.admit(pod, &config, provider)?;
+        let (admitted, warnings) = self.admit(pod, &config, provider)?;
         let allocatable = BTreeMap::from([("cpu".into(), 4_000), ("memory".into(), 16 << 30)]);
-        let (supervised, pod_ips) = (provider.capabilities.containers, [POD_IP.to_owned()]);
-        let inputs = Inputs {
-            pod,
-            config: &config,
-            allocatable: &allocatable,
-            pod_ips: supervised.then_some(&pod_ips),
-            token_mount: tokens && supports(provider, "volume.files"),
-            fetched: self.fetched(pod),
-        };
+        let node = NodeInputs { config: Arc::new(NodeConfig { allow: self.allow, ..config }), allocatable };
+        let mut inputs = Inputs::new(admitted, node, provider, vec![POD_IP.to_owned()]);
+        self.fetch(&mut inputs);
+
         let id = WorkloadId {
             uid: pod.pod_uid().into(),
             attempt: 0,
@@ -56,19 +50,25 @@ impl Offline {
             handle: None,
         };
         let volumes = inputs.volumes().collect::<Result<_, _>>()?;
-        let whole = pod.all_containers().map(|(role, spec)| inputs.container(role, &spec, None));
-        let whole = whole.collect::<Result<_, _>>()?;
-        let (listed, containers) = if supervised {
-            (pod.all_containers().map(|(role, spec)| inputs.container_outline(role, &spec)).collect(), whole)
+        inputs.budget.check()?;
+        let containers = pod.all_containers().map(|(role, spec)| inputs.container(role, &spec, None));
+        let containers = containers.collect::<Result<_, _>>()?;
+        let (workload, containers) = if provider.capabilities.containers {
+            (inputs.supervised_workload(id, volumes), containers)
         } else {
-            (whole, Vec::new())
+            (inputs.workload(id, containers, volumes, provider.profile.backend_restarts), Vec::new())
         };
-        let workload = inputs.workload(id, listed, volumes, !supervised && provider.profile.backend_restarts);
         Ok(Resolved { workload, containers, warnings })
     }
 
-    fn admit(&self, pod: &Pod, config: &NodeConfig, provider: &ProviderInfo) -> Result<Vec<String>, String> {
-        let mut anywhere = pod.clone();
+    fn admit(
+        &self,
+        pod: &Pod,
+        config: &NodeConfig,
+        provider: &ProviderInfo,
+    ) -> Result<(AdmittedPod, Vec<String>), String> {
+        // Without its status, a pod that was copied from a cluster is judged as a new one.
+        let mut anywhere = Pod { status: None, ..pod.clone() };
         if let Some(spec) = &mut anywhere.spec {
             (spec.node_selector, spec.affinity) = (None, None);
         }
@@ -88,13 +88,19 @@ impl Offline {
             tokens: config.gives_tokens(provider),
             provider,
         };
-        gate.admit(&anywhere, &Usage::default()).map_err(|refusal| refusal.message)
+        let (permit, warnings) = match gate.admit(&anywhere, &Usage::default()) {
+            Verdict::Admitted { permit, warnings } => (permit, warnings),
+            Verdict::Adopted { permit, .. } => (permit, Vec::new()),
+            Verdict::DoesNotFit { refusal, .. } | Verdict::Forbidden(refusal) => return Err(refusal.message),
+        };
+        Ok((permit.admit(Arc::new(pod.clone())).ok_or("the permit is for another pod")?, warnings))
     }
 
-    fn fetched(&self, pod: &Pod) -> Fetched {
-        let maps = self.config_maps.iter().map(|it| (Kind::ConfigMap, &it.metadata, objects::config_map(it.clone())));
-        let secrets = self.secrets.iter().map(|it| (Kind::Secret, &it.metadata, objects::secret(it.clone())));
-        let mut fetched = Fetched::default();
+    fn fetch(&self, inputs: &mut Inputs) {
+        let maps =
+            self.config_maps.iter().map(|it| (ObjectKind::ConfigMap, &it.metadata, objects::config_map(it.clone())));
+        let secrets = self.secrets.iter().map(|it| (ObjectKind::Secret, &it.metadata, objects::secret(it.clone())));
+        let (pod, fetched) = (&inputs.pod, &mut inputs.fetched);
         for (kind, metadata, object) in maps.chain(secrets) {
             fetched.objects.insert((kind, metadata.name.clone().unwrap_or_default()), Ok(Some(Arc::new(object))));
         }
@@ -104,6 +110,6 @@ impl Offline {
                 fetched.tokens.insert((volume.name.clone(), token.path.clone()), Ok("[token]".into()));
             }
         }
-        fetched
+        inputs.read_pull_secrets();
     }
 }

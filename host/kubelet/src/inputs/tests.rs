@@ -1,28 +1,54 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use davit_model::{EnvValue, File, Role, VolumeSource};
+use davit_lifecycle::{Gate, ObjectKind, PodExt, Usage, Verdict};
+use davit_model::{
+    Capabilities, Container, Description, EnvValue, File, Polling, Profile, ProviderInfo, Role, VolumeSource,
+};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::*;
+use super::{Inputs, NodeInputs};
+use crate::config::NodeConfig;
+use crate::sources::Object;
 
+/// Runs pods whole, and takes no tokens.
+fn provider() -> ProviderInfo {
+    let profile = Profile {
+        features: vec!["volume.*".into()],
+        endpoints: Vec::new(),
+        files: Vec::new(),
+        os: "linux".into(),
+        deduplicates: true,
+        backend_restarts: true,
+        backend_probes: true,
+        polling: Polling { changing_ms: 0, resting_ms: 0, batch: 1, per_minute: 0 },
+    };
+    let description =
+        Description { name: "test".into(), version: "1".into(), summary: String::new(), settings: Vec::new() };
+    ProviderInfo { description, profile, capabilities: Capabilities::default(), digest: String::new() }
+}
+
+/// A pod that has begun, so that the gate adopts it whatever it holds.
 struct Fixture {
     pod: Pod,
     config: NodeConfig,
     allocatable: BTreeMap<String, u64>,
-    objects: Vec<(Kind, &'static str, Value)>,
+    objects: Vec<(ObjectKind, &'static str, Value)>,
 }
 
 impl Fixture {
     fn new(spec: Value) -> Self {
         let metadata =
             json!({"name": "p", "namespace": "ns", "uid": "u", "labels": {"b": "2", "a": "say \"hi\"\n\u{1}é"}});
+        let status = json!({"conditions": [{"type": "PodReadyToStartContainers", "status": "True"}]});
         Self {
-            pod: serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap(),
+            pod: serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap(),
             config: NodeConfig::new("n".into(), [192, 0, 2, 1].into(), 10250),
             allocatable: [("cpu".to_owned(), 4000)].into(),
             objects: vec![
-                (Kind::ConfigMap, "map", json!({"K": "$(A)", "L": "l"})),
-                (Kind::Secret, "secret", json!({"S": "hush"})),
+                (ObjectKind::ConfigMap, "map", json!({"K": "$(A)", "L": "l"})),
+                (ObjectKind::Secret, "secret", json!({"S": "hush"})),
             ],
         }
     }
@@ -31,24 +57,34 @@ impl Fixture {
         Self::new(json!({"containers": [container]}))
     }
 
-    fn inputs(&self) -> Inputs<'_> {
-        let mut fetched = Fetched { service_variables: vec![("SVC".into(), "svc".into())], ..Fetched::default() };
+    fn inputs(&self) -> Inputs {
+        let provider = provider();
+        let gate = Gate {
+            name: "n",
+            os: "linux",
+            labels: &BTreeMap::new(),
+            taints: &[],
+            allocatable: &self.allocatable,
+            namespaces: None,
+            allow: self.config.allow,
+            tokens: false,
+            provider: &provider,
+        };
+        let Verdict::Adopted { permit, .. } = gate.admit(&self.pod, &Usage::default()) else { panic!("not adopted") };
+        let node = NodeInputs { config: Arc::new(self.config.clone()), allocatable: self.allocatable.clone() };
+        let mut inputs = Inputs::new(permit.admit(Arc::new(self.pod.clone())).unwrap(), node, &provider, Vec::new());
+        let fetched = &mut inputs.fetched;
+        fetched.service_variables = vec![("SVC".into(), "svc".into())];
         for (kind, name, data) in &self.objects {
             let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into).into_bytes();
             let data = data.as_object().unwrap().iter().map(|(key, value)| (key.clone(), text(value))).collect();
             let object = Object { data, secret_type: "kubernetes.io/dockerconfigjson".into(), ..Object::default() };
             fetched.objects.insert((*kind, (*name).into()), Ok(Some(Arc::new(object))));
         }
-        fetched.objects.insert((Kind::Secret, "forbidden".into()), Err("403".into()));
+        fetched.objects.insert((ObjectKind::Secret, "forbidden".into()), Err("403".into()));
         fetched.tokens.insert(("v".into(), "token".into()), Ok("jwt".into()));
-        Inputs {
-            pod: &self.pod,
-            config: &self.config,
-            allocatable: &self.allocatable,
-            pod_ips: None,
-            token_mount: false,
-            fetched,
-        }
+        inputs.read_pull_secrets();
+        inputs
     }
 
     fn container(&self) -> Result<Container, String> {
@@ -162,7 +198,7 @@ fn pull_secrets_match_by_host_port_and_path() {
         keys.iter().map(|key| ((*key).into(), json!({"username": key, "password": "p"}))).collect();
     auths.insert("encoded.io".into(), json!({"auth": "dTpwOnE="}));
     let mut fixture = Fixture::new(json!({"containers": [], "imagePullSecrets": [{"name": "pull"}, {"name": "none"}]}));
-    fixture.objects.push((Kind::Secret, "pull", json!({".dockerconfigjson": {"auths": auths}})));
+    fixture.objects.push((ObjectKind::Secret, "pull", json!({".dockerconfigjson": {"auths": auths}})));
     let inputs = fixture.inputs();
     for (image, users) in [
         ("host:443/app:1", vec![keys[0]]),
@@ -190,4 +226,45 @@ fn cluster_dns_is_merged_with_the_pods_own() {
     assert_eq!(dns.servers, ["192.0.2.53", "192.0.2.9"]);
     assert_eq!(dns.searches, ["ns.svc.cluster.local", "svc.cluster.local", "cluster.local"]);
     assert_eq!(dns.options, ["ndots:2", "edns0"]);
+}
+
+#[test]
+fn a_large_key_that_is_named_many_times_stops_at_the_budget() {
+    let many = |entry: fn(usize) -> Value| (0..1000).map(entry).collect::<Vec<_>>();
+    let mounts = json!([{"name": "v", "mountPath": "/v"}]);
+    let items = many(|n| json!({"key": "k", "path": format!("f{n}")}));
+    let keys = many(|n| json!({"name": format!("V{n}"), "valueFrom": {"secretKeyRef": {"name": "big", "key": "k"}}}));
+    let prefixed = many(|n| json!({"prefix": format!("P{n}"), "secretRef": {"name": "big"}}));
+    let shares = many(|n| json!({"name": format!("v{n}"), "azureFile": {"secretName": "big", "shareName": "s"}}));
+    for (container, volumes) in [
+        (
+            json!({"name": "c", "volumeMounts": mounts}),
+            json!([{"name": "v", "secret": {"secretName": "big", "items": items}}]),
+        ),
+        (json!({"name": "c", "env": keys}), json!([])),
+        (json!({"name": "c", "envFrom": prefixed}), json!([])),
+        (json!({"name": "c"}), json!(shares)),
+    ] {
+        let mut fixture = Fixture::new(json!({"containers": [container], "volumes": volumes}));
+        fixture.objects.push((ObjectKind::Secret, "big", json!({"k": "x".repeat(1 << 20)})));
+        let inputs = fixture.inputs();
+        let holds_the_key = |source: &VolumeSource| matches!(source, VolumeSource::Other(it) if !it.secret.is_empty());
+        assert!(inputs.volumes().flatten().filter(|volume| holds_the_key(&volume.source)).count() < 16);
+        let error = inputs.container(Role::App, &fixture.pod.pod_spec().containers[0], None).unwrap_err();
+        assert!(error.contains("more than 16 MiB"), "{error}");
+    }
+}
+
+#[test]
+fn only_the_token_and_what_hid_under_its_name_are_left_out() {
+    let volumes = json!([
+        {"name": "kube-api-access-real", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}},
+        {"name": "kube-api-access-host", "hostPath": {"path": "/"}},
+        {"name": "kube-api-access-scratch", "emptyDir": {}},
+    ]);
+    let mut fixture = Fixture::new(json!({"containers": [], "volumes": volumes}));
+    let kept = |fixture: &Fixture| fixture.inputs().volume_outlines().into_iter().map(|it| it.name).collect::<Vec<_>>();
+    assert_eq!(kept(&fixture), ["kube-api-access-scratch"]);
+    fixture.config.allow.host_path = true;
+    assert_eq!(kept(&fixture), ["kube-api-access-host", "kube-api-access-scratch"]);
 }

@@ -2,34 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use davit_lifecycle::{PodExt, parse_amount, volume_kind};
+use davit_lifecycle::{ObjectKind, PodExt, parse_amount, storage_secret, volume_kind};
 use davit_model::{EmptyDir, File, HostPath, OtherVolume, Volume, VolumeSource};
 use k8s_openapi::api::core::v1::{self as core, DownwardAPIVolumeFile, KeyToPath};
 
-use super::Inputs;
-use super::fetch::storage_secret;
-use crate::sources::Kind;
+use super::budget::ByteBudget;
+use super::pod_inputs::Inputs;
 
 /// The files of one volume, by path, so that a later source replaces an earlier one's file.
-struct Files {
+struct Files<'a> {
     by_path: BTreeMap<String, File>,
     default_mode: i32,
     group: Option<u32>,
+    budget: &'a ByteBudget,
 }
 
-impl Files {
-    fn add(&mut self, path: &str, content: Vec<u8>, mode: Option<i32>, secret: bool) -> &mut File {
+impl Files<'_> {
+    fn add(&mut self, path: &str, content: &[u8], mode: Option<i32>, secret: bool) -> Result<&mut File, String> {
+        self.budget.charge(path.len() + content.len())?;
         let path = path.split('/').filter(|part| !part.is_empty() && *part != ".").collect::<Vec<_>>().join("/");
-        let mode = mode.unwrap_or(self.default_mode).unsigned_abs() | self.group.map_or(0, |_| 0o440);
-        self.by_path.remove(&path);
-        self.by_path.entry(path.clone()).or_insert(File {
-            path,
-            content,
-            mode,
+        let readable_by_group = if self.group.is_some() { 0o440 } else { 0 };
+        let file = File {
+            path: path.clone(),
+            content: content.to_vec(),
+            mode: mode.unwrap_or(self.default_mode).unsigned_abs() | readable_by_group,
             uid: 0,
             gid: self.group.unwrap_or(0),
             secret,
-        })
+        };
+        Ok(self.by_path.entry(path).insert_entry(file).into_mut())
     }
 }
 
@@ -40,7 +41,7 @@ pub(super) fn holds_files(volume: &core::Volume) -> bool {
         || volume.projected.is_some()
 }
 
-impl Inputs<'_> {
+impl Inputs {
     /// Each volume, or the kubelet's message for why it cannot be set up.
     pub fn volumes(&self) -> impl Iterator<Item = Result<Volume, String>> {
         self.kept_volumes().map(|volume| {
@@ -64,21 +65,16 @@ impl Inputs<'_> {
         self.pod.all_containers().any(|(_, spec)| mounts(&spec))
     }
 
-    fn kept_volumes(&self) -> impl Iterator<Item = &core::Volume> {
-        self.pod.pod_spec().volumes.iter().flatten().filter(|volume| self.keeps_volume(&volume.name))
-    }
-
     fn storage(&self, volume: &core::Volume) -> Result<VolumeSource, String> {
         let mut source = outline(volume);
         if let VolumeSource::Other(other) = &mut source
-            && let Some(name) = storage_secret(&volume_kind(volume).1)
+            && let Some(name) = storage_secret(volume)
+            && let Some(secret) = self.fetched.object(ObjectKind::Secret, &name, None)?
         {
-            other.secret = self
-                .fetched
-                .object(Kind::Secret, name, None)?
-                .into_iter()
-                .flat_map(|secret| secret.data.clone())
-                .collect();
+            for (key, content) in &secret.data {
+                self.budget.charge(key.len() + content.len())?;
+                other.secret.push((key.clone(), content.clone()));
+            }
         }
         Ok(source)
     }
@@ -88,14 +84,18 @@ impl Inputs<'_> {
             .or(volume.secret.as_ref().and_then(|secret| secret.default_mode))
             .or(volume.downward_api.as_ref().and_then(|downward| downward.default_mode))
             .or(volume.projected.as_ref().and_then(|projected| projected.default_mode));
-        let mut files =
-            Files { by_path: BTreeMap::new(), default_mode: default_mode.unwrap_or(0o644), group: self.fs_group() };
+        let mut files = Files {
+            by_path: BTreeMap::new(),
+            default_mode: default_mode.unwrap_or(0o644),
+            group: self.fs_group(),
+            budget: &self.budget,
+        };
         if let Some(map) = &volume.config_map {
-            self.add_keys(&mut files, Kind::ConfigMap, &map.name, &map.items, map.optional)?;
+            self.add_keys(&mut files, ObjectKind::ConfigMap, &map.name, &map.items, map.optional)?;
         }
         if let Some(secret) = &volume.secret {
             let name = secret.secret_name.as_deref().unwrap_or_default();
-            self.add_keys(&mut files, Kind::Secret, name, &secret.items, secret.optional)?;
+            self.add_keys(&mut files, ObjectKind::Secret, name, &secret.items, secret.optional)?;
         }
         if let Some(downward) = &volume.downward_api {
             self.add_fields(&mut files, &downward.items)?;
@@ -106,11 +106,16 @@ impl Inputs<'_> {
         Ok(files.by_path.into_values().collect())
     }
 
-    fn add_projection(&self, files: &mut Files, volume: &str, source: &core::VolumeProjection) -> Result<(), String> {
+    fn add_projection(
+        &self,
+        files: &mut Files<'_>,
+        volume: &str,
+        source: &core::VolumeProjection,
+    ) -> Result<(), String> {
         if let Some(map) = &source.config_map {
-            self.add_keys(files, Kind::ConfigMap, &map.name, &map.items, map.optional)
+            self.add_keys(files, ObjectKind::ConfigMap, &map.name, &map.items, map.optional)
         } else if let Some(secret) = &source.secret {
-            self.add_keys(files, Kind::Secret, &secret.name, &secret.items, secret.optional)
+            self.add_keys(files, ObjectKind::Secret, &secret.name, &secret.items, secret.optional)
         } else if let Some(downward) = &source.downward_api {
             self.add_fields(files, &downward.items)
         } else if let Some(wanted) = &source.service_account_token {
@@ -118,7 +123,7 @@ impl Inputs<'_> {
             let token = token.cloned().unwrap_or_else(|| Err("no token was requested".into()))?;
             let user = self.common_user();
             let mode = (user.is_some() || files.group.is_some()).then_some(0o600);
-            files.add(&wanted.path, token.into_bytes(), mode, true).uid = user.unwrap_or(0);
+            files.add(&wanted.path, token.as_bytes(), mode, true)?.uid = user.unwrap_or(0);
             Ok(())
         } else if source.cluster_trust_bundle.is_some() || source.pod_certificate.is_some() {
             Err("this node does not support clusterTrustBundle or podCertificate projections".into())
@@ -129,24 +134,24 @@ impl Inputs<'_> {
 
     fn add_keys(
         &self,
-        files: &mut Files,
-        kind: Kind,
+        files: &mut Files<'_>,
+        kind: ObjectKind,
         name: &str,
         items: &Option<Vec<KeyToPath>>,
         optional: Option<bool>,
     ) -> Result<(), String> {
         let Some(object) = self.fetched.object(kind, name, optional)? else { return Ok(()) };
-        let secret = kind == Kind::Secret;
+        let secret = kind == ObjectKind::Secret;
         let items = items.as_deref().unwrap_or_default();
         if items.is_empty() {
             for (key, content) in object.data.iter().chain(&object.binary) {
-                files.add(key, content.clone(), None, secret);
+                files.add(key, content, None, secret)?;
             }
         }
         for item in items {
             match object.data.get(&item.key).or_else(|| object.binary.get(&item.key)) {
                 Some(content) => {
-                    files.add(&item.path, content.clone(), item.mode, secret);
+                    files.add(&item.path, content, item.mode, secret)?;
                 }
                 None if optional == Some(true) => {}
                 None if secret => return Err(format!("references non-existent secret key: {}", item.key)),
@@ -156,14 +161,14 @@ impl Inputs<'_> {
         Ok(())
     }
 
-    fn add_fields(&self, files: &mut Files, items: &Option<Vec<DownwardAPIVolumeFile>>) -> Result<(), String> {
+    fn add_fields(&self, files: &mut Files<'_>, items: &Option<Vec<DownwardAPIVolumeFile>>) -> Result<(), String> {
         for item in items.iter().flatten() {
             let text = match (&item.field_ref, &item.resource_field_ref) {
                 (Some(field), _) => self.field(&field.field_path)?,
                 (None, Some(resource)) => self.resource("", resource)?,
                 (None, None) => String::new(),
             };
-            files.add(&item.path, text.into_bytes(), item.mode, false);
+            files.add(&item.path, text.as_bytes(), item.mode, false)?;
         }
         Ok(())
     }

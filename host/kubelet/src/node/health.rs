@@ -2,59 +2,86 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use davit_backend::Backend;
-use davit_model::{ErrorKind, Health};
+use davit_model::{Error, ErrorKind, Health};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::Node;
+use crate::context::NodeContext;
 
-const CHECK_EVERY: Duration = Duration::from_secs(10);
-/// For a backend whose reads are rationed.
-const CHECK_SPARINGLY_EVERY: Duration = Duration::from_secs(60);
-const RECHECK_AFTER: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default, Clone, PartialEq)]
-pub(super) struct Checked {
+pub(super) struct BackendHealth {
     /// The last good answer, kept through an outage.
-    pub health: Option<Health>,
-    pub failure: Option<String>,
+    pub last_good: Option<Health>,
+    pub failure: Option<Error>,
 }
 
-pub(super) async fn run(node: &Node, backend: &dyn Backend, checked: watch::Sender<Checked>) {
-    let mut provider = backend.info();
-    let mut failures = 0_u32;
+/// How often to check.
+struct Schedule {
+    usual: Duration,
+    /// The least pause, even if a failed call asks for a check.
+    least: Duration,
+    longest_retry: Duration,
+}
+
+const OFTEN: Schedule =
+    Schedule { usual: Duration::from_secs(10), least: Duration::from_secs(1), longest_retry: Duration::from_secs(5) };
+/// For a backend whose reads are rationed.
+const SPARINGLY: Schedule =
+    Schedule { usual: Duration::from_secs(60), least: Duration::from_secs(10), longest_retry: Duration::from_secs(10) };
+
+impl Schedule {
+    fn retries(&self) -> ExponentialBackoff {
+        let retries = ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(self.longest_retry);
+        retries.without_max_times().build()
+    }
+}
+
+pub(super) async fn run(node: &NodeContext, backend: &dyn Backend, published: watch::Sender<BackendHealth>) {
+    let mut providers = backend.info();
+    // Some while checks are failing.
+    let mut retries: Option<ExponentialBackoff> = None;
     loop {
-        let rationed = provider.borrow_and_update().profile.polling.per_minute > 0;
+        let is_rationed = providers.borrow_and_update().profile.polling.per_minute > 0;
+        let schedule = if is_rationed { SPARINGLY } else { OFTEN };
         let answer = tokio::select! {
             answer = backend.check() => answer,
             // The component that hangs may be the one that was replaced.
-            Ok(()) = provider.changed() => continue,
+            Ok(()) = providers.changed() => continue,
         };
-        let mut next = checked.borrow().clone();
-        let mut pause = if rationed { CHECK_SPARINGLY_EVERY } else { CHECK_EVERY };
+
+        let mut health = published.borrow().clone();
+        let mut pause = schedule.usual;
         match answer {
-            Ok(health) => (next, failures) = (Checked { health: Some(health), failure: None }, 0),
-            Err(error) if error.kind == ErrorKind::Throttled && next.health.is_some() => {}
+            Ok(good) => {
+                health = BackendHealth { last_good: Some(good), failure: None };
+                retries = None;
+            }
+            Err(error) if error.kind == ErrorKind::Throttled && health.last_good.is_some() => {}
             Err(error) => {
-                failures = failures.saturating_add(1);
-                pause = (RECHECK_AFTER * failures).min(CHECK_EVERY / if rationed { 1 } else { 2 });
-                node.note_error(format!("the backend is not usable: {}", error.message));
+                node.errors.note(format!("the backend is not usable: {}", error.message));
                 // One failure of a backend that was working is no outage.
-                if failures > 1 || next.health.is_none() {
-                    next.failure = Some(error.message);
+                if retries.is_some() || health.last_good.is_none() {
+                    health.failure = Some(error);
                 }
+                pause = retries.get_or_insert_with(|| schedule.retries()).next().unwrap_or(schedule.longest_retry);
             }
         }
-        checked.send_if_modified(|known| std::mem::replace(known, next) != *known);
-        let suspected = async {
-            sleep(if rationed { CHECK_EVERY } else { RECHECK_AFTER }).await;
-            node.suspicion.notified().await;
+        if health != *published.borrow() {
+            published.send_replace(health);
+        }
+
+        let asked_for = async {
+            sleep(schedule.least).await;
+            node.health_check_wanted.notified().await;
         };
         tokio::select! {
             () = sleep(pause) => {}
-            () = suspected => {}
-            Ok(()) = provider.changed() => {}
+            () = asked_for => {}
+            Ok(()) = providers.changed() => {}
         }
     }
 }

@@ -1,9 +1,11 @@
 //! Keeps the Node object in existence and true.
 
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
+use davit_lifecycle::Event;
 use davit_model::{PodNetwork, ProviderInfo};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1 as core;
@@ -13,10 +15,10 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::health::Checked;
-use super::object::Wanted;
-use super::{Node, View};
-use crate::cluster::{describe, status_code, timely};
+use super::desired::DesiredNode;
+use super::health::BackendHealth;
+use crate::context::{NodeContext, NodeView, Readiness};
+use crate::requests::{describe, status_code, with_timeout};
 use crate::watching::watch_one;
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(300);
@@ -27,7 +29,7 @@ const LEAST_PAUSE: Duration = Duration::from_millis(100);
 const FIRST_CHECK_WITHIN: Duration = Duration::from_secs(10);
 
 struct Registration<'a> {
-    node: &'a Node,
+    node: &'a NodeContext,
     api: Api<core::Node>,
     stored: Option<core::Node>,
     heartbeat_at: Instant,
@@ -39,9 +41,9 @@ struct Registration<'a> {
 
 /// Returns only if the API server refuses to register the Node.
 pub(super) async fn run(
-    node: &Node,
+    node: &NodeContext,
     mut providers: watch::Receiver<Arc<ProviderInfo>>,
-    mut checks: watch::Receiver<Checked>,
+    mut checks: watch::Receiver<BackendHealth>,
 ) -> anyhow::Result<()> {
     let api = Api::<core::Node>::all(node.cluster.client.clone());
     let (mut changes, mut configs) = (watch_one(api.clone(), &node.name), node.config.subscribe());
@@ -52,11 +54,11 @@ pub(super) async fn run(
     let _ = timeout(FIRST_CHECK_WITHIN, checks.changed()).await;
     loop {
         let (config, provider) = (configs.borrow_and_update().clone(), providers.borrow_and_update().clone());
-        let checked = checks.borrow_and_update().clone();
+        let health = checks.borrow_and_update().clone();
         announce_swap(node, &serving, &provider);
         serving = provider.clone();
         node.until_holds_lease().await;
-        let wanted = Wanted { config: &config, provider: &provider, checked: &checked };
+        let wanted = DesiredNode { config: &config, provider: &provider, health: &health };
         let wake = match Box::pin(registration.reconcile(&wanted)).await {
             Ok(()) => registration.heartbeat_at,
             Err(error) => {
@@ -66,7 +68,7 @@ pub(super) async fn run(
                     bail!("{message}; check the node's name, labels and taints, and that this identity may create it");
                 }
                 if !matches!(code, Some(404 | 409)) {
-                    node.note_error(message);
+                    node.errors.note(message);
                     sleep(RETRY_AFTER).await;
                 }
                 registration.stored = None;
@@ -84,12 +86,13 @@ pub(super) async fn run(
     }
 }
 
-fn announce_swap(node: &Node, old: &ProviderInfo, new: &ProviderInfo) {
+fn announce_swap(node: &NodeContext, old: &ProviderInfo, new: &ProviderInfo) {
     let label = |info: &ProviderInfo| {
         format!("{} {} (sha256 {})", info.description.name, info.description.version, info.digest)
     };
     if old.digest != new.digest {
-        node.record_node_event(false, "ProviderSwapped", &format!("Provider {} replaced {}", label(new), label(old)));
+        let message = format!("Provider {} replaced {}", label(new), label(old));
+        node.record_node_event(Event::normal("ProviderSwapped", message));
     }
 }
 
@@ -104,83 +107,117 @@ impl Registration<'_> {
         }
     }
 
-    async fn reconcile(&mut self, wanted: &Wanted<'_>) -> kube::Result<()> {
-        let (name, params) = (self.node.name.as_str(), PatchParams::default());
+    async fn reconcile(&mut self, wanted: &DesiredNode<'_>) -> kube::Result<()> {
         let mut stored = match self.stored.take() {
             Some(stored) => stored,
-            None => match timely(self.api.get_opt(name)).await? {
-                Some(stored) => stored,
-                None => timely(self.api.create(&PostParams::default(), &wanted.node())).await?,
-            },
+            None => self.find_or_create(wanted).await?,
         };
-        if let Some(patch) =
-            wanted.taints_patch(&stored).filter(|_| self.refused_taints.as_ref() != Some(&wanted.config.taints))
-        {
-            match timely(self.api.patch(name, &params, &Patch::Merge(patch))).await {
-                Err(error) if matches!(status_code(&error), Some(403 | 422)) => {
-                    self.refused_taints = Some(wanted.config.taints.clone());
-                    self.node.note_error(format!(
-                        "cannot change the Node's taints: {}; use kubectl taint",
-                        describe(&error)
-                    ));
-                }
-                patched => stored = patched?,
-            }
-        }
-        if let Some(patch) = wanted.metadata_patch(&stored) {
-            match timely(self.api.patch(name, &params, &Patch::Merge(patch))).await {
-                // A bad label must not keep the status from being written.
-                Err(error) if matches!(status_code(&error), Some(403 | 422)) => {
-                    self.node.note_error(format!("cannot change the Node's labels: {}", describe(&error)));
-                }
-                patched => stored = patched?,
-            }
-        }
-        if let Some(patch) =
-            wanted.status_patch(&stored.status.clone().unwrap_or_default(), Instant::now() >= self.heartbeat_at)
-        {
-            stored = timely(self.api.patch_status(name, &params, &Patch::Strategic(patch))).await?;
+        self.update_taints(wanted, &mut stored).await?;
+        self.update_labels(wanted, &mut stored).await?;
+        let status = stored.status.clone().unwrap_or_default();
+        if let Some(patch) = wanted.status_patch(&status, Instant::now() >= self.heartbeat_at) {
+            let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
+            stored = with_timeout(self.api.patch_status(&self.node.name, &params, &patch)).await?;
             self.heartbeat_at = Instant::now() + HEARTBEAT_EVERY;
         }
         if self.introduced != stored.metadata.uid {
-            // Manifests written for virtual-kubelet select this label, which a node's own identity may not set.
-            let role = Patch::Merge(json!({"metadata": {"labels": {"kubernetes.io/role": "agent"}}}));
-            if !stored.labels().contains_key("kubernetes.io/role") {
-                stored = timely(self.api.patch(name, &params, &role)).await.unwrap_or(stored);
-            }
-            self.introduced.clone_from(&stored.metadata.uid);
-            self.node.record_node_event(false, "Starting", "Starting kubelet.");
+            self.introduce(&mut stored).await;
         }
         stored.metadata.managed_fields = None;
-        self.publish_view(wanted, &stored);
+        self.publish_view(wanted, &stored, wanted.readiness(&status));
         self.stored = Some(stored);
         Ok(())
     }
 
-    fn publish_view(&self, wanted: &Wanted<'_>, stored: &core::Node) {
-        let (ready, message) = wanted.readiness();
-        let networks = wanted.checked.health.as_ref().map(|health| health.pod_networks.as_slice()).unwrap_or_default();
-        let taints = stored.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
-        let cordoned = stored.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
-        let before = self.node.view.send_replace(Arc::new(View {
+    async fn find_or_create(&self, wanted: &DesiredNode<'_>) -> kube::Result<core::Node> {
+        match with_timeout(self.api.get_opt(&self.node.name)).await? {
+            Some(stored) => Ok(stored),
+            None => with_timeout(self.api.create(&PostParams::default(), &wanted.node())).await,
+        }
+    }
+
+    async fn merge(&self, patch: serde_json::Value) -> kube::Result<core::Node> {
+        with_timeout(self.api.patch(&self.node.name, &PatchParams::default(), &Patch::Merge(patch))).await
+    }
+
+    async fn update_taints(&mut self, wanted: &DesiredNode<'_>, stored: &mut core::Node) -> kube::Result<()> {
+        let were_refused = self.refused_taints.as_ref() == Some(&wanted.config.taints);
+        let Some(patch) = wanted.taints_patch(stored).filter(|_| !were_refused) else { return Ok(()) };
+        match self.merge(patch).await {
+            Err(error) if matches!(status_code(&error), Some(403 | 422)) => {
+                self.refused_taints = Some(wanted.config.taints.clone());
+                let why = describe(&error);
+                self.node.errors.note(format!("cannot change the Node's taints: {why}; use kubectl taint"));
+            }
+            patched => *stored = patched?,
+        }
+        Ok(())
+    }
+
+    async fn update_labels(&self, wanted: &DesiredNode<'_>, stored: &mut core::Node) -> kube::Result<()> {
+        let Some(patch) = wanted.metadata_patch(stored) else { return Ok(()) };
+        match self.merge(patch).await {
+            // A bad label must not keep the status from being written.
+            Err(error) if matches!(status_code(&error), Some(403 | 422)) => {
+                self.node.errors.note(format!("cannot change the Node's labels: {}", describe(&error)));
+            }
+            patched => *stored = patched?,
+        }
+        Ok(())
+    }
+
+    async fn introduce(&mut self, stored: &mut core::Node) {
+        // Manifests written for virtual-kubelet select this label, which a node's own identity may not set.
+        if !stored.labels().contains_key("kubernetes.io/role")
+            && let Ok(labelled) = self.merge(json!({"metadata": {"labels": {"kubernetes.io/role": "agent"}}})).await
+        {
+            *stored = labelled;
+        }
+        self.introduced.clone_from(&stored.metadata.uid);
+        self.node.record_node_event(Event::normal("Starting", "Starting kubelet."));
+    }
+
+    fn publish_view(&self, wanted: &DesiredNode<'_>, stored: &core::Node, readiness: Readiness) {
+        let networks = wanted.health.last_good.as_ref().map(|health| health.pod_networks.as_slice());
+        let view = Arc::new(NodeView {
             uid: stored.metadata.uid.clone(),
             labels: stored.labels().clone(),
-            taints,
-            cordoned,
+            taints: stored.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default(),
+            cordoned: stored.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
             allocatable: wanted.known_capacity(),
-            network: PodNetwork::new(networks),
-            ready,
-            message: message.clone(),
-        }));
-        let announce = |reason: &str| {
-            self.node.record_node_event(false, reason, &format!("Node {} status is now: {reason}", self.node.name));
-        };
-        if before.uid.is_none() || before.ready != ready {
-            tracing::info!("the node is {}", if ready { "Ready".into() } else { format!("NotReady: {message}") });
-            announce(if ready { "NodeReady" } else { "NodeNotReady" });
+            network: PodNetwork::new(networks.unwrap_or_default()),
+            readiness,
+        });
+        let before = self.node.view.send_replace(view.clone());
+        if discriminant(&before.readiness) != discriminant(&view.readiness) {
+            self.announce_readiness(&view.readiness);
         }
-        if before.cordoned != cordoned {
-            announce(if cordoned { "NodeNotSchedulable" } else { "NodeSchedulable" });
+        if before.cordoned != view.cordoned {
+            self.announce_status(if view.cordoned { "NodeNotSchedulable" } else { "NodeSchedulable" });
         }
+    }
+
+    fn announce_readiness(&self, readiness: &Readiness) {
+        match readiness {
+            Readiness::Starting => {}
+            Readiness::Ready => {
+                tracing::info!("the node is Ready");
+                self.announce_status("NodeReady");
+            }
+            Readiness::Closed(fault) => {
+                let message = format!("keeps its pods and takes no new ones: {fault}");
+                tracing::warn!("the node {message}");
+                let message = format!("Node {} {message}", self.node.name);
+                self.node.record_node_event(Event::warning("BackendUnavailable", message));
+            }
+            Readiness::NotReady(fault) => {
+                tracing::info!("the node is NotReady: {fault}");
+                self.announce_status("NodeNotReady");
+            }
+        }
+    }
+
+    fn announce_status(&self, reason: &str) {
+        self.node.record_node_event(Event::normal(reason, format!("Node {} status is now: {reason}", self.node.name)));
     }
 }

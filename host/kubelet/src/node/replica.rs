@@ -1,36 +1,40 @@
-//! Evens out the nodes among replicas that share a configuration.
+//! This process among the replicas that share a configuration: who it is, and how they even out the nodes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use davit_lifecycle::ReplicaId;
 use parking_lot::Mutex;
 
-/// One process's view of who owns each of its nodes. Replicas are told apart by the IP in their address.
-#[derive(Default)]
+use super::process_id::ProcessId;
+
 pub struct Replica {
+    process: ProcessId,
     owners: Mutex<Owners>,
 }
 
+/// Who owns each node. Replicas are told apart by the IP in their address, since each node has its own port.
 #[derive(Default)]
 struct Owners {
-    by_node: HashMap<String, String>,
-    counts: HashMap<String, usize>,
+    ip_by_node: HashMap<String, String>,
+    nodes_by_ip: HashMap<String, usize>,
 }
 
 impl Owners {
     fn set(&mut self, node: &str, address: Option<&str>) {
-        if let Some(before) = self.by_node.remove(node) {
-            let left = self.counts.remove(&before).unwrap_or(1) - 1;
-            self.counts.extend((left > 0).then_some((before, left)));
+        if let Some(ip) = self.ip_by_node.remove(node)
+            && let Some(count @ 2..) = self.nodes_by_ip.remove(&ip)
+        {
+            self.nodes_by_ip.insert(ip, count - 1);
         }
         if let Some(ip) = address.map(ip_of) {
-            self.by_node.insert(node.to_owned(), ip.to_owned());
-            *self.counts.entry(ip.to_owned()).or_default() += 1;
+            self.ip_by_node.insert(node.to_owned(), ip.to_owned());
+            *self.nodes_by_ip.entry(ip.to_owned()).or_default() += 1;
         }
     }
 
     fn count(&self, address: &str) -> usize {
-        self.counts.get(ip_of(address)).copied().unwrap_or(0)
+        self.nodes_by_ip.get(ip_of(address)).copied().unwrap_or(0)
     }
 }
 
@@ -40,15 +44,21 @@ fn ip_of(address: &str) -> &str {
 
 impl Replica {
     pub fn new() -> Arc<Self> {
-        Arc::default()
+        Arc::new(Self { process: ProcessId::new(), owners: Mutex::default() })
     }
 
-    pub(super) fn note(&self, node: &str, owner: Option<&str>) {
-        self.owners.lock().set(node, owner);
+    pub(super) fn id_at(&self, address: String) -> ReplicaId {
+        ReplicaId { address, process: Some(self.process.as_str().into()) }
     }
 
-    pub(super) fn forget(&self, node: &str) {
-        self.note(node, None);
+    /// Whether an owner that had this replica's address has ended. Release 0.1.0 names no process, so for it the
+    /// address has to do as proof, as it did then.
+    pub(super) fn has_outlived(&self, owner: &ReplicaId) -> bool {
+        owner.process.as_ref().is_none_or(|process| self.process.has_outlived(process))
+    }
+
+    pub(super) fn note_owner(&self, node: &str, address: Option<&str>) {
+        self.owners.lock().set(node, address);
     }
 
     /// Whether moving the node from `owner` would even things out. If so it counts as moved from now on, so that the
@@ -71,7 +81,9 @@ mod tests {
     fn a_newcomer_asks_for_half_and_no_more() {
         let replica = Replica::new();
         let nodes = ["a", "b", "c", "d", "e"];
-        nodes.iter().for_each(|node| replica.note(node, Some("10.0.0.1:10250")));
+        for node in nodes {
+            replica.note_owner(node, Some("10.0.0.1:10250"));
+        }
         let asked = nodes.iter().filter(|node| replica.should_ask_for(node, "10.0.0.1:10251", "10.0.0.2:10250"));
         assert_eq!(asked.count(), 2);
     }

@@ -50,7 +50,9 @@ mod tests {
     #[test]
     fn only_writes_that_overlap_make_a_burst() {
         let burst = Burst::default();
-        (0..100).for_each(|_| drop(burst.begin_write()));
+        for _ in 0..100 {
+            let _under_way = burst.begin_write();
+        }
         assert!(burst.last_overlap.lock().is_none());
         let _under_way = [(); OVERLAPPING_WRITES].map(|()| burst.begin_write());
         assert!(burst.last_overlap.lock().is_some());

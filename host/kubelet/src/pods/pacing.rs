@@ -1,54 +1,74 @@
 //! When each pod is polled, within the provider's budget.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use davit_lifecycle::Pace;
 use davit_model::Polling;
 use tokio::time::Instant;
 
-use super::Term;
+/// The budget's split between pods that are changing and pods at rest.
+const CHANGING_PERCENT: u64 = 30;
+const RESTING_PERCENT: u64 = 70;
+const SHORTEST_INTERVAL_MS: u64 = 100;
 
-/// The budget's split, in percent, between pods that are changing and pods at rest.
-const SHARES: [u64; 2] = [30, 70];
-
+/// One node's schedule.
 pub(super) struct Pacing {
-    /// How many pods are changing, and how many resting.
-    counts: [AtomicU64; 2],
+    changing_pods: AtomicU64,
     epoch: Instant,
 }
 
 impl Default for Pacing {
     fn default() -> Self {
-        Self { counts: Default::default(), epoch: Instant::now() }
+        Self { changing_pods: AtomicU64::new(0), epoch: Instant::now() }
+    }
+}
+
+impl Pacing {
+    /// Polls that can share a call fall on one grid; others are spread out.
+    fn next_poll(&self, interval_ms: u64, can_share_a_call: bool) -> Instant {
+        if !can_share_a_call {
+            return Instant::now() + Duration::from_millis(interval_ms + fastrand::u64(..=interval_ms / 5));
+        }
+        let elapsed = u64::try_from(self.epoch.elapsed().as_millis()).unwrap_or(0);
+        self.epoch + Duration::from_millis((elapsed / interval_ms + 1) * interval_ms)
     }
 }
 
 /// One pod's place in the schedule.
-#[derive(Default)]
 pub(super) struct Poller {
-    /// An index into the counts; none if the pod is not polled.
-    class: Option<usize>,
+    pace: Pace,
     due: Option<Instant>,
 }
 
+impl Default for Poller {
+    fn default() -> Self {
+        Self { pace: Pace::Never, due: None }
+    }
+}
+
 impl Poller {
-    pub fn set_pace(&mut self, term: &Term, pace: Pace) {
-        let class = [Pace::Changing, Pace::Resting].iter().position(|known| *known == pace);
-        let counts = &term.pacing.counts;
-        if class != self.class {
-            self.class.map(|old| counts[old].fetch_sub(1, Relaxed));
-            class.map(|new| counts[new].fetch_add(1, Relaxed));
-            (self.class, self.due) = (class, None);
+    pub fn set_pace(&mut self, pacing: &Pacing, pace: Pace) {
+        if pace == self.pace {
+            return;
         }
-        if let (Some(class), None) = (class, self.due) {
-            let polling = term.provider().profile.polling;
-            // After a restart, the pods that have yet to be observed will soon be resting too.
-            let all = u64::try_from(term.node.slots.count()).unwrap_or(u64::MAX);
-            let interval =
-                interval_ms(&polling, class, if pace == Pace::Resting { all } else { counts[class].load(Relaxed) });
-            self.due = (interval > 0).then(|| term.pacing.next(interval, polling.batch > 1));
+        if self.pace == Pace::Changing {
+            pacing.changing_pods.fetch_sub(1, Relaxed);
+        } else if pace == Pace::Changing {
+            pacing.changing_pods.fetch_add(1, Relaxed);
         }
+        *self = Self { pace, due: None };
+    }
+
+    /// Sets the time of the next poll, unless one is set.
+    pub fn schedule(&mut self, pacing: &Pacing, polling: &Polling, pods_on_node: usize) {
+        if self.due.is_some() {
+            return;
+        }
+        // All count as resting: after a restart, the pods that have yet to be observed soon will be.
+        let peers = if self.pace == Pace::Changing { pacing.changing_pods.load(Relaxed) } else { pods_on_node as u64 };
+        self.due = interval_ms(polling, self.pace, peers).map(|interval| pacing.next_poll(interval, polling.batch > 1));
     }
 
     pub fn due(&self) -> Option<Instant> {
@@ -60,23 +80,15 @@ impl Poller {
     }
 }
 
-impl Pacing {
-    /// Polls that can share a call fall on one grid; others are spread out.
-    fn next(&self, interval_ms: u64, aligned: bool) -> Instant {
-        if !aligned {
-            return Instant::now() + Duration::from_millis(interval_ms + fastrand::u64(..=interval_ms / 5));
-        }
-        let elapsed = u64::try_from(self.epoch.elapsed().as_millis()).unwrap_or(0);
-        self.epoch + Duration::from_millis((elapsed / interval_ms + 1) * interval_ms)
-    }
-}
-
-/// Zero for never.
-fn interval_ms(polling: &Polling, class: usize, pods: u64) -> u64 {
-    const SHORTEST_MS: u64 = 100;
-    let asked = u64::from([polling.changing_ms, polling.resting_ms][class]);
-    let within_budget = (pods * 60_000 * 100).checked_div(u64::from(polling.per_minute) * SHARES[class]);
-    if asked == 0 { 0 } else { asked.max(SHORTEST_MS).max(within_budget.unwrap_or(0)) }
+/// How often each of `pods` at this pace is polled. None for never.
+fn interval_ms(polling: &Polling, pace: Pace, pods: u64) -> Option<u64> {
+    let (asked_ms, percent) = match pace {
+        Pace::Changing => (polling.changing_ms, CHANGING_PERCENT),
+        Pace::Resting => (polling.resting_ms, RESTING_PERCENT),
+        Pace::Never => return None,
+    };
+    let within_budget = (pods * 60_000 * 100).checked_div(u64::from(polling.per_minute) * percent).unwrap_or(0);
+    (asked_ms > 0).then(|| u64::from(asked_ms).max(SHORTEST_INTERVAL_MS).max(within_budget))
 }
 
 #[cfg(test)]
@@ -86,13 +98,12 @@ mod tests {
     #[test]
     fn any_mix_of_pods_stays_inside_the_budget() {
         let polling = Polling { changing_ms: 2000, resting_ms: 30_000, batch: 1, per_minute: 150 };
-        for pods in [[1, 1], [500, 0], [0, 500], [250, 250], [5000, 5000]] {
-            let per_minute: f64 = (0..2)
-                .map(|class| pods[class] as f64 * 60_000.0 / interval_ms(&polling, class, pods[class]) as f64)
-                .sum();
-            assert!(per_minute <= 150.1, "{pods:?} gives {per_minute}");
+        let polls_per_minute = |pace, pods| pods as f64 * 60_000.0 / interval_ms(&polling, pace, pods).unwrap() as f64;
+        for (changing, resting) in [(1, 1), (500, 0), (0, 500), (250, 250), (5000, 5000)] {
+            let total = polls_per_minute(Pace::Changing, changing) + polls_per_minute(Pace::Resting, resting);
+            assert!(total <= 150.1, "{changing} and {resting} give {total}");
         }
-        assert_eq!(interval_ms(&polling, 0, 1), 2000);
-        assert_eq!(interval_ms(&Polling { resting_ms: 0, ..polling }, 1, 500), 0);
+        assert_eq!(interval_ms(&polling, Pace::Changing, 1), Some(2000));
+        assert_eq!(interval_ms(&Polling { resting_ms: 0, ..polling }, Pace::Resting, 500), None);
     }
 }

@@ -13,23 +13,23 @@ use kube::Api;
 use kube::api::ListParams;
 use tokio::time::sleep;
 
-use super::Term;
-use crate::cluster::timely;
+use super::manager::PodManager;
+use crate::requests::with_timeout;
 
 const RETRIES: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_secs(5)).without_max_times();
 const CONCURRENT_DELETES: usize = 4;
 const PODS_PER_PAGE: u32 = 500;
 
-pub(super) async fn run(term: &Term) {
-    // The sender is a field of `term`, so the channel cannot close.
-    let _ = term.listed.subscribe().wait_for(|listed| *listed).await;
+pub(super) async fn run(manager: &PodManager) {
+    // The sender is a field of `manager`, so the channel cannot close.
+    let _ = manager.has_listed.subscribe().wait_for(|listed| *listed).await;
     let mut retries = RETRIES.build();
     loop {
-        term.node.until_holds_lease().await;
-        let interval = term.node.config().sweep_interval;
-        let finished = Box::pin(sweep(term)).await.unwrap_or_else(|error| {
-            term.node.note_error(format!("cannot look for workloads with no pod: {error:#}"));
+        manager.node.until_holds_lease().await;
+        let interval = manager.node.config().sweep_interval;
+        let finished = Box::pin(sweep(manager)).await.unwrap_or_else(|error| {
+            manager.node.errors.note(format!("cannot look for workloads with no pod: {error:#}"));
             false
         });
         if finished {
@@ -42,33 +42,30 @@ pub(super) async fn run(term: &Term) {
 }
 
 /// False if something is left to delete.
-async fn sweep(term: &Term) -> anyhow::Result<bool> {
-    let listed = term.backend.list().await.map_err(|error| anyhow!(error.message))?;
-    let slots = &term.node.slots;
-    for slot in listed.iter().filter_map(|id| slots.get(&id.uid)) {
-        slot.post(|mail| mail.listed = true);
+async fn sweep(manager: &PodManager) -> anyhow::Result<bool> {
+    let listed = manager.backend.list().await.map_err(|error| anyhow!(error.message))?;
+    let pods = &manager.node.pods;
+    for handle in listed.iter().filter_map(|id| pods.get(&id.uid)) {
+        handle.send(|inbox| inbox.listed = true);
     }
-    let attempt_of =
-        |uid: &str| slots.get(uid).map(|slot| slot.state.lock().standing.workload.as_ref().map_or(0, |id| id.attempt));
-    let mut strays: Vec<_> = strays(&listed, attempt_of).collect();
+    let claimant_of = |uid: &str| pods.get(uid).map(|handle| handle.state.lock().summary.claimant);
+    let mut strays: Vec<_> = strays(&listed, claimant_of).collect();
     if strays.iter().any(|(_, stray)| *stray == Stray::Unclaimed) {
-        let uids = pod_uids(term).await.context("listing pods")?;
-        strays.retain(|(id, stray)| *stray == Stray::Superseded || !uids.contains(&id.uid));
+        let uids = pod_uids(manager).await.context("listing pods")?;
+        strays.retain(|(id, stray)| *stray == Stray::Disowned || !uids.contains(&id.uid));
     }
-    let deletes: Vec<_> = strays.into_iter().map(|(id, _)| delete(term, id)).collect();
-    Ok(futures::stream::iter(deletes)
-        .buffer_unordered(CONCURRENT_DELETES)
-        .fold(true, |all, done| async move { all && done })
-        .await)
+    let deletes: Vec<_> = strays.into_iter().map(|(id, _)| delete(manager, id)).collect();
+    let finished: Vec<bool> = futures::stream::iter(deletes).buffer_unordered(CONCURRENT_DELETES).collect().await;
+    Ok(!finished.contains(&false))
 }
 
 /// With no resource version given, the list is consistent, and so are its later pages.
-async fn pod_uids(term: &Term) -> kube::Result<HashSet<String>> {
-    let api = Api::<Pod>::all(term.node.cluster.client.clone());
-    let mut params = ListParams::default().fields(&format!("spec.nodeName={}", term.node.name)).limit(PODS_PER_PAGE);
+async fn pod_uids(manager: &PodManager) -> kube::Result<HashSet<String>> {
+    let api = Api::<Pod>::all(manager.node.cluster.client.clone());
+    let mut params = ListParams::default().fields(&format!("spec.nodeName={}", manager.node.name)).limit(PODS_PER_PAGE);
     let mut uids = HashSet::new();
     loop {
-        let page = timely(api.list_metadata(&params)).await?;
+        let page = with_timeout(api.list_metadata(&params)).await?;
         uids.extend(page.items.into_iter().filter_map(|pod| pod.metadata.uid));
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
@@ -77,15 +74,15 @@ async fn pod_uids(term: &Term) -> kube::Result<HashSet<String>> {
     }
 }
 
-async fn delete(term: &Term, id: &WorkloadId) -> bool {
-    if !term.node.holds_lease() {
+async fn delete(manager: &PodManager, id: &WorkloadId) -> bool {
+    if !manager.node.holds_lease() {
         return false;
     }
     let label = format!("{}/{} ({}, attempt {})", id.namespace, id.name, id.uid, id.attempt);
     tracing::info!("deleting the workload of {label}, which no pod accounts for");
-    let outcome = term.backend.delete(id).await;
+    let outcome = manager.backend.delete(id).await;
     if let Err(error) = &outcome {
-        term.node.note_error(format!("cannot delete the workload of {label}: {}", error.message));
+        manager.node.errors.note(format!("cannot delete the workload of {label}: {}", error.message));
     }
     outcome.is_ok_and(|outcome| outcome.again_ms.is_none())
 }

@@ -1,224 +1,226 @@
-//! Drives one pod's machine: feeds it news, and carries out what it asks for.
+//! The I/O of one pod's worker. The loop itself is [`run_pod_worker`].
 
-use std::sync::Arc;
+use std::net::Ipv4Addr;
+use std::sync::{Arc, OnceLock, Weak};
 
-use davit_lifecycle::{Action, Arrival, Event, Input, Machine, PodExt};
+use davit_lifecycle::{
+    Action, Arrival, Authority, DormantMachine, Inbox, Input, Machine, Notice, Now, Pace, PodExt, PodHost, Wake,
+    run_pod_worker,
+};
 use davit_model::PodNetwork;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use jiff::Timestamp;
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Pod;
 use tokio::time::{Instant, sleep_until};
 
-use super::calls::{Caller, Memory};
+use super::caller::{CallState, Caller};
+use super::manager::PodManager;
 use super::pacing::Poller;
-use super::packed::PackedPod;
-use super::slot::{Kept, Slot};
-use super::{Term, writer};
-use crate::checks::Target;
+use super::writer;
+use crate::context::{PackedPod, PodHandle, StoredPod};
+use crate::inputs::PodSources;
+use crate::probes::{ExecShare, Target};
 
-struct Worker {
-    term: Arc<Term>,
-    slot: Arc<Slot>,
-    machine: Box<Machine>,
-    memory: Arc<Memory>,
+struct PodWorker {
+    manager: Arc<PodManager>,
+    handle: Arc<PodHandle>,
+    calls: Arc<CallState>,
     poller: Poller,
+    /// Made when the pod is first probed.
+    exec_share: OnceLock<Arc<ExecShare>>,
     /// The pod as it last rested, which serves again after a probe or a poll.
     packed: Option<PackedPod>,
     under_way: FuturesUnordered<BoxFuture<'static, Input>>,
-    /// How many of those are calls or writes, which are worth finishing before a hand-over.
-    changes_under_way: usize,
-    draining: bool,
-    /// Whether the watch has said that the pod is gone. Until then it may still bring the pod, which would look new.
-    deletion_seen: bool,
 }
 
-pub(super) async fn run(term: Arc<Term>, slot: Arc<Slot>, machine: Box<Machine>, arrival: Arrival) {
-    let mut worker = Worker {
-        memory: Arc::new(Memory::new(&slot, arrival)),
+pub(super) async fn run(manager: Arc<PodManager>, handle: Arc<PodHandle>, machine: Box<Machine>, arrival: Arrival) {
+    let listener: Weak<PodHandle> = Arc::downgrade(&handle);
+    let mut worker = PodWorker {
+        calls: Arc::new(CallState { sources: PodSources::new(listener), delivered: Default::default(), arrival }),
         poller: Poller::default(),
+        exec_share: OnceLock::new(),
         packed: None,
         under_way: FuturesUnordered::new(),
-        changes_under_way: 0,
-        draining: false,
-        deletion_seen: false,
-        term,
-        slot,
-        machine,
+        manager,
+        handle,
     };
-    while worker.read_mail() {
-        if !worker.term.node.holds_lease() && !Box::pin(worker.wait_for_lease()).await {
-            break;
-        }
-        worker.act();
-        if worker.machine.is_finished() && worker.deletion_seen || worker.draining && worker.changes_under_way == 0 {
-            break;
-        }
-        worker.wait().await;
-    }
+    run_pod_worker(machine, &mut worker).await;
 }
 
-impl Worker {
-    /// False if the pod is to be abandoned.
-    fn read_mail(&mut self) -> bool {
-        let (mail, now) = (self.slot.collect(), Timestamp::now());
-        let news = [
-            mail.node_changed.then(|| Input::Node(self.term.facts.lock().clone())),
-            mail.pod.map(Input::Pod),
-            mail.verdict.map(|verdict| Input::Verdict(*verdict)),
-            mail.gone.then_some(Input::PodGone),
-            mail.workload_changed.then_some(Input::Changed),
-            mail.sources_changed.then_some(Input::SourcesChanged),
-            mail.listed.then_some(Input::Listed),
-        ];
-        news.into_iter().flatten().for_each(|input| self.machine.handle(input, now));
-        self.draining |= mail.drain;
-        self.deletion_seen |= mail.gone;
-        !mail.abandon
+impl PodHost for PodWorker {
+    fn now(&self) -> Now {
+        self.manager.now()
     }
 
-    /// An owner past its Lease changes nothing. False if the Lease was lost for good.
-    async fn wait_for_lease(&mut self) -> bool {
-        while !self.slot.is_abandoned() {
-            tokio::select! {
-                () = self.term.node.until_holds_lease() => return self.read_mail(),
-                () = self.slot.arrived.notified() => {}
-            }
-        }
-        false
+    fn authority(&self) -> Authority {
+        self.manager.node.authority()
     }
 
-    fn act(&mut self) {
-        let actions = self.machine.poll(Timestamp::now());
-        self.share_state();
-        for action in actions {
-            let is_change = matches!(action, Action::Call(_) | Action::Publish { .. } | Action::Remove);
-            self.changes_under_way += usize::from(is_change);
-            self.under_way.extend(self.begin(action));
-        }
-        self.poller.set_pace(&self.term, self.machine.pace());
+    fn take_inbox(&mut self) -> Inbox {
+        let mut inbox = self.handle.take_inbox();
+        inbox.workload_changed |= self.poller.take_due();
+        inbox.sources_changed |= self.calls.sources.take_due_renewal();
+        inbox
     }
 
-    /// Comes before any write, so that a pod's room is free by the time the scheduler hears that it has ended.
-    fn share_state(&self) {
-        let mut state = self.slot.state.lock();
-        state.pod = Kept::Open(self.machine.pod().clone());
-        (state.standing, state.held) = (self.machine.standing(), self.machine.is_held());
-        match state.share.take() {
-            Some(share) if self.machine.is_active() => state.share = Some(share),
-            Some(share) => {
-                self.term.usage.lock().release(share);
-                self.memory.release();
+    fn share(&mut self, machine: &Machine) {
+        let manager = &self.manager;
+        self.poller.set_pace(&manager.pacing, machine.pace());
+        self.poller.schedule(&manager.pacing, &manager.provider().profile.polling, manager.node.pods.count());
+
+        let mut state = self.handle.state.lock();
+        state.pod = StoredPod::Parsed(machine.pod().clone());
+        state.summary = machine.summary();
+        if machine.is_active() {
+            if state.reservation.is_none() && !state.deleted {
+                state.reservation = Some(manager.usage.lock().reserve(machine.pod()));
             }
-            None if self.machine.is_active() && !state.gone => {
-                state.share = Some(self.term.usage.lock().claim(self.machine.pod()))
-            }
-            None => {}
+        } else if let Some(reservation) = state.reservation.take() {
+            manager.usage.lock().release(reservation);
+            self.calls.sources.release();
         }
     }
 
-    fn begin(&self, action: Action) -> Option<BoxFuture<'static, Input>> {
-        let (term, pod) = (self.term.clone(), self.machine.pod().clone());
-        Some(match action {
+    fn begin(&mut self, machine: &Machine, action: Action) {
+        let answer = match action {
             Action::Event(event) => {
-                self.record(event);
-                return None;
+                tracing::debug!(reason = event.reason, "{}", event.message);
+                return self.manager.node.record(self.handle.subject.clone(), event);
             }
-            Action::Call(call) => self.caller().call(call).map(Input::Replied).boxed(),
-            Action::FindImage { container, image } => self.caller().image(container, image, false).boxed(),
-            Action::PullImage { container, image } => self.caller().image(container, image, true).boxed(),
+            Action::Notify(notice) => return self.notify(machine.pod(), notice),
+            Action::Call(call) => self.caller(machine).call(call).map(Input::Replied).boxed(),
+            Action::FindImage { container, image } => {
+                let (backend, id) = (self.manager.backend.clone(), machine.workload_id());
+                async move {
+                    Input::Image { result: backend.find_image(&id, &image).await, container, image, pulled: false }
+                }
+                .boxed()
+            }
+            Action::PullImage { container, image } => {
+                let caller = self.caller(machine);
+                async move { Input::Image { result: caller.pull(&image).await.map(Some), container, image, pulled: true } }.boxed()
+            }
             Action::Probe { container, instance, kind } => {
-                let target = self.target(&container, instance);
+                let target = self.target(machine, &container, instance);
                 async move { Input::Probed { result: target.probe(kind).await, container, instance, kind } }.boxed()
             }
             Action::Hook { container, instance, kind } => {
-                let target = self.target(&container, instance);
+                let target = self.target(machine, &container, instance);
                 async move { Input::Hooked { result: target.hook(kind).await, container, instance, kind } }.boxed()
             }
             Action::Publish { status, version } => {
-                writer::publish(term, pod, status, version).map(Input::Published).boxed()
+                let write = writer::publish(self.manager.clone(), machine.pod().clone(), status, version);
+                write.map(Input::Published).boxed()
             }
-            Action::Remove => writer::remove(term, pod).map(Input::Removed).boxed(),
-        })
-    }
-
-    fn record(&self, event: Event) {
-        let pod = self.machine.pod();
-        if matches!(event.reason.as_str(), "FailedCreatePodSandBox" | "FailedKillPod" | "FailedSync" | "WorkloadLost") {
-            self.term.node.note_error(format!("pod {}/{}: {}", pod.pod_namespace(), pod.pod_name(), event.message));
-        } else {
-            tracing::debug!(reason = event.reason, "{}", event.message);
-        }
-        self.term.node.record(self.slot.subject.clone(), event);
-    }
-
-    fn caller(&self) -> Caller {
-        Caller {
-            term: self.term.clone(),
-            memory: self.memory.clone(),
-            subject: self.slot.subject.clone(),
-            pod: self.machine.pod().clone(),
-            id: self.machine.workload_id(),
-            ips: self.machine.pod_ips(),
-        }
-    }
-
-    fn target(&self, container: &str, instance: u32) -> Target {
-        let (node, pod) = (&self.term.node, self.machine.pod());
-        // A pod that the operator let share the machine's network can reach all of this itself.
-        let on_host = pod.pod_spec().host_network == Some(true) && node.config().allow.host_namespaces;
-        let machine = || {
-            [node.config().ip.into(), ipnet::IpNet::from(std::net::IpAddr::from([127, 0, 0, 1]))]
-                .map(|net| net.to_string())
+            Action::Remove => writer::remove(self.manager.clone(), machine.pod().clone()).map(Input::Removed).boxed(),
         };
+        self.under_way.push(answer);
+    }
+
+    async fn wait(&mut self, machine: Box<Machine>, wake: Wake) -> (Box<Machine>, Option<Input>) {
+        let Some(packed) = self.pack(machine.pod()) else {
+            return (machine, self.next_answer(wake).await);
+        };
+        let dormant = DormantMachine::new(machine);
+        let answer = self.next_answer(wake).await;
+        (dormant.wake(packed.unpack()), answer)
+    }
+}
+
+impl PodWorker {
+    /// None if something other than an answer ended the wait.
+    async fn next_answer(&mut self, wake: Wake) -> Option<Input> {
+        let node = &self.manager.node;
+        let machine_at = wake.at.and_then(|at| self.manager.instant_of(at));
+        let wake_at = [machine_at, self.poller.due(), self.calls.sources.next_renewal()].into_iter().flatten().min();
+        let more_authority = async { Box::pin(node.until_authority_exceeds(wake.authority)).await };
+        tokio::select! {
+            Some(answer) = self.under_way.next() => Some(answer),
+            () = self.handle.until_news() => None,
+            () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => None,
+            () = more_authority, if wake.authority != Authority::Full => None,
+        }
+    }
+
+    /// None for a pod that will not rest for long: one with work under way, or one that is being deleted.
+    fn pack(&mut self, pod: &Pod) -> Option<PackedPod> {
+        if !self.under_way.is_empty() || pod.metadata.deletion_timestamp.is_some() {
+            return None;
+        }
+        if !self.packed.as_ref().is_some_and(|packed| packed.has_version_of(pod)) {
+            self.packed = self.manager.packer.pack(pod);
+        }
+        let packed = self.packed.clone()?;
+        self.handle.state.lock().pod = StoredPod::Packed(packed.clone());
+        Some(packed)
+    }
+
+    fn notify(&self, pod: &Pod, notice: Notice) {
+        match notice {
+            Notice::Fault(message) => {
+                self.manager.node.errors.note(format!("pod {}/{}: {message}", pod.pod_namespace(), pod.pod_name()));
+            }
+            Notice::Refused(refusal) => {
+                tracing::warn!(reason = %refusal.reason, "refused the pod: {}", refusal.message)
+            }
+            Notice::KeptDespite(refusal) => {
+                tracing::warn!("kept a pod that had started, though a new one would be refused: {}", refusal.message);
+            }
+        }
+    }
+
+    fn caller(&self, machine: &Machine) -> Caller {
+        Caller {
+            manager: self.manager.clone(),
+            state: self.calls.clone(),
+            subject: self.handle.subject.clone(),
+            pod: machine.admitted_pod(),
+            id: machine.workload_id(),
+            ips: machine.pod_ips(),
+        }
+    }
+
+    fn target(&self, machine: &Machine, container: &str, instance: u32) -> Target {
+        let pod = machine.pod();
         Target {
-            backend: self.term.backend.clone(),
-            network: if on_host { PodNetwork::new(&machine()) } else { node.view().network.clone() },
+            backend: self.manager.backend.clone(),
+            network: self.network_of(pod),
+            exec_share: self.exec_share.get_or_init(|| self.manager.exec_shares.for_pod(pod.pod_namespace())).clone(),
             pod: pod.clone(),
-            id: self.machine.workload_id(),
-            ip: self.machine.pod_ips().into_iter().next().unwrap_or_default(),
+            id: machine.workload_id(),
+            ip: machine.pod_ips().into_iter().next().unwrap_or_default(),
             container: container.to_owned(),
             instance,
         }
     }
 
-    /// None for a pod that will not rest for long: one with work under way, or one that is being deleted.
-    fn pack(&mut self) -> Option<PackedPod> {
-        let pod = self.machine.pod();
-        if !self.under_way.is_empty() || pod.metadata.deletion_timestamp.is_some() {
-            return None;
+    /// Where the pod's probes and hooks may connect.
+    fn network_of(&self, pod: &Pod) -> PodNetwork {
+        let node = &self.manager.node;
+        let config = node.config();
+        if pod.pod_spec().host_network != Some(true) || !config.allow.host_namespaces {
+            return node.view().network.clone();
         }
-        self.packed =
-            self.packed.take().filter(|packed| packed.has_version_of(pod)).or_else(|| self.term.packer.pack(pod));
-        let packed = self.packed.clone()?;
-        self.machine.set_pod_aside();
-        self.slot.state.lock().pod = Kept::Packed(packed.clone());
-        Some(packed)
-    }
-
-    async fn wait(&mut self) {
-        let after = |at: Timestamp| Timestamp::now().duration_until(at).max(jiff::SignedDuration::ZERO).unsigned_abs();
-        let machine_at = self.machine.wake_at().and_then(|at| Instant::now().checked_add(after(at)));
-        let wake = [machine_at, self.poller.due(), self.memory.renew_at()].into_iter().flatten().min();
-        let packed = self.pack();
-        let answer = tokio::select! {
-            Some(input) = self.under_way.next() => Some(input),
-            () = self.slot.arrived.notified() => None,
-            () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => None,
-        };
-        packed.inspect(|pod| self.machine.take_back(pod.unpack()));
-        let is_change = matches!(answer, Some(Input::Replied(_) | Input::Published(_) | Input::Removed(_)));
-        self.changes_under_way -= usize::from(is_change);
-        let polls = self.poller.take_due().then_some(Input::Changed);
-        let renews = self.memory.take_renewal().then_some(Input::SourcesChanged);
-        [answer, polls, renews].into_iter().flatten().for_each(|input| self.machine.handle(input, Timestamp::now()));
+        // A pod that the operator let share the machine's network can reach these itself.
+        PodNetwork::new(&[config.ip, Ipv4Addr::LOCALHOST.into()].map(|ip| IpNet::from(ip).to_string()))
     }
 }
 
-impl Drop for Worker {
+impl Drop for PodWorker {
     fn drop(&mut self) {
-        self.poller.set_pace(&self.term, davit_lifecycle::Pace::Never);
-        self.term.node.slots.remove(&self.slot);
-        self.term.node.events.forget(&self.slot.subject.uid);
+        let manager = &self.manager;
+        self.poller.set_pace(&manager.pacing, Pace::Never);
+        if let Some(reservation) = self.handle.state.lock().reservation.take() {
+            manager.usage.lock().release(reservation);
+        }
+        manager.node.pods.remove(&self.handle);
+        manager.node.events.forget(&self.handle.subject.uid);
+        if std::thread::panicking() {
+            let name = &self.handle.subject.name;
+            manager.node.errors.note(format!("the worker of pod {name} panicked, and will be started again"));
+            manager.worker_panicked.notify_one();
+        }
     }
 }

@@ -1,30 +1,16 @@
 //! A pod's two writes to the API server.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use davit_lifecycle::{PodExt, WriteError};
 use http::Method;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeSeq;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
-use serde_json::value::{RawValue, to_raw_value};
 
-use super::Term;
-use crate::cluster::{describe, status_code};
-
-/// These are cleared when the status lacks them. Any other is left, since it may be another writer's.
-const REMOVABLE: [&str; 9] = [
-    "reason",
-    "message",
-    "hostIP",
-    "hostIPs",
-    "podIP",
-    "podIPs",
-    "conditions",
-    "containerStatuses",
-    "initContainerStatuses",
-];
+use super::manager::PodManager;
+use crate::requests::{describe, status_code};
 
 #[derive(Deserialize)]
 struct Reply {
@@ -38,52 +24,78 @@ struct Metadata {
     resource_version: String,
 }
 
+/// A JSON patch, which costs the API server less than either kind of merge patch. No operation can fail on a pod that
+/// has changed, so that shows as a conflict.
+///
+/// It names the fields that the node owns, and clears those of them that the status lacks. Any other field is left as
+/// it is, since it may be another writer's.
+struct StatusPatch<'a> {
+    status: &'a PodStatus,
+    version: &'a str,
+}
+
 #[derive(Serialize)]
-struct Operation<'a> {
+struct Operation<T> {
     op: &'static str,
-    path: String,
-    value: &'a RawValue,
+    path: &'static str,
+    value: T,
+}
+
+fn set<T>(path: &'static str, value: T) -> Operation<T> {
+    Operation { op: "add", path, value }
+}
+
+impl Serialize for StatusPatch<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let status = self.status;
+        let mut patch = serializer.serialize_seq(None)?;
+        patch.serialize_element(&set("/metadata/resourceVersion", self.version))?;
+        patch.serialize_element(&set("/status/phase", &status.phase))?;
+        patch.serialize_element(&set("/status/startTime", &status.start_time))?;
+        patch.serialize_element(&set("/status/observedGeneration", &status.observed_generation))?;
+        patch.serialize_element(&set("/status/reason", &status.reason))?;
+        patch.serialize_element(&set("/status/message", &status.message))?;
+        patch.serialize_element(&set("/status/hostIP", &status.host_ip))?;
+        patch.serialize_element(&set("/status/hostIPs", &status.host_ips))?;
+        patch.serialize_element(&set("/status/podIP", &status.pod_ip))?;
+        patch.serialize_element(&set("/status/podIPs", &status.pod_ips))?;
+        patch.serialize_element(&set("/status/conditions", &status.conditions))?;
+        patch.serialize_element(&set("/status/containerStatuses", &status.container_statuses))?;
+        patch.serialize_element(&set("/status/initContainerStatuses", &status.init_container_statuses))?;
+        if let Some(ephemeral) = &status.ephemeral_container_statuses {
+            patch.serialize_element(&set("/status/ephemeralContainerStatuses", ephemeral))?;
+        }
+        patch.end()
+    }
 }
 
 pub(super) async fn publish(
-    term: Arc<Term>,
+    manager: Arc<PodManager>,
     pod: Arc<Pod>,
     status: Arc<PodStatus>,
     version: String,
 ) -> Result<String, WriteError> {
-    let reply = send(&term, &pod, Method::PATCH, || patch(&status, &version)).await?;
+    let patch = || serde_json::to_vec(&StatusPatch { status: &status, version: &version });
+    let reply = send(&manager, &pod, Method::PATCH, patch).await?;
     Ok(serde_json::from_str::<Reply>(&reply).map_err(|_| WriteError::Failed)?.metadata.resource_version)
 }
 
-/// A JSON patch, which costs the API server less than either kind of merge patch. No operation can fail on a pod that
-/// has changed, so that shows as a conflict.
-fn patch(status: &PodStatus, version: &str) -> serde_json::Result<Vec<u8>> {
-    let (status, version) = (serde_json::to_string(status)?, to_raw_value(version)?);
-    let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_str(&status)?;
-    for field in REMOVABLE {
-        fields.entry(field).or_insert(RawValue::NULL);
-    }
-    let values = fields.into_iter().map(|(field, value)| (["/status/", field].concat(), value));
-    let values = values.chain([("/metadata/resourceVersion".into(), &*version)]);
-    serde_json::to_vec(&values.map(|(path, value)| Operation { op: "add", path, value }).collect::<Vec<_>>())
-}
-
-pub(super) async fn remove(term: Arc<Term>, pod: Arc<Pod>) -> Result<(), WriteError> {
+pub(super) async fn remove(manager: Arc<PodManager>, pod: Arc<Pod>) -> Result<(), WriteError> {
     let options = || serde_json::to_vec(&json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.pod_uid()}}));
-    send(&term, &pod, Method::DELETE, options).await.map(drop)
+    send(&manager, &pod, Method::DELETE, options).await.map(drop)
 }
 
 /// The body is made only when its turn comes, so that a burst does not hold thousands of them.
 async fn send(
-    term: &Term,
+    manager: &PodManager,
     pod: &Pod,
     method: Method,
     body: impl FnOnce() -> serde_json::Result<Vec<u8>>,
 ) -> Result<String, WriteError> {
-    let (node, namespace, name) = (&term.node, pod.pod_namespace(), pod.pod_name());
+    let (node, namespace, name) = (&manager.node, pod.pod_namespace(), pod.pod_name());
     let (subresource, verb) = if method == Method::PATCH { ("/status", "write the status of") } else { ("", "delete") };
-    let _turn = node.cluster.turn().await;
-    let _writing = term.burst.begin_write();
+    let _turn = node.writes.turn().await;
+    let _writing = manager.burst.begin_write();
     if !node.holds_lease() {
         return Err(WriteError::Failed);
     }
@@ -93,7 +105,7 @@ async fn send(
         Some(404) => WriteError::Gone,
         Some(409) => WriteError::Conflict,
         _ => {
-            node.note_error(format!("cannot {verb} pod {namespace}/{name}: {}", describe(&error)));
+            node.errors.note(format!("cannot {verb} pod {namespace}/{name}: {}", describe(&error)));
             WriteError::Failed
         }
     })

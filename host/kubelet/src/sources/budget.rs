@@ -35,7 +35,7 @@ struct NestedLimit {
 
 /// Gives its room back when it is dropped.
 pub(super) struct Permit {
-    _held: [Option<OwnedSemaphorePermit>; 2],
+    _permits: [Option<OwnedSemaphorePermit>; 2],
 }
 
 impl Default for Budget {
@@ -90,7 +90,7 @@ impl NestedLimit {
     async fn acquire(&self) -> Permit {
         // Acquiring fails only on a closed semaphore, and these are never closed.
         let namespace = self.namespace.clone().acquire_owned().await.ok();
-        Permit { _held: [namespace, self.cluster.clone().acquire_owned().await.ok()] }
+        Permit { _permits: [namespace, self.cluster.clone().acquire_owned().await.ok()] }
     }
 }
 

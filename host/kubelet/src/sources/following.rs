@@ -12,7 +12,7 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
 use super::budget::NamespaceBudget;
-use crate::cluster::{describe, timely};
+use crate::requests::{describe, with_timeout};
 use crate::watching::{select_name, watch_one};
 
 /// As long as a kubelet may take to bring a change into a pod.
@@ -60,7 +60,7 @@ where
                 budget.turn_to_reread().await;
             }
             let _room = budget.room_to_read().await;
-            let listed = Box::pin(timely(api.list(&params))).await;
+            let listed = Box::pin(with_timeout(api.list(&params))).await;
             let state = listed.map(|mut list| list.items.pop()).map_err(|error| describe(&error));
             let pause = if matches!(state, Ok(Some(_))) { Some(POLL_EVERY) } else { retries.next() };
             Some((state, (retries, pause)))

@@ -6,6 +6,6 @@ pub(crate) mod objects;
 mod services;
 mod tokens;
 
-pub(crate) use objects::{Kind, Listener, Object, Objects, State, Subscription};
+pub(crate) use objects::{Listener, Object, ObjectState, Objects, Subscription};
 pub(crate) use services::Services;
 pub(crate) use tokens::Tokens;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use davit_lifecycle::{AdmittedPod, ObjectKind, PodExt, Reference};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -17,12 +18,6 @@ use super::budget::Budget;
 use super::following::follow;
 
 const FIRST_ANSWER_WITHIN: Duration = Duration::from_secs(3);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
-    ConfigMap,
-    Secret,
-}
 
 #[derive(Default, PartialEq, Eq)]
 pub(crate) struct Object {
@@ -37,9 +32,9 @@ pub(crate) trait Listener: Send + Sync {
 }
 
 /// An error says that it is not known whether the object exists, which is never the same as its absence.
-pub(crate) type State = Result<Option<Arc<Object>>, String>;
+pub(crate) type ObjectState = Result<Option<Arc<Object>>, String>;
 type Listeners = Arc<Mutex<HashMap<usize, Weak<dyn Listener>>>>;
-type Key = (Kind, String, String);
+type Key = (ObjectKind, String, String);
 type Registry = Arc<Mutex<HashMap<Key, Weak<Watched>>>>;
 
 pub(crate) struct Objects {
@@ -51,7 +46,7 @@ pub(crate) struct Objects {
 struct Watched {
     key: Key,
     registry: Registry,
-    state: watch::Receiver<State>,
+    state: watch::Receiver<ObjectState>,
     listeners: Listeners,
     _task: AbortOnDropHandle<()>,
 }
@@ -67,7 +62,9 @@ impl Objects {
         Self { client, budget: Budget::default(), watched: Registry::default() }
     }
 
-    pub fn subscribe(&self, kind: Kind, namespace: &str, name: &str, listener: Weak<dyn Listener>) -> Subscription {
+    /// Takes the pod, and not only its namespace, so that nothing can be read for one that was not admitted.
+    pub fn subscribe(&self, pod: &AdmittedPod, reference: &Reference, listener: Weak<dyn Listener>) -> Subscription {
+        let (kind, namespace, name) = (reference.0, pod.pod_namespace(), reference.1.as_str());
         let key = (kind, namespace.to_owned(), name.to_owned());
         let mut registry = self.watched.lock();
         let watched = registry.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -85,13 +82,18 @@ impl Objects {
         Subscription { watched, listener: id }
     }
 
-    fn states(&self, kind: Kind, namespace: &str, name: &str) -> BoxStream<'static, Result<Option<Object>, String>> {
+    fn states(
+        &self,
+        kind: ObjectKind,
+        namespace: &str,
+        name: &str,
+    ) -> BoxStream<'static, Result<Option<Object>, String>> {
         let (client, budget) = (self.client.clone(), self.budget.of(namespace));
         match kind {
-            Kind::ConfigMap => {
+            ObjectKind::ConfigMap => {
                 follow(Api::namespaced(client, namespace), name, budget).map_ok(|map| map.map(config_map)).boxed()
             }
-            Kind::Secret => {
+            ObjectKind::Secret => {
                 follow(Api::namespaced(client, namespace), name, budget).map_ok(|found| found.map(secret)).boxed()
             }
         }
@@ -101,7 +103,7 @@ impl Objects {
 /// Keeps the latest state in `sender`, and tells the listeners of each change. An error never replaces an answer.
 async fn publish(
     mut states: BoxStream<'static, Result<Option<Object>, String>>,
-    sender: watch::Sender<State>,
+    sender: watch::Sender<ObjectState>,
     listeners: Listeners,
 ) {
     let started = tokio::time::Instant::now();
@@ -124,11 +126,11 @@ async fn publish(
 }
 
 impl Subscription {
-    pub fn is_for(&self, kind: Kind, name: &str) -> bool {
-        self.watched.key.0 == kind && self.watched.key.2 == name
+    pub fn is_for(&self, (kind, name): &Reference) -> bool {
+        self.watched.key.0 == *kind && self.watched.key.2 == *name
     }
 
-    pub async fn get(&self) -> State {
+    pub async fn get(&self) -> ObjectState {
         let mut state = self.watched.state.clone();
         // Whether it came in time or not, the state says what is known.
         let _ = tokio::time::timeout(FIRST_ANSWER_WITHIN, state.wait_for(Result::is_ok)).await;

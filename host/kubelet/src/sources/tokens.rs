@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use davit_lifecycle::PodExt;
+use davit_lifecycle::{AdmittedPod, PodExt};
 use k8s_openapi::api::authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestSpec};
 use k8s_openapi::api::core::v1::{Pod, ServiceAccount, ServiceAccountTokenProjection};
-use kube::Api;
 use kube::api::PostParams;
+use kube::{Api, Client};
 use tokio::time::Instant;
 
-use crate::cluster::{Cluster, describe, timely};
+use crate::requests::{describe, with_timeout};
+use crate::write_queue::WriteQueue;
 
 const LONGEST_USE: Duration = Duration::from_secs(24 * 3600);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
@@ -33,8 +34,9 @@ impl Tokens {
     /// A token that cannot be renewed is kept until it expires.
     pub async fn get(
         &mut self,
-        cluster: &Cluster,
-        pod: &Pod,
+        client: &Client,
+        queue: &WriteQueue,
+        pod: &AdmittedPod,
         wanted: &ServiceAccountTokenProjection,
     ) -> Result<String, String> {
         let asked = (wanted.audience.clone().filter(|audience| !audience.is_empty()), wanted.expiration_seconds);
@@ -45,7 +47,7 @@ impl Tokens {
             }
             token.renew_at = Instant::now() + RETRY_AFTER;
         }
-        match (request(cluster, pod, asked).await, cached) {
+        match (request(client, queue, pod, asked).await, cached) {
             (Ok(token), _) => {
                 let text = token.text.clone();
                 self.0.retain(|old| old.asked != token.asked);
@@ -59,7 +61,12 @@ impl Tokens {
     }
 }
 
-async fn request(cluster: &Cluster, pod: &Pod, asked: (Option<String>, Option<i64>)) -> Result<Token, String> {
+async fn request(
+    client: &Client,
+    queue: &WriteQueue,
+    pod: &Pod,
+    asked: (Option<String>, Option<i64>),
+) -> Result<Token, String> {
     let bound = BoundObjectReference {
         api_version: Some("v1".into()),
         kind: Some("Pod".into()),
@@ -69,11 +76,11 @@ async fn request(cluster: &Cluster, pod: &Pod, asked: (Option<String>, Option<i6
     let audiences = asked.0.iter().cloned().collect();
     let spec = TokenRequestSpec { audiences, bound_object_ref: Some(bound), expiration_seconds: asked.1 };
     let request = TokenRequest { spec, ..TokenRequest::default() };
-    let accounts = Api::<ServiceAccount>::namespaced(cluster.client.clone(), pod.pod_namespace());
+    let accounts = Api::<ServiceAccount>::namespaced(client.clone(), pod.pod_namespace());
     let account = pod.pod_spec().service_account_name.as_deref().unwrap_or("default");
-    let _turn = cluster.turn().await;
+    let _turn = queue.turn().await;
     let issued = Instant::now();
-    let answer = timely(accounts.create_token_request(account, &PostParams::default(), &request)).await;
+    let answer = with_timeout(accounts.create_token_request(account, &PostParams::default(), &request)).await;
     let answer = answer.map_err(|error| describe(&error))?;
     // The server may shorten the life. It is counted on this clock, which need not agree with the server's.
     let life =

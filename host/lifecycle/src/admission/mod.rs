@@ -1,86 +1,85 @@
-//! Whether a node takes a pod.
+//! Whether a node takes a pod. The gate asks first whether the pod is allowed here, and then whether it fits.
 
+mod allowances;
 mod features;
+mod field_uses;
+mod gate;
 mod placement;
+mod privileges;
+mod refusal;
+mod size;
+mod support;
 mod usage;
+mod verdict;
 
-use davit_model::ProviderInfo;
-use k8s_openapi::api::core::v1::{Pod, Taint};
-use std::collections::BTreeMap;
+use davit_model::Role;
+use k8s_openapi::api::core::v1::{Container, Pod};
 
-pub use features::{FEATURES, Feature, Severity, is_automatic_token_mount, supports, volume_kind};
-pub use usage::{Share, Usage};
+pub use allowances::Allowances;
+pub use features::{FEATURES, Feature, Severity, supports};
+pub use gate::Gate;
+pub(crate) use refusal::{MESSAGE_PREFIX, stored_refusal_reason};
+pub use refusal::{Refusal, RefusalReason};
+pub use usage::{Reservation, Usage};
+pub use verdict::{AdmittedPod, Permit, Verdict};
 
-use crate::PodExt;
-
-/// What an operator lets pods do to the machine that runs them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Allowances {
-    pub host_path: bool,
-    pub host_namespaces: bool,
-    pub privileged: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Refusal {
-    pub reason: String,
-    pub message: String,
-    /// A replacement would be refused too, so failing the pod would make its controller loop.
-    pub repeats: bool,
-    /// The provider must not even hear of the pod.
-    pub private: bool,
-}
-
-impl Refusal {
-    /// A refusal that a real kubelet would make too.
-    fn kubelet(reason: impl Into<String>, message: String) -> Self {
-        Self { reason: reason.into(), message, repeats: false, private: false }
-    }
-
-    pub(crate) fn lasting(reason: impl Into<String>, message: String) -> Self {
-        Self { repeats: true, ..Self::kubelet(reason, message) }
-    }
-
-    /// Whether the pod stays Pending instead of failing. A Job counts its failures, so it does not loop.
-    pub fn holds(&self, pod: &Pod) -> bool {
-        let mut owners = pod.metadata.owner_references.iter().flatten();
-        self.repeats && owners.any(|owner| owner.controller == Some(true) && owner.kind != "Job")
-    }
-}
-
-/// Warnings for an admitted pod, or the reason why it is not.
-pub type Verdict = Result<Vec<String>, Refusal>;
-
-/// The node, as admission sees it.
-pub struct Gate<'a> {
-    pub name: &'a str,
-    pub os: &'a str,
-    pub labels: &'a BTreeMap<String, String>,
-    pub taints: &'a [Taint],
-    pub allocatable: &'a BTreeMap<String, u64>,
-    pub namespaces: Option<&'a [String]>,
-    pub allow: Allowances,
-    /// Whether the provider is given service-account tokens.
-    pub tokens: bool,
-    pub provider: &'a ProviderInfo,
-}
+use crate::record::Record;
+use crate::spec::PodExt;
 
 impl Gate<'_> {
     /// `usage` holds the other pods that are still active.
     pub fn admit(&self, pod: &Pod, usage: &Usage) -> Verdict {
+        let objection = self.check_policy(pod).err();
+        if let Some(permit) = adopt(pod) {
+            return Verdict::Adopted { permit, objection };
+        }
+        if let Some(refusal) = objection {
+            return Verdict::Forbidden(refusal);
+        }
+        let permit = Permit::for_pod(pod);
+        match self.check_fit(pod, usage) {
+            Ok(warnings) => Verdict::Admitted { permit, warnings },
+            Err(refusal) => Verdict::DoesNotFit { permit, refusal },
+        }
+    }
+
+    /// Checks a container that was added to `pod` after its admission.
+    pub fn check_added(&self, pod: &Pod, role: Role, container: &Container) -> Result<(), Refusal> {
+        size::check(pod)?;
+        privileges::check_container(self, role, container)?;
+        support::check_container(self, role, container)?;
+        Ok(())
+    }
+
+    /// The rules that protect the machine and the other tenants.
+    fn check_policy(&self, pod: &Pod) -> Result<(), Refusal> {
         let namespace = pod.pod_namespace();
         if self.namespaces.is_some_and(|allowed| !allowed.iter().any(|name| name == namespace)) {
             let message = format!(
                 "node {} does not run pods of namespace {namespace}; an operator can add it to the node's namespaces",
                 self.name
             );
-            return Err(Refusal { private: true, ..Refusal::lasting("NamespaceNotAllowed", message) });
+            return Err(Refusal::new(RefusalReason::NamespaceNotAllowed, message));
         }
-        placement::check_os_and_sysctls(self, pod)?;
+        size::check(pod)?;
+        placement::check_sysctls(pod)?;
+        privileges::check_pod(self, pod)
+    }
+
+    fn check_fit(&self, pod: &Pod, usage: &Usage) -> Result<Vec<String>, Refusal> {
+        placement::check_os(self, pod)?;
         usage.check(pod, self.allocatable)?;
         placement::check_selectors_and_taints(self, pod)?;
-        self.check_features(pod)
+        support::check_pod(self, pod)
     }
+}
+
+/// A permit for a pod whose status shows that an owner of this node admitted it and began it. The status is the only
+/// evidence that counts, because neither the pod's author nor a backend can write it.
+pub(crate) fn adopt(pod: &Pod) -> Option<Permit> {
+    // A refused pod that is deleted shows its containers as terminated, though none ran.
+    let has_begun = Record::of(pod) != Record::default() && stored_refusal_reason(pod).is_none();
+    has_begun.then(|| Permit::for_pod(pod))
 }
 
 #[cfg(test)]

@@ -2,8 +2,9 @@
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Pod, Taint, Toleration};
 
-use super::{Gate, Refusal};
-use crate::PodExt;
+use super::gate::Gate;
+use super::refusal::{Refusal, RefusalReason};
+use crate::spec::PodExt;
 
 const SAFE_SYSCTLS: [&str; 12] = [
     "kernel.shm_rmid_forced",
@@ -20,21 +21,29 @@ const SAFE_SYSCTLS: [&str; 12] = [
     "net.ipv4.tcp_wmem",
 ];
 
-pub(super) fn check_os_and_sysctls(gate: &Gate<'_>, pod: &Pod) -> Result<(), Refusal> {
+pub(super) fn check_sysctls(pod: &Pod) -> Result<(), Refusal> {
     let spec = pod.pod_spec();
     let sysctls = spec.security_context.iter().flat_map(|context| context.sysctls.iter().flatten());
     if let Some(name) =
         sysctls.map(|sysctl| sysctl.name.replace('/', ".")).find(|name| !SAFE_SYSCTLS.contains(&name.as_str()))
     {
-        return Err(Refusal::kubelet("SysctlForbidden", format!("forbidden sysctl: {name:?} not allowlisted")));
+        return Err(Refusal::new(
+            RefusalReason::SysctlForbidden,
+            format!("forbidden sysctl: {name:?} not allowlisted"),
+        ));
     }
+    Ok(())
+}
+
+pub(super) fn check_os(gate: &Gate<'_>, pod: &Pod) -> Result<(), Refusal> {
+    let spec = pod.pod_spec();
     if pod.metadata.labels.as_ref().and_then(|labels| labels.get("kubernetes.io/os")).is_some_and(|os| os != gate.os) {
         let message = "Failed to admit pod as the `kubernetes.io/os` label doesn't match node label";
-        return Err(Refusal::kubelet("PodOSSelectorNodeLabelDoesNotMatch", message.into()));
+        return Err(Refusal::new(RefusalReason::OsLabelMismatch, message));
     }
     if spec.os.as_ref().is_some_and(|os| os.name != gate.os) {
         let message = "Failed to admit pod as the OS field doesn't match node OS";
-        return Err(Refusal::kubelet("PodOSNotSupported", message.into()));
+        return Err(Refusal::new(RefusalReason::OsNotSupported, message));
     }
     Ok(())
 }
@@ -47,27 +56,33 @@ pub(super) fn check_selectors_and_taints(gate: &Gate<'_>, pod: &Pod) -> Result<(
         && required.is_none_or(|selector| selector.node_selector_terms.iter().any(|term| term_matches(gate, term)));
     if !selected {
         let message = "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector";
-        return Err(Refusal::kubelet("NodeAffinity", message.into()));
+        return Err(Refusal::new(RefusalReason::NodeAffinity, message));
     }
     // The controller manager's own taints come and go with the Node's health, and it evicts for them itself.
     let mut evicting =
         gate.taints.iter().filter(|taint| taint.effect == "NoExecute" && !taint.key.starts_with("node.kubernetes.io/"));
     if evicting.any(|taint| !spec.tolerations.iter().flatten().any(|toleration| tolerates(toleration, taint))) {
         let message = "Predicate TaintToleration failed: node(s) had taints that the pod didn't tolerate";
-        return Err(Refusal::kubelet("TaintToleration", message.into()));
+        return Err(Refusal::new(RefusalReason::TaintToleration, message));
     }
     Ok(())
 }
 
 fn term_matches(gate: &Gate<'_>, term: &NodeSelectorTerm) -> bool {
-    let labels =
-        term.match_expressions.iter().flatten().map(|rule| holds(rule, gate.labels.get(&rule.key).map(String::as_str)));
-    let fields =
-        term.match_fields.iter().flatten().map(|rule| holds(rule, (rule.key == "metadata.name").then_some(gate.name)));
+    let labels = term
+        .match_expressions
+        .iter()
+        .flatten()
+        .map(|rule| rule_matches(rule, gate.labels.get(&rule.key).map(String::as_str)));
+    let fields = term
+        .match_fields
+        .iter()
+        .flatten()
+        .map(|rule| rule_matches(rule, (rule.key == "metadata.name").then_some(gate.name)));
     labels.chain(fields).reduce(|all, one| all && one).unwrap_or(false)
 }
 
-fn holds(rule: &NodeSelectorRequirement, actual: Option<&str>) -> bool {
+fn rule_matches(rule: &NodeSelectorRequirement, actual: Option<&str>) -> bool {
     let values = rule.values.as_deref().unwrap_or_default();
     let listed = values.iter().any(|value| Some(value.as_str()) == actual);
     let order = || Some(actual?.parse::<i64>().ok()?.cmp(&values.first()?.parse().ok()?));

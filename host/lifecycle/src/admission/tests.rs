@@ -1,4 +1,4 @@
-use davit_model::{Capabilities, Description, Polling, Profile};
+use davit_model::{Capabilities, Description, Polling, Profile, ProviderInfo};
 use serde_json::{Value, json};
 
 use super::*;
@@ -24,7 +24,7 @@ fn pod(mut spec: Value) -> Pod {
     serde_json::from_value(json!({"metadata": {"namespace": "ns"}, "spec": spec})).unwrap()
 }
 
-fn admit(features: &[&str], pod: &Pod, usage: &Usage) -> Verdict {
+fn judge(features: &[&str], allow: Allowances, pod: &Pod, usage: &Usage) -> Verdict {
     let gate = Gate {
         name: "n",
         os: "linux",
@@ -32,11 +32,19 @@ fn admit(features: &[&str], pod: &Pod, usage: &Usage) -> Verdict {
         taints: &[],
         allocatable: &[("cpu".to_owned(), 2000), ("pods".to_owned(), 2)].into(),
         namespaces: Some(&["ns".to_owned()]),
-        allow: Allowances::default(),
+        allow,
         tokens: false,
         provider: &provider(features),
     };
     gate.admit(pod, usage)
+}
+
+/// The warnings, or the refusal.
+fn admit(features: &[&str], pod: &Pod, usage: &Usage) -> Result<Vec<String>, Refusal> {
+    match judge(features, Allowances::default(), pod, usage) {
+        Verdict::Admitted { warnings, .. } => Ok(warnings),
+        refused => Err(refused.refusal().unwrap().clone()),
+    }
 }
 
 fn needs(cpu: &str) -> Value {
@@ -70,20 +78,20 @@ fn pods_are_refused_for_the_kubelets_reasons() {
         ),
     ] {
         let verdict = admit(&["*"], &pod(spec.clone()), &Usage::default());
-        assert_eq!(verdict.err().map(|refusal| refusal.reason).as_deref(), reason, "{spec}");
+        assert_eq!(verdict.err().map(|refusal| refusal.reason.to_string()).as_deref(), reason, "{spec}");
     }
 }
 
 #[test]
 fn room_and_ports_come_back_when_a_pod_ends() {
-    let server = pod(json!({"containers": [{"name": "a", "ports": [{"containerPort": 80, "hostPort": 80}]}]}));
+    let server = pod(json!({"containers": [{"name": "a", "ports": [{"containerPort": 80, "hostPort": 8080}]}]}));
     let mut usage = Usage::default();
-    let share = usage.claim(&server);
-    assert_eq!(admit(&["*"], &server, &usage).unwrap_err().reason, "NodePorts");
-    usage.claim(&pod(json!({})));
+    let reservation = usage.reserve(&server);
+    assert_eq!(admit(&["*"], &server, &usage).unwrap_err().reason, RefusalReason::NodePorts);
+    usage.reserve(&pod(json!({})));
     let message = "Node didn't have enough resource: pods, requested: 1, used: 2, capacity: 2";
     assert_eq!(admit(&["*"], &server, &usage).unwrap_err().message, message);
-    usage.release(share);
+    usage.release(reservation);
     assert_eq!(admit(&["*"], &server, &usage), Ok(Vec::new()));
 }
 
@@ -102,12 +110,71 @@ fn what_a_provider_lacks_is_named() {
     let projected = json!({"sources": [{"serviceAccountToken": {"path": "token"}}]});
     let token = |name: &str| pod(json!({"volumes": [{"name": name, "projected": projected}]}));
     assert_eq!(admit(&[], &token("kube-api-access-x7k2p"), &usage), Ok(Vec::new()));
-    assert_eq!(admit(&["volume.*"], &token("mine"), &usage).unwrap_err().reason, "NotAllowedOnNode");
+    assert_eq!(admit(&["volume.*"], &token("mine"), &usage).unwrap_err().reason, RefusalReason::NotAllowedOnNode);
 }
 
 #[test]
-fn a_pod_of_another_namespace_is_kept_from_the_provider() {
-    let mut stranger = pod(json!({}));
-    stranger.metadata.namespace = Some("other".into());
-    assert!(admit(&["*"], &stranger, &Usage::default()).unwrap_err().private);
+fn each_privilege_needs_the_allowance_that_its_refusal_names() {
+    let secured = |context: Value| json!({"containers": [{"name": "a", "securityContext": context}]});
+    let volume = |kind: &str, source: Value| json!({"volumes": [{"name": "kube-api-access-x", kind: source}]});
+    let probe = json!({"httpGet": {"host": "192.0.2.1", "port": 80}});
+    let none = Allowances::default();
+    let host_path = ("host-path", Allowances { host_path: true, ..none });
+    let capabilities = ("capabilities", Allowances { capabilities: true, ..none });
+    let unconfined = ("unconfined", Allowances { unconfined: true, ..none });
+    for (spec, (flag, allow)) in [
+        (volume("hostPath", json!({"path": "/"})), host_path),
+        (volume("gitRepo", json!({"repository": "r"})), host_path),
+        (volume("flexVolume", json!({"driver": "d"})), host_path),
+        (secured(json!({"capabilities": {"add": ["ALL"]}})), capabilities),
+        (secured(json!({"capabilities": {"add": ["KILL", "cap_sys_admin"]}})), capabilities),
+        (secured(json!({"seccompProfile": {"type": "Unconfined"}})), unconfined),
+        (secured(json!({"procMount": "Unmasked"})), unconfined),
+        (json!({"securityContext": {"seLinuxOptions": {"type": "spc_t"}}}), unconfined),
+        (
+            json!({"containers": [{"name": "a", "ports": [{"containerPort": 22, "hostPort": 22}]}]}),
+            ("host-ports", Allowances { host_ports: true, ..none }),
+        ),
+        (
+            json!({"containers": [{"name": "a", "livenessProbe": probe}]}),
+            ("host-namespaces", Allowances { host_namespaces: true, ..none }),
+        ),
+    ] {
+        let judge = |allow| judge(&["*"], allow, &pod(spec.clone()), &Usage::default());
+        let Verdict::Forbidden(refusal) = judge(none) else { panic!("{spec} is not forbidden") };
+        assert!(refusal.message.ends_with(&format!("--allow {flag}")), "{}", refusal.message);
+        assert_eq!(judge(allow).refusal(), None, "{spec}");
+    }
+    let baseline = pod(secured(json!({"capabilities": {"add": ["NET_BIND_SERVICE", "chown"], "drop": ["ALL"]}})));
+    assert_eq!(admit(&["*"], &baseline, &Usage::default()), Ok(Vec::new()));
+}
+
+#[test]
+fn a_pod_past_a_limit_is_refused_and_one_at_it_is_not() {
+    let naming = |count: usize| {
+        let sources: Vec<_> = (0..count).map(|n| json!({"configMapRef": {"name": format!("m{n}")}})).collect();
+        admit(&["*"], &pod(json!({"containers": [{"name": "a", "envFrom": sources}]})), &Usage::default())
+    };
+    assert_eq!(naming(256), Ok(Vec::new()));
+    assert_eq!(naming(257).unwrap_err().reason, RefusalReason::PodTooLarge);
+}
+
+#[test]
+fn only_a_status_that_shows_a_start_gets_a_forbidden_pod_a_permit() {
+    let with_status = |status: Value| {
+        let mut stranger = pod(json!({}));
+        stranger.metadata.namespace = Some("other".into());
+        stranger.status = serde_json::from_value(status).unwrap();
+        judge(&["*"], Allowances::default(), &stranger, &Usage::default())
+    };
+    let container = |state: Value| json!([{"name": "a", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state}]);
+    assert!(matches!(with_status(json!({"phase": "Pending"})), Verdict::Forbidden(_)));
+    let refused_and_deleted = json!({
+        "reason": "NamespaceNotAllowed",
+        "message": "Pod was rejected: no",
+        "containerStatuses": container(json!({"terminated": {"exitCode": 137}})),
+    });
+    assert!(matches!(with_status(refused_and_deleted), Verdict::Forbidden(_)));
+    let running = with_status(json!({"containerStatuses": container(json!({"running": {}}))}));
+    assert!(matches!(running, Verdict::Adopted { objection: Some(_), .. }));
 }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use davit_model::Role;
 use k8s_openapi::api::core::v1::Pod;
 
-use super::Refusal;
-use crate::{PodExt, amounts};
+use super::refusal::{Refusal, RefusalReason};
+use crate::quantity::amounts;
+use crate::spec::PodExt;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct HostPort {
@@ -25,26 +26,26 @@ pub struct Usage {
 
 /// One pod's part of the totals, to be handed back when it ends.
 #[derive(Debug)]
-pub struct Share {
+pub struct Reservation {
     requests: Vec<(String, u64)>,
     ports: Vec<HostPort>,
 }
 
 impl Usage {
-    pub fn claim(&mut self, pod: &Pod) -> Share {
-        let share = Share { requests: requests(pod).into_iter().collect(), ports: host_ports(pod) };
-        for (resource, amount) in &share.requests {
+    pub fn reserve(&mut self, pod: &Pod) -> Reservation {
+        let reservation = Reservation { requests: requests(pod).into_iter().collect(), ports: host_ports(pod) };
+        for (resource, amount) in &reservation.requests {
             *self.totals.entry(resource.clone()).or_default() += u128::from(*amount);
         }
-        self.ports.extend(share.ports.iter().cloned());
-        share
+        self.ports.extend(reservation.ports.iter().cloned());
+        reservation
     }
 
-    pub fn release(&mut self, share: Share) {
-        for (resource, amount) in share.requests {
+    pub fn release(&mut self, reservation: Reservation) {
+        for (resource, amount) in reservation.requests {
             self.totals.entry(resource).and_modify(|total| *total = total.saturating_sub(amount.into()));
         }
-        for port in share.ports {
+        for port in reservation.ports {
             if let Some(index) = self.ports.iter().position(|claimed| *claimed == port) {
                 self.ports.swap_remove(index);
             }
@@ -64,7 +65,7 @@ impl Usage {
                 let message = format!(
                     "Node didn't have enough resource: {resource}, requested: {requested}, used: {used}, capacity: {capacity}"
                 );
-                return Err(Refusal::kubelet(format!("OutOf{resource}"), message));
+                return Err(Refusal::new(RefusalReason::OutOf(resource), message));
             }
         }
         let clashes = |a: &HostPort, b: &HostPort| {
@@ -72,7 +73,7 @@ impl Usage {
         };
         if host_ports(pod).iter().any(|wanted| self.ports.iter().any(|taken| clashes(wanted, taken))) {
             let message = "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports";
-            return Err(Refusal::kubelet("NodePorts", message.into()));
+            return Err(Refusal::new(RefusalReason::NodePorts, message));
         }
         Ok(())
     }

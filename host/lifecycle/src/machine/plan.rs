@@ -2,154 +2,191 @@
 
 use davit_model::{RestartPolicy, Role, WorkloadState};
 
-use super::{Action, Call, Calls, Known, Machine};
+use super::progress::{CreateRequest, Freshness, Observed, Progress};
+use super::state::{Calls, Machine, Updates};
+use crate::admission::supports;
+use crate::backoff::kubelet_backoff;
+use crate::container::TrackedContainer;
+use crate::lease::Authority;
+use crate::protocol::{Action, Call, Event};
 use crate::record::{Record, Stage};
-use crate::time::{after_seconds, kubelet_backoff_seconds};
-use crate::track::Track;
-use crate::{PodExt, supports};
+use crate::spec::PodExt;
+use crate::time::Monotonic;
 
 impl Machine {
-    pub(super) fn plan(&mut self) {
-        if self.calls.recheck_at.is_some_and(|at| self.clock.reached(at)) {
-            (self.calls.recheck_at, self.calls.stale) = (None, self.terminal.is_none());
+    pub(super) fn plan(&mut self, authority: Authority) {
+        if self.calls.recheck_at.is_some_and(|at| self.timers.reached(at)) {
+            self.calls.recheck_at = None;
+            if self.terminal.is_none() {
+                self.needs_observation(Freshness::Stale);
+            }
         }
         self.notice_ending();
-        if self.known != Known::Unasked {
+        if self.observed != Observed::NotYet {
             self.run_checks();
         }
         if self.calls.in_flight.is_none()
-            && let Some(call) = self.next_call()
+            && let Some(call) = self.next_call(authority)
         {
-            self.touched |= call != Call::Prepare;
-            match call {
-                Call::Observe => self.calls.stale = false,
-                Call::Create => self.calls.create_sent = true,
-                Call::UpdateFiles => self.calls.files_stale = false,
-                Call::UpdateSpec => self.calls.spec_stale = false,
-                _ => {}
-            }
-            self.calls.in_flight = Some(call.clone());
-            self.actions.push(Action::Call(call));
+            self.send(call);
         }
     }
 
-    fn next_call(&mut self) -> Option<Call> {
-        if self.calls.unsure {
-            return self.observe().or_else(|| self.give_up_observing());
+    fn next_call(&mut self, authority: Authority) -> Option<Call> {
+        let is_allowed = |call: &Call| authority == Authority::Full || !needs_the_api_server(call);
+        if self.calls.freshness == Freshness::Unreliable {
+            return self.observe().or_else(|| self.give_up_observing()).filter(is_allowed);
         }
         if let Some(call) = self.fetch_log_tail() {
             return Some(call);
         }
         // Changes come first, so that a backend that reports without pause cannot starve them.
-        let change = if self.terminal.is_some() {
-            self.clean_up()
-        } else if self.ending_by.is_some() {
-            self.wind_down()
-        } else if self.refusal.is_some() {
-            self.refuse()
-        } else if self.spent {
-            self.replace_attempt()
-        } else if self.record.stage != Stage::Created {
-            self.create()
-        } else {
-            self.keep_running()
-        };
-        change.or_else(|| self.observe())
+        self.next_change().filter(is_allowed).or_else(|| self.observe())
+    }
+
+    fn next_change(&mut self) -> Option<Call> {
+        if self.terminal.is_some() {
+            return self.clean_up();
+        }
+        if self.ending_by.is_some() {
+            return self.wind_down();
+        }
+        if self.admission.refusal().is_some() {
+            self.refuse();
+            return None;
+        }
+        match self.progress {
+            Progress::NotSubmitted | Progress::Creating { .. } => self.create(),
+            Progress::Created => self.keep_running(),
+            Progress::Ended { at } => self.delete_ended_attempt(at),
+            // Only a pod that is ending is stopped.
+            Progress::Stopped => None,
+            Progress::Deleted => self.begin_next_attempt(),
+        }
+    }
+
+    fn send(&mut self, call: Call) {
+        match call {
+            Call::Observe => self.calls.observing_because = std::mem::take(&mut self.calls.freshness),
+            Call::Create if self.progress.create_request() == CreateRequest::NotSent => {
+                self.progress = Progress::creating(CreateRequest::Sent);
+            }
+            Call::UpdateFiles => self.updates.files = false,
+            Call::UpdateSpec => self.updates.spec = false,
+            _ => {}
+        }
+        self.calls.in_flight = Some(call.clone());
+        self.actions.push(Action::Call(call));
     }
 
     fn observe(&mut self) -> Option<Call> {
-        let wanted = (self.calls.stale || self.calls.unsure) && !self.calls.deleted;
-        (wanted && self.clock.allows(self.calls.observe_retry)).then_some(Call::Observe)
+        let wanted = self.calls.freshness != Freshness::Current && self.progress.may_be_in_backend();
+        (wanted && self.timers.is_due(self.calls.observe_retry.at)).then_some(Call::Observe)
     }
 
     fn fetch_log_tail(&mut self) -> Option<Call> {
-        let track = self.tracks.iter_mut().find(|track| track.wants_log_tail)?;
-        track.wants_log_tail = false;
-        let earlier = self.record.restarts.get(&track.name).copied().unwrap_or(0);
-        Some(Call::LogTail { container: track.name.clone(), instance: track.count.saturating_sub(earlier) })
+        let container = self.containers.iter_mut().find(|container| container.wants_log_tail)?;
+        container.wants_log_tail = false;
+        let earlier_restarts = self.record.restarts.get(&container.name).copied().unwrap_or(0);
+        let instance = container.restart_count.saturating_sub(earlier_restarts);
+        Some(Call::LogTail { container: container.name.clone(), instance })
     }
 
     /// `call`, unless the last change failed too recently.
-    pub(super) fn change(&mut self, call: Call) -> Option<Call> {
-        self.clock.allows(self.calls.change_retry).then_some(call)
+    pub(super) fn after_backoff(&mut self, call: Call) -> Option<Call> {
+        self.timers.is_due(self.calls.change_retry.at).then_some(call)
     }
 
     fn create(&mut self) -> Option<Call> {
-        if !self.clock.allows(self.calls.change_retry) {
-            return None;
-        }
-        let needs_intent = !self.node.provider.profile.deduplicates;
+        let needs_intent = !self.backend_deduplicates();
         if needs_intent && self.record.stage == Stage::Planned {
-            if !self.calls.prepared {
-                return Some(Call::Prepare);
-            }
-            self.record.stage = Stage::Intended(self.node.term);
+            return self.after_backoff(Call::Prepare);
         }
         // A later owner must know which attempt to look for, and whether it may already have been sent.
-        let must_be_stored = (needs_intent || self.record.attempt > 0) && !self.calls.create_sent;
-        let stored = Record::read(self.pod.pod_status()).as_ref() == Some(&self.record) && !self.writes.is_busy();
-        (stored || !must_be_stored).then_some(Call::Create)
+        let is_first_send = self.progress.create_request() == CreateRequest::NotSent;
+        let must_be_stored = is_first_send && (needs_intent || self.record.attempt > 0);
+        let is_stored =
+            self.writes.in_flight.is_none() && Record::read(self.pod.pod_status()).as_ref() == Some(&self.record);
+        self.after_backoff(Call::Create).filter(|_| is_stored || !must_be_stored)
     }
 
     fn keep_running(&mut self) -> Option<Call> {
-        if self.supervised()
-            && self.known == Known::Present(WorkloadState::Active)
+        if self.is_supervised()
+            && self.observed == Observed::Present(WorkloadState::Active)
             && let Some(call) = self.signal_containers().or_else(|| self.start_containers())
         {
             return Some(call);
         }
-        let provider = &self.node.provider;
-        let edits = supports(provider, "image-edits") || supports(provider, "ephemeral-containers");
-        let added = self.tracks.iter().any(|track| track.role == Role::Ephemeral);
-        let edited = self.pod.metadata.generation.is_some_and(|generation| generation > 1);
-        let update = if self.calls.spec_stale && !self.supervised() && (edits && edited || added) {
-            Call::UpdateSpec
-        } else if self.calls.files_stale && provider.capabilities.update {
-            Call::UpdateFiles
-        } else {
-            return None;
-        };
-        self.clock.allows(self.calls.update_retry).then_some(update)
+        let update = self.pending_update()?;
+        self.timers.is_due(self.updates.retry.at).then_some(update)
     }
 
-    /// Whether a spent attempt is to be followed by another.
+    fn pending_update(&self) -> Option<Call> {
+        let provider = &self.node.provider;
+        let takes_edits = supports(provider, "image-edits") || supports(provider, "ephemeral-containers");
+        let was_edited = self.pod.metadata.generation.is_some_and(|generation| generation > 1);
+        let has_added_container = self.containers.iter().any(|container| container.role == Role::Ephemeral);
+        if self.updates.spec && !self.is_supervised() && (takes_edits && was_edited || has_added_container) {
+            Some(Call::UpdateSpec)
+        } else if self.updates.files && provider.capabilities.update {
+            Some(Call::UpdateFiles)
+        } else {
+            None
+        }
+    }
+
+    /// Whether an attempt that has ended is to be followed by another.
     pub(super) fn can_try_again(&self) -> bool {
         let policy = self.pod.restart_policy();
-        let backend_ended_it = matches!(self.known, Known::Present(_)) && self.node.provider.profile.backend_restarts;
-        let would_rerun = policy == RestartPolicy::OnFailure && self.apps().any(Track::succeeded);
-        policy != RestartPolicy::Never && (self.supervised() || !backend_ended_it && !would_rerun)
+        let backend_ended_it =
+            matches!(self.observed, Observed::Present(_)) && self.node.provider.profile.backend_restarts;
+        let would_rerun = policy == RestartPolicy::OnFailure && self.apps().any(TrackedContainer::succeeded);
+        policy != RestartPolicy::Never && (self.is_supervised() || !backend_ended_it && !would_rerun)
     }
 
     /// Exit codes are published before their evidence is deleted, and the old attempt is gone before the next begins.
-    fn replace_attempt(&mut self) -> Option<Call> {
-        if !self.calls.deleted {
-            let due = self.supervised() || self.whole_pod_is_due();
-            return (due && self.is_published()).then(|| self.change(Call::Delete)).flatten();
+    fn delete_ended_attempt(&mut self, ended_at: Monotonic) -> Option<Call> {
+        let is_due = self.is_supervised() || self.whole_pod_has_backed_off(ended_at);
+        if is_due && self.is_published() { self.after_backoff(Call::Delete) } else { None }
+    }
+
+    fn whole_pod_has_backed_off(&mut self, ended_at: Monotonic) -> bool {
+        let policy = self.pod.restart_policy();
+        let restarting: Vec<_> =
+            (0..self.containers.len()).filter(|at| self.containers[*at].restarts(policy)).collect();
+        if restarting.is_empty() {
+            // Nothing ran, so there is no crash to count; the attempts themselves must back off.
+            return self.timers.reached(ended_at.plus(kubelet_backoff(self.record.attempt.saturating_add(1))));
         }
-        self.pod_event(false, "SandboxChanged", "Pod sandbox changed, it will be killed and re-created.".into());
-        let restarts = self.tracks.iter().filter(|_| !self.supervised());
+        // Every container is asked, so that each shows its back-off in its status.
+        let mut all_have = true;
+        for index in restarting {
+            all_have &= self.has_backed_off(index);
+        }
+        all_have
+    }
+
+    fn begin_next_attempt(&mut self) -> Option<Call> {
+        self.pod_event(Event::normal("SandboxChanged", "Pod sandbox changed, it will be killed and re-created."));
+        let counted_by_backend = self.containers.iter().filter(|_| !self.is_supervised());
         self.record = Record {
             attempt: self.record.attempt.saturating_add(1),
-            restarts: restarts.map(|track| (track.name.clone(), track.next_instance())).collect(),
+            restarts: counted_by_backend.map(|container| (container.name.clone(), container.next_instance())).collect(),
             ..Record::default()
         };
-        (self.spent, self.cause, self.calls) = (false, None, Calls::default());
+        self.progress = Progress::creating(CreateRequest::NotSent);
+        self.cause = None;
+        self.calls = Calls::default();
+        self.updates = Updates::default();
         self.ips.clear();
-        for track in &mut self.tracks {
-            track.outdated = track.has_run();
+        for container in &mut self.containers {
+            container.outdated = container.has_run();
         }
         self.create()
     }
+}
 
-    fn whole_pod_is_due(&mut self) -> bool {
-        let ended: Vec<_> =
-            (0..self.tracks.len()).filter(|index| self.tracks[*index].restarts(self.pod.restart_policy())).collect();
-        if ended.is_empty() {
-            // Nothing ran, so there is no crash to count; the attempts themselves must back off.
-            let delay = kubelet_backoff_seconds(self.record.attempt.saturating_add(1));
-            let since = *self.calls.spent_at.get_or_insert(self.clock.now);
-            return self.clock.reached(after_seconds(since, delay));
-        }
-        ended.into_iter().filter(|index| !self.has_backed_off(*index)).count() == 0
-    }
+/// Whether the call rests on a current view of the pod or of its ConfigMaps, Secrets and tokens.
+fn needs_the_api_server(call: &Call) -> bool {
+    matches!(call, Call::Prepare | Call::Create | Call::UpdateFiles | Call::UpdateSpec | Call::Delete)
 }

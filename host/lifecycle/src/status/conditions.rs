@@ -4,11 +4,12 @@ use davit_model::{Role, WorkloadState};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 
-use crate::machine::{Known, Machine, Phase};
+use crate::container::TrackedContainer;
+use crate::machine::{Machine, Observed, TerminalPhase};
+use crate::quantity::amounts;
 use crate::record::{self, Stage};
+use crate::spec::PodExt;
 use crate::time::api_time;
-use crate::track::Track;
-use crate::{PodExt, amounts};
 
 const OURS: [&str; 7] = [
     "PodReadyToStartContainers",
@@ -24,23 +25,24 @@ pub(super) fn of_others(status: &PodStatus) -> impl Iterator<Item = &PodConditio
     status.conditions.iter().flatten().filter(|condition| !OURS.contains(&condition.type_.as_str()))
 }
 
-fn condition(holds: bool, reason: Option<&str>, message: Option<String>) -> PodCondition {
-    let status = if holds { "True" } else { "False" }.into();
+fn condition(is_true: bool, reason: Option<&str>, message: Option<String>) -> PodCondition {
+    let status = if is_true { "True" } else { "False" }.into();
     PodCondition { status, reason: reason.map(Into::into), message, ..PodCondition::default() }
 }
 
-fn names<'a>(tracks: impl Iterator<Item = &'a Track>) -> Option<String> {
-    let names: Vec<_> = tracks.map(|track| track.name.as_str()).collect();
+fn names<'a>(containers: impl Iterator<Item = &'a TrackedContainer>) -> Option<String> {
+    let names: Vec<_> = containers.map(|container| container.name.as_str()).collect();
     (!names.is_empty()).then(|| format!("[{}]", names.join(" ")))
 }
 
 impl Machine {
     pub(super) fn conditions(&self, status: &PodStatus, now: Timestamp) -> Vec<PodCondition> {
         let stored = self.pod.pod_status();
-        let networked = self.known == Known::Present(WorkloadState::Active) && self.record.stage == Stage::Created;
+        let networked =
+            self.observed == Observed::Present(WorkloadState::Active) && self.record.stage == Stage::Created;
         let containers_ready = self.containers_ready();
         let ours = [
-            Some(condition(networked && !self.spent && self.terminal.is_none(), None, None)),
+            Some(condition(networked && !self.progress.has_ended() && self.terminal.is_none(), None, None)),
             Some(self.initialized()),
             Some(self.ready(&containers_ready)),
             Some(containers_ready),
@@ -66,30 +68,33 @@ impl Machine {
     /// A supervised pod's ordinary status usually says all that the record would.
     fn needs_record(&self) -> bool {
         let record = &self.record;
-        let implied = self.supervised() && self.node.provider.profile.deduplicates;
-        let was_made =
-            record.stage != Stage::Planned && (!implied || self.spent && !self.tracks.iter().any(Track::has_run));
-        record.attempt > 0 || record.handle.is_some() || was_made && (!implied || self.terminal.is_none())
+        let implied = self.is_supervised() && self.node.provider.profile.deduplicates;
+        // With no container that ran and no network left, nothing else would show that the workload was made.
+        let ended_unseen = self.progress.has_ended() && !self.containers.iter().any(TrackedContainer::has_run);
+        let stage_matters = !implied || ended_unseen && self.terminal.is_none();
+        record.attempt > 0 || record.handle.is_some() || record.stage != Stage::Planned && stage_matters
     }
 
     fn initialized(&self) -> PodCondition {
-        let app_began = self.tracks.iter().any(|track| track.role == Role::App && track.has_run());
-        match names(self.tracks.iter().filter(|track| !app_began && !track.has_initialised())) {
+        let app_began = self.containers.iter().any(|container| container.role == Role::App && container.has_run());
+        match names(self.containers.iter().filter(|container| !app_began && !container.has_initialised())) {
             Some(names) => condition(
                 false,
                 Some("ContainersNotInitialized"),
                 Some(format!("containers with incomplete status: {names}")),
             ),
-            None => condition(true, (self.terminal == Some(Phase::Succeeded)).then_some("PodCompleted"), None),
+            None => condition(true, (self.terminal == Some(TerminalPhase::Succeeded)).then_some("PodCompleted"), None),
         }
     }
 
     fn containers_ready(&self) -> PodCondition {
-        let unready =
-            self.tracks.iter().filter(|track| matches!(track.role, Role::App | Role::Sidecar) && !track.ready);
+        let unready = self
+            .containers
+            .iter()
+            .filter(|container| matches!(container.role, Role::App | Role::Sidecar) && !container.ready);
         match (self.terminal, names(unready)) {
-            (Some(Phase::Succeeded), _) => condition(false, Some("PodCompleted"), None),
-            (Some(Phase::Failed), _) if !self.withdrawn => condition(false, Some("PodFailed"), None),
+            (Some(TerminalPhase::Succeeded), _) => condition(false, Some("PodCompleted"), None),
+            (Some(TerminalPhase::Failed), _) => condition(false, Some("PodFailed"), None),
             (_, Some(names)) => {
                 condition(false, Some("ContainersNotReady"), Some(format!("containers with unready status: {names}")))
             }

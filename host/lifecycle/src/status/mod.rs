@@ -2,15 +2,17 @@
 
 mod conditions;
 mod containers;
+mod omit_empty;
 
 use davit_model::{RestartPolicy, Role};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{HostIP, PodIP, PodStatus};
 
-use crate::PodExt;
-use crate::machine::{Machine, Phase};
+use crate::admission::MESSAGE_PREFIX;
+use crate::container::TrackedContainer;
+use crate::machine::{Machine, TerminalPhase};
+use crate::spec::PodExt;
 use crate::time::api_time;
-use crate::track::Track;
 
 impl Machine {
     pub(crate) fn status(&self, now: Timestamp) -> PodStatus {
@@ -25,22 +27,22 @@ impl Machine {
             extended_resource_claim_status: stored.extended_resource_claim_status.clone(),
             ..PodStatus::default()
         };
-        if let Some(refusal) = &self.refusal {
-            status.reason = Some(refusal.reason.clone());
-            status.message = Some(format!("Pod was rejected: {}", refusal.message));
+        if let Some(refusal) = self.admission.refusal() {
+            status.reason = Some(refusal.reason.to_string());
+            status.message = Some(format!("{MESSAGE_PREFIX}{}", refusal.message));
             if self.terminal.is_some() && self.pod.metadata.deletion_timestamp.is_none() {
-                status.conditions = some(conditions::of_others(stored).cloned().collect());
+                status.conditions = omit_empty::list(conditions::of_others(stored).cloned().collect());
                 return status;
             }
         } else if let Some(cause) = self.cause.as_ref().filter(|_| self.terminal.is_some()) {
-            status.reason = text(&cause.reason);
-            status.message = text(&cause.message);
+            status.reason = omit_empty::text(&cause.reason);
+            status.message = omit_empty::text(&cause.message);
         }
         status.host_ip = Some(self.node.ip.clone());
         status.host_ips = Some(vec![HostIP { ip: self.node.ip.clone() }]);
         let ips = self.pod_ips();
         status.pod_ip = ips.first().cloned();
-        status.pod_ips = some(ips.into_iter().map(|ip| PodIP { ip }).collect());
+        status.pod_ips = omit_empty::list(ips.into_iter().map(|ip| PodIP { ip }).collect());
         self.fill_container_statuses(&mut status);
         status.conditions = Some(self.conditions(&status, now));
         status
@@ -58,9 +60,16 @@ impl Machine {
 
     fn phase(&self) -> &'static str {
         match self.terminal {
-            Some(Phase::Succeeded) => "Succeeded",
-            Some(Phase::Failed) => "Failed",
-            None if self.tracks.iter().filter(|track| track.role == Role::App).all(Track::shows_a_run) => "Running",
+            Some(TerminalPhase::Succeeded) => "Succeeded",
+            Some(TerminalPhase::Failed | TerminalPhase::Withdrawn) => "Failed",
+            None if self
+                .containers
+                .iter()
+                .filter(|container| container.role == Role::App)
+                .all(TrackedContainer::shows_a_run) =>
+            {
+                "Running"
+            }
             None => "Pending",
         }
     }
@@ -72,13 +81,4 @@ impl Machine {
             || role != Role::Ephemeral
                 && (policy == RestartPolicy::Always || policy == RestartPolicy::OnFailure && exit_code != 0)
     }
-}
-
-/// The API server drops empty lists and strings, so they must not be sent.
-fn some<T>(list: Vec<T>) -> Option<Vec<T>> {
-    Some(list).filter(|list| !list.is_empty())
-}
-
-fn text(text: &str) -> Option<String> {
-    Some(text).filter(|text| !text.is_empty()).map(str::to_owned)
 }

@@ -8,7 +8,7 @@ use davit_model::{RestartPolicy, Role};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::world::Broken;
+use crate::invariants::Broken;
 
 #[derive(Clone)]
 pub enum Change {

@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use davit_lifecycle::{Call, PodExt, Reply};
-use davit_model::*;
+use davit_model::{
+    Capabilities, ContainerReport, ContainerState, Description, Error, ErrorKind, Outcome, Polling, Profile,
+    ProviderInfo, Report, Result, Signal, Termination, WorkloadId, WorkloadState,
+};
 use k8s_openapi::api::core::v1::Pod;
 
-use crate::world::{FOR_EVER, Millis, nanos};
+use crate::clock::{FOR_EVER, Millis, WallClock};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Kind {
@@ -60,7 +63,7 @@ impl Instance {
     }
 }
 
-pub struct Held {
+pub struct Workload {
     pub id: WorkloadId,
     /// Bears another node's marks.
     pub foreign: bool,
@@ -68,7 +71,7 @@ pub struct Held {
     containers: BTreeMap<String, Instance>,
 }
 
-impl Held {
+impl Workload {
     pub fn new(id: WorkloadId, foreign: bool) -> Self {
         Self { id, foreign, stopped: false, containers: BTreeMap::new() }
     }
@@ -84,7 +87,9 @@ impl Held {
 
     pub fn halt(&mut self, now: Millis) {
         self.stopped = true;
-        self.containers.values_mut().for_each(|instance| instance.end_by(now, 137));
+        for instance in self.containers.values_mut() {
+            instance.end_by(now, 137);
+        }
     }
 
     fn is(&self, id: &WorkloadId) -> bool {
@@ -94,7 +99,9 @@ impl Held {
 
 pub struct Backend {
     pub kind: Kind,
-    pub held: Vec<Held>,
+    /// The replicas read the same clock.
+    pub clock: WallClock,
+    pub workloads: Vec<Workload>,
     /// When each pod's containers were started, by UID and name.
     pub starts: BTreeMap<(String, String), Vec<Millis>>,
     /// When each workload that no longer exists was removed.
@@ -102,19 +109,24 @@ pub struct Backend {
 }
 
 impl Backend {
-    pub fn find(&self, id: &WorkloadId) -> Option<&Held> {
-        self.held.iter().find(|held| held.is(id))
+    pub fn new(kind: Kind) -> Self {
+        let (clock, workloads, starts, removed) = Default::default();
+        Self { kind, clock, workloads, starts, removed }
+    }
+
+    pub fn find(&self, id: &WorkloadId) -> Option<&Workload> {
+        self.workloads.iter().find(|workload| workload.is(id))
     }
 
     pub fn remove(&mut self, id: &WorkloadId, now: Millis) {
         if self.find(id).is_some() {
             self.removed.insert((id.uid.clone(), id.attempt), now);
         }
-        self.held.retain(|held| !held.is(id));
+        self.workloads.retain(|workload| !workload.is(id));
     }
 
     pub fn call(&mut self, pod: &Arc<Pod>, id: &WorkloadId, call: &Call, now: Millis) -> Result<Reply> {
-        let index = self.held.iter().position(|held| held.is(id));
+        let index = self.workloads.iter().position(|workload| workload.is(id));
         match (call, index) {
             (Call::Observe, _) => return Ok(Reply::Observed(self.report(id, now))),
             (Call::Prepare | Call::UpdateFiles | Call::UpdateSpec, _) => return Ok(Reply::Done),
@@ -124,21 +136,21 @@ impl Backend {
             }
             (Call::Create, Some(_)) if self.kind.deduplicates => {}
             (Call::Create, _) => {
-                self.held.push(Held::new(id.clone(), false));
+                self.workloads.push(Workload::new(id.clone(), false));
                 for container in pod.pod_spec().containers.iter().filter(|_| !self.kind.supervised).collect::<Vec<_>>()
                 {
-                    self.start(self.held.len() - 1, pod, &container.name, 0, now);
+                    self.start(self.workloads.len() - 1, pod, &container.name, 0, now);
                 }
             }
-            (Call::Start { container, instance, .. }, Some(index)) if !self.held[index].stopped => {
-                if self.held[index].containers.get(container).is_none_or(|newest| newest.number < *instance) {
+            (Call::Start { container, instance, .. }, Some(index)) if !self.workloads[index].stopped => {
+                if self.workloads[index].containers.get(container).is_none_or(|newest| newest.number < *instance) {
                     self.start(index, pod, container, *instance, now);
                 }
             }
             (Call::Start { .. }, _) => return Err(Error::new(ErrorKind::Unavailable, "no such workload")),
             (Call::Signal { container, instance, signal }, Some(index)) => {
                 match (
-                    self.held[index].containers.get_mut(container).filter(|newest| newest.number == *instance),
+                    self.workloads[index].containers.get_mut(container).filter(|newest| newest.number == *instance),
                     signal,
                 ) {
                     (Some(target), Signal::Terminate) => target.end_by(now + target.obeys_after, 143),
@@ -146,7 +158,7 @@ impl Backend {
                     (None, _) => {}
                 }
             }
-            (Call::Stop { .. }, Some(index)) => self.held[index].halt(now),
+            (Call::Stop { .. }, Some(index)) => self.workloads[index].halt(now),
             (Call::Delete, _) => self.remove(id, now),
             (Call::Signal { .. } | Call::Stop { .. }, None) => {}
         }
@@ -165,12 +177,12 @@ impl Backend {
             exit_code: script(1).unwrap_or(0) as i32,
             obeys_after: script(2).unwrap_or(0),
         };
-        self.held[index].containers.insert(name.into(), instance);
+        self.workloads[index].containers.insert(name.into(), instance);
         self.starts.entry((pod.pod_uid().into(), name.into())).or_default().push(now);
     }
 
     fn report(&self, id: &WorkloadId, now: Millis) -> Option<Report> {
-        let held = self.find(id)?;
+        let workload = self.find(id)?;
         let container = |(name, instance): (&String, &Instance)| ContainerReport {
             name: name.clone(),
             instance: instance.number,
@@ -178,9 +190,10 @@ impl Backend {
             image: instance.image.clone(),
             image_id: "sha256:1".into(),
             state: if instance.ends > now {
-                ContainerState::Running(Some(nanos(instance.started)))
+                ContainerState::Running(Some(self.clock.nanos(instance.started)))
             } else {
-                let (started, finished) = (Some(nanos(instance.started)), Some(nanos(instance.ends)));
+                let (started, finished) =
+                    (Some(self.clock.nanos(instance.started)), Some(self.clock.nanos(instance.ends)));
                 let (reason, message) = Default::default();
                 ContainerState::Terminated(Termination {
                     exit_code: instance.exit_code,
@@ -194,13 +207,13 @@ impl Backend {
             started: true,
             ready: true,
         };
-        let over = held.stopped || !self.kind.supervised && !held.runs(now);
+        let over = workload.stopped || !self.kind.supervised && !workload.runs(now);
         Some(Report {
             state: if over { WorkloadState::Stopped } else { WorkloadState::Active },
             reason: String::new(),
             message: String::new(),
             ips: vec!["10.0.0.2".into()],
-            containers: held.containers.iter().map(container).collect(),
+            containers: workload.containers.iter().map(container).collect(),
             handle: None,
             recheck_ms: None,
         })

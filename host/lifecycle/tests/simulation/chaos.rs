@@ -5,14 +5,19 @@ use davit_model::{RestartPolicy, WorkloadId};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
-use crate::backend::{Held, Kind};
-use crate::replica::SWEEP_EVERY;
-use crate::stories::pod;
-use crate::world::{Broken, Guard, Millis, World};
+use crate::backend::{Kind, Workload};
+use crate::clock::Millis;
+use crate::faults::Fault;
+use crate::invariants::{Broken, Guard};
+use crate::stories::{exec, forbidden_pod, pod};
+use crate::sweep::SWEEP_EVERY;
+use crate::world::World;
 
 const FAULTY_FOR: Millis = 45_000;
 /// The longest pause, then fail-over and the longest back-off, and only then one sweep.
 const SETTLES_WITHIN: Millis = 45_000 + 50_000 + SWEEP_EVERY;
+
+const FORBIDDEN: &str = "forbidden";
 
 struct Schedule {
     world: World,
@@ -35,30 +40,19 @@ fn random_pod(world: &mut World, uid: &str) -> Pod {
     if world.backend.kind.supervised && random.u8(..3) == 0 {
         spec["initContainers"] = json!([container("init", random)]);
     }
+    if world.backend.kind.supervised && random.u8(..4) == 0 {
+        spec["containers"][0]["livenessProbe"] = exec([0, 1 << 40]);
+        spec["containers"][0]["lifecycle"] = json!({"postStart": exec([50, 0])});
+    }
     let mut pod = pod(uid, spec);
     pod.metadata.annotations = Some([("undisturbed".to_owned(), String::new())].into());
     pod
 }
 
-/// Someone removes a workload behind the node's back, or its machine reboots.
-fn disturb(world: &mut World, uid: &str, vanishes: bool) {
-    // A workload that comes and goes before anything is known of it leaves no trace for anyone.
-    let known = world.api.pods.get(uid).is_some_and(|pod| pod.pod_status().phase.as_deref() == Some("Running"));
-    let Some(held) = world.backend.held.iter_mut().find(|held| known && held.id.uid == uid) else { return };
-    held.halt(world.now);
-    let id = held.id.clone();
-    world.log(|| format!("{uid} is disturbed (vanishes: {vanishes})"));
-    if vanishes {
-        world.backend.remove(&id, world.now);
-    }
-    world.api.edit(uid, |pod| pod.metadata.labels = Some([("disturbed".to_owned(), String::new())].into()));
-    world.backend_changed(&id);
-}
-
 impl Schedule {
     fn new(seed: u64, faults: bool) -> Self {
         let kind = Kind { supervised: seed & 1 == 0, deduplicates: seed & 2 == 0, reports: seed & 4 == 0 };
-        let mut world = World::new(seed, kind, if seed & 8 == 0 { 1 } else { 2 });
+        let mut world = World::new(seed, kind, if seed & 8 == 0 { 1 } else { 2 }, seed & 16 != 0);
         let foreign = WorkloadId {
             uid: "foreign".into(),
             attempt: 0,
@@ -66,34 +60,35 @@ impl Schedule {
             name: "pod-0".into(),
             handle: None,
         };
-        world.backend.held.push(Held::new(foreign, true));
+        world.backend.workloads.push(Workload::new(foreign, true));
         let mut pods = Vec::new();
         for index in 0..world.random.usize(1..4) {
             let (uid, created) = (format!("pod-{index}"), world.random.u64(..25_000));
             let pod = random_pod(&mut world, &uid);
             pods.push(pod.clone());
-            world.at(created, |world| drop(world.api.put(pod)));
+            world.at(created, |world| {
+                world.api.put(pod);
+            });
             let later = created + [world.random.u64(..100), world.random.u64(..25_000)][world.random.usize(..2)];
             match world.random.u8(..10) {
                 0..2 => world.at(later, move |world| world.api.delete(&uid, 3)),
                 2..4 => world.at(later, move |world| world.api.delete(&uid, 0)),
                 4 => world.at(later, move |world| world.api.edit(&uid, |_| {})),
-                fate @ 5..7 if faults => world.at(later, move |world| disturb(world, &uid, fate == 5)),
+                fate @ 5..7 if faults => world.at(later, move |world| world.disturb(&uid, fate == 5)),
                 _ => {}
             }
         }
-        world.faulty_until = if faults { FAULTY_FOR } else { 0 };
+        world.outages.flaky = if faults { FAULTY_FOR } else { 0 };
         for _ in 0..if faults { world.random.u8(..8) } else { 0 } {
             let (time, replica) = (world.random.u64(..FAULTY_FOR), world.random.usize(..world.replicas.len()));
             let lasts = [world.random.u64(..500), world.random.u64(..45_000)][world.random.usize(..2)];
-            match world.random.u8(..6) {
-                0..2 => world.at(time, move |world| world.boot(replica, lasts)),
-                2..4 => world.at(time, move |world| world.replicas[replica].paused_until = time + lasts),
-                4 => world.at(time, move |world| world.expire_watch(replica)),
-                _ => world.at(time, move |world| {
-                    world.on(replica, world.replicas[replica].life, 0, move |world| world.swap(replica))
-                }),
-            }
+            let fault = Fault::random(&mut world.random);
+            world.at(time, move |world| world.inflict(fault, replica, lasts));
+        }
+        if faults && world.random.u8(..4) == 0 {
+            world.api.put(forbidden_pod(FORBIDDEN));
+            let time = world.random.u64(..FAULTY_FOR);
+            world.at(time, |world| world.forge(FORBIDDEN));
         }
         Self { world, pods }
     }
@@ -112,9 +107,12 @@ impl Schedule {
                 broken.push(Broken::LostWork);
             }
         }
-        for held in backend.held.iter().filter(|held| !held.foreign) {
-            let twin = backend.held.iter().filter(|other| other.id.uid == held.id.uid).count() > 1;
-            if twin || api.pods.get(&held.id.uid).is_none_or(|pod| pod.is_terminal() && held.runs(*now)) {
+        for workload in backend.workloads.iter().filter(|workload| !workload.foreign) {
+            let is_double = backend.workloads.iter().filter(|other| other.id.uid == workload.id.uid).count() > 1;
+            if is_double
+                || workload.id.uid == FORBIDDEN
+                || api.pods.get(&workload.id.uid).is_none_or(|pod| pod.is_terminal() && workload.runs(*now))
+            {
                 broken.push(Broken::Orphan);
             }
         }
@@ -134,9 +132,9 @@ impl Schedule {
                         && self
                             .world
                             .backend
-                            .held
+                            .workloads
                             .iter()
-                            .any(|held| held.id.uid == pod.pod_uid() && held.runs(self.world.now))
+                            .any(|workload| workload.id.uid == pod.pod_uid() && workload.runs(self.world.now))
                 }
                 RestartPolicy::Never if fails || may_be_lost && phase == "Failed" => phase == "Failed",
                 RestartPolicy::Never | RestartPolicy::OnFailure => phase == "Succeeded",
@@ -191,8 +189,9 @@ fn taking_away_any_guard_is_noticed() {
         (Guard::Sweep, Broken::Orphan),
         (Guard::FreshPodList, Broken::StoppedHealthy),
         (Guard::VersionCheck, Broken::TerminalPhaseChanged),
-        (Guard::Marks, Broken::TouchedForeign),
+        (Guard::Marks, Broken::ChangedForeign),
         (Guard::Fence, Broken::RanTwice),
+        (Guard::ProcessId, Broken::RanTwice),
     ] {
         let caught = (0..20_000).find(|seed| {
             let mut schedule = Schedule::new(*seed, true);

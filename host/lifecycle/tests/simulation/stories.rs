@@ -1,11 +1,14 @@
-//! The kubelet's behaviour, case by case, with no faults. See `backend` and `answer_locally` for how pods are scripted.
+//! The kubelet's behaviour, case by case. See `backend` and `scripted_answer` for how pods are scripted.
 
 use davit_lifecycle::PodExt;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
 use serde_json::{Value, json};
 
 use crate::backend::Kind;
-use crate::world::{Millis, World};
+use crate::clock::Millis;
+use crate::faults::Fault;
+use crate::pods::NAMESPACE;
+use crate::world::World;
 
 const SUPERVISED: Kind = Kind { supervised: true, deduplicates: true, reports: true };
 const WHOLE: Kind = Kind { supervised: false, ..SUPERVISED };
@@ -16,8 +19,17 @@ pub fn pod(uid: &str, mut spec: Value) -> Pod {
             container.as_object_mut().unwrap().entry("image").or_insert("local".into());
         }
     }
-    let metadata = json!({"uid": uid, "name": uid, "namespace": "ns", "generation": 1});
+    let metadata = json!({"uid": uid, "name": uid, "namespace": NAMESPACE, "generation": 1});
     serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}})).unwrap()
+}
+
+/// A ReplicaSet's pod in a namespace that the node does not take. It stays Pending.
+pub fn forbidden_pod(uid: &str) -> Pod {
+    let mut pod = pod(uid, json!({"containers": [{"name": "a"}]}));
+    let owners = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "o", "uid": "o", "controller": true}]);
+    pod.metadata.owner_references = serde_json::from_value(owners).unwrap();
+    pod.metadata.namespace = Some("other".into());
+    pod
 }
 
 /// One pod, `p`, on a node that is already running.
@@ -25,7 +37,7 @@ struct Story(World);
 
 impl Story {
     fn of(kind: Kind, pod: Pod) -> Self {
-        let mut world = World::new(0, kind, 1);
+        let mut world = World::new(0, kind, 1, false);
         world.run_until(50);
         world.api.put(pod);
         Self(world)
@@ -90,6 +102,11 @@ impl Story {
         self
     }
 
+    fn inflict(&mut self, fault: Fault, seconds: u64) -> &mut Self {
+        self.0.inflict(fault, 0, seconds * 1000);
+        self
+    }
+
     fn delete(&mut self, grace_seconds: i64) -> &mut Self {
         self.0.api.delete("p", grace_seconds);
         self
@@ -100,7 +117,7 @@ fn exits(name: &str, code: u8) -> Value {
     json!({"name": name, "args": ["1000", code.to_string()]})
 }
 
-fn exec(words: [u64; 2]) -> Value {
+pub fn exec(words: [u64; 2]) -> Value {
     json!({"exec": {"command": words.map(|word| word.to_string())}})
 }
 
@@ -152,7 +169,7 @@ fn a_pod_that_starts_at_once_costs_one_write_and_one_more_to_end() {
     assert_eq!(story.at(600).0.api.written.len(), 1);
     assert_eq!(story.reasons(), ["Pulled", "Created", "Started"]);
     assert_eq!(story.delete(30).at(601).0.api.written.len(), 2);
-    assert!(story.0.api.pods.is_empty() && story.0.backend.held.is_empty());
+    assert!(story.0.api.pods.is_empty() && story.0.backend.workloads.is_empty());
 }
 
 #[test]
@@ -189,7 +206,7 @@ fn a_restart_of_the_host_changes_no_status() {
     let mut story =
         Story::new(json!({"containers": [{"name": "a", "readinessProbe": exec([0, 1 << 40])}, exits("b", 1)]}));
     let writes = story.at(40).0.api.written.len();
-    story.0.boot(0, 0);
+    story.0.restart(0, 0);
     assert_eq!(story.at(70).0.api.written.len(), writes);
 }
 
@@ -314,9 +331,61 @@ fn a_vanished_workload_is_reported_and_then_follows_the_restart_policy() {
         let mut story = Story::new(
             json!({"restartPolicy": policy, "initContainers": [exits("i", 0)], "containers": [{"name": "a"}]}),
         );
-        story.at(5).0.backend.held.clear();
-        story.0.boot(0, 0);
+        story.at(5).0.backend.workloads.clear();
+        story.0.restart(0, 0);
         assert_eq!((story.at(10).summary().as_str(), story.starts("i").len()), (expected, inits));
         assert!(story.reasons().contains(&"WorkloadLost"));
     }
+}
+
+#[test]
+fn a_step_of_the_clock_neither_fires_nor_stalls_a_timer() {
+    for by in [-86_400_000, 86_400_000] {
+        let stubborn = json!({"name": "a", "args": ["for ever", "0", "999000"]});
+        let mut story = Story::new(json!({"containers": [stubborn]}));
+        story.at(10).delete(30).at(12).inflict(Fault::ClockStep(by), 0);
+        assert_eq!(story.at(39).summary(), "Running, a running 0*");
+        assert_eq!(story.at(41).summary(), "Failed, a Error:137 0");
+
+        let mut story = Story::new(json!({"containers": [{"name": "a", "livenessProbe": exec([0, 15_000])}]}));
+        assert_eq!(story.at(12).inflict(Fault::ClockStep(by), 0).at(45).starts("a"), [0, 40]);
+
+        let mut story = Story::new(json!({"activeDeadlineSeconds": 60, "containers": [exits("a", 1)]}));
+        assert_eq!(story.at(5).inflict(Fault::ClockStep(by), 0).at(59).starts("a"), [0, 1, 12, 33]);
+        assert_eq!(story.at(61).pod().status.unwrap().reason.as_deref(), Some("DeadlineExceeded"));
+    }
+}
+
+#[test]
+fn a_sole_replica_probes_and_restarts_while_the_api_server_is_away() {
+    let sick = json!({"name": "b", "livenessProbe": exec([0, 55_000])});
+    let mut story = Story::new(json!({"containers": [{"name": "a", "args": ["50000", "1"]}, sick]}));
+    story.at(5).inflict(Fault::ApiAway, 90).at(94);
+    assert_eq!((story.starts("a"), story.starts("b")), (vec![0, 50], vec![0, 80]));
+    assert_eq!(story.at(98).summary(), "Running, a running 1*, b running 1*");
+}
+
+#[test]
+fn a_hook_that_the_backend_could_not_run_is_run_again() {
+    let hooked = json!({"name": "a", "lifecycle": {"preStop": exec([3000, 0])}});
+    let mut story = Story::new(json!({"containers": [hooked]}));
+    story.at(10).inflict(Fault::StalledBackend, 4).delete(30).at(30);
+    assert_eq!((story.summary().as_str(), story.finished("a")), ("Failed, a Error:143 0", 18));
+    assert!(!story.reasons().contains(&"FailedPreStopHook"));
+}
+
+#[test]
+fn a_forged_workload_is_deleted_and_its_pod_stays_refused() {
+    let mut story = Story::of(SUPERVISED, forbidden_pod("p"));
+    story.at(5).0.forge("p");
+    assert_eq!(story.inflict(Fault::Crash, 1).at(60).summary(), "Pending, a NamespaceNotAllowed 0");
+    assert!(story.0.backend.workloads.is_empty());
+}
+
+#[test]
+fn a_pod_that_began_before_a_rule_did_is_kept() {
+    let mut story = Story::new(json!({"containers": [{"name": "a"}]}));
+    story.at(5).0.api.edit("p", |pod| pod.spec.as_mut().unwrap().host_pid = Some(true));
+    assert_eq!(story.inflict(Fault::Crash, 1).at(60).summary(), "Running, a running 0*");
+    assert_eq!((story.starts("a"), story.reasons().last()), (vec![0], Some(&"AdoptedDespitePolicy")));
 }

@@ -1,57 +1,19 @@
-//! The clock, the queue of things to happen, and the faults between the replicas and their servers.
+//! Everything that exists, the queue of things to happen, and the network between the replicas and their servers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use davit_lifecycle::{Call, Event, Input, PodExt};
-use davit_model::{Error, ErrorKind, WorkloadId};
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
+use davit_lifecycle::{Authority, Event, LeaseHolder, NodeFacts};
 
 use crate::api::Api;
-use crate::backend::{Backend, Kind};
-use crate::replica::Replica;
+use crate::backend::Backend;
+use crate::clock::Millis;
+use crate::invariants::Guard;
+use crate::worker::Worker;
 
-pub type Millis = u64;
-pub const FOR_EVER: Millis = u64::MAX / 2;
-const EPOCH_MS: u64 = 1_800_000_000_000;
 /// A request lands within this of being sent, or never. Fail-over leaves this much room.
 const LATEST_LANDING: Millis = 1900;
-
-pub fn nanos(time: Millis) -> u64 {
-    (EPOCH_MS + time) * 1_000_000
-}
-
-pub fn timestamp(time: Millis) -> Timestamp {
-    Timestamp::from_nanosecond(nanos(time).into()).unwrap()
-}
-
-pub fn millis(time: Timestamp) -> Millis {
-    u64::try_from(time.as_nanosecond()).map_or(FOR_EVER, |nanos| nanos.div_ceil(1_000_000) - EPOCH_MS)
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Broken {
-    RanTwice,
-    Orphan,
-    StoppedHealthy,
-    TerminalPhaseChanged,
-    TouchedForeign,
-    /// A pod did not end as its containers did, or never settled.
-    LostWork,
-    InvalidStatus,
-}
-
-/// Something that can be taken away, to show that its loss is noticed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Guard {
-    Intent,
-    Sweep,
-    FreshPodList,
-    VersionCheck,
-    Marks,
-    Fence,
-}
 
 type Task = Box<dyn FnOnce(&mut World)>;
 
@@ -61,53 +23,88 @@ pub struct World {
     pub api: Api,
     pub backend: Backend,
     pub replicas: Vec<Replica>,
+    /// Whether the replicas all have one address, as on cloned machines.
+    pub twins: bool,
     pub events: Vec<Event>,
-    /// Requests fail, and take their time, until then.
-    pub faulty_until: Millis,
+    pub outages: Outages,
     pub without: Option<Guard>,
-    /// How many things the replicas have done.
+    /// How many things the replicas have done, and which did the last.
     pub steps: u32,
+    pub last_to_step: usize,
     pub crash_at_step: Option<u32>,
     pub trace: bool,
-    queue: BTreeMap<(Millis, u64), Task>,
-    queued: u64,
+    pub queue: BTreeMap<(Millis, u64), Task>,
+    pub queued: u64,
+}
+
+/// Until when each thing is wrong.
+#[derive(Default)]
+pub struct Outages {
+    /// Some requests fail, and some take their time.
+    pub flaky: Millis,
+    pub api_away: Millis,
+    /// The backend takes requests, and neither acts nor answers.
+    pub backend_stalled: Millis,
+    /// Watches stay open and bring nothing.
+    pub watches_silent: Millis,
+}
+
+pub struct Replica {
+    /// Rises on each crash and each change of ownership, which cuts off whatever was under way.
+    pub life: u32,
+    /// Rises on each reboot of its machine, after which it cannot prove that its predecessor has ended.
+    pub boots: u32,
+    pub paused_until: Millis,
+    pub lease: LeaseHolder,
+    /// Some while it owns the node.
+    pub pods: Option<PodManager>,
+}
+
+pub struct PodManager {
+    pub facts: Arc<NodeFacts>,
+    pub workers: BTreeMap<String, Worker>,
+    /// How much of the API server's log has been seen; none until a list has come.
+    pub cursor: Option<usize>,
+    pub is_fetching: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Server {
+    Api,
+    Backend,
+}
+
+/// Why a request had no reply.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum NoReply {
+    NotSent,
+    MayHaveLanded,
 }
 
 impl World {
-    pub fn new(seed: u64, kind: Kind, replicas: usize) -> Self {
-        let mut world = Self {
-            now: 0,
-            random: fastrand::Rng::with_seed(seed),
-            api: Api::default(),
-            backend: Backend { kind, held: Vec::new(), starts: BTreeMap::new(), removed: Default::default() },
-            replicas: (0..replicas).map(Replica::new).collect(),
-            events: Vec::new(),
-            faulty_until: 0,
-            without: None,
-            steps: 0,
-            crash_at_step: None,
-            trace: false,
-            queue: BTreeMap::new(),
-            queued: 0,
-        };
-        (0..replicas).for_each(|replica| world.boot(replica, 0));
-        world
-    }
-
     pub fn at(&mut self, time: Millis, task: impl FnOnce(&mut World) + 'static) {
         self.queued += 1;
         self.queue.insert((time.max(self.now), self.queued), Box::new(task));
     }
 
-    pub fn run_until(&mut self, end: Millis) {
-        self.wake_watches();
-        while let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= end) {
-            self.now = next.key().0;
-            next.remove()(self);
-            self.wake_watches();
-            assert!(self.queued < 200_000, "something is spinning");
-        }
-        self.now = end;
+    /// Runs `task` on a replica after `delay`, unless it has crashed by then, and not before it is resumed.
+    pub fn on(&mut self, replica: usize, delay: Millis, task: impl FnOnce(&mut World) + 'static) {
+        self.in_life(replica, self.replicas[replica].life, delay, task);
+    }
+
+    fn in_life(&mut self, replica: usize, life: u32, delay: Millis, task: impl FnOnce(&mut World) + 'static) {
+        self.at(self.now + delay, move |world| match &world.replicas[replica] {
+            alive if alive.life != life => {}
+            paused if paused.paused_until > world.now => {
+                let delay = paused.paused_until - world.now + world.random.u64(..5);
+                world.in_life(replica, life, delay, task);
+            }
+            _ => {
+                task(world);
+                world.steps += 1;
+                world.last_to_step = replica;
+            }
+        });
     }
 
     pub fn log(&self, line: impl FnOnce() -> String) {
@@ -116,90 +113,66 @@ impl World {
         }
     }
 
-    pub fn is_faulty(&self) -> bool {
-        self.now < self.faulty_until
+    pub fn elapsed(&self) -> Duration {
+        Duration::from_millis(self.now)
+    }
+
+    pub fn authority(&self, replica: usize) -> Authority {
+        if self.without == Some(Guard::Fence) {
+            return Authority::Full;
+        }
+        self.replicas[replica].lease.authority(self.elapsed(), self.replicas.len() == 1)
+    }
+
+    fn is_flaky(&self) -> bool {
+        self.now < self.outages.flaky
     }
 
     /// Now and then something takes very long.
     pub fn latency(&mut self) -> Millis {
-        match self.is_faulty() {
+        match self.is_flaky() {
             true if self.random.u32(..12) == 0 => self.random.u64(..8000),
             true => self.random.u64(1..60),
             false => 5,
         }
     }
 
-    /// Sends a request from a replica. It may be refused, lost, land with its reply lost, or land after the replica
-    /// has given up on it. The answer is none unless a reply came, with whether the request may have been sent.
+    /// Sends a request from a replica. It may be refused, be lost, land with its reply lost, or land after the replica
+    /// has given up on it.
     pub fn request<T: 'static>(
         &mut self,
         replica: usize,
+        server: Server,
         effect: impl FnOnce(&mut World) -> T + 'static,
-        answer: impl FnOnce(&mut World, Result<T, bool>) + 'static,
+        answer: impl FnOnce(&mut World, Result<T, NoReply>) + 'static,
     ) {
-        let (life, fate) =
-            (self.replicas[replica].life, if self.is_faulty() { self.random.u32(..24) } else { u32::MAX });
+        if server == Server::Backend && self.now < self.outages.backend_stalled {
+            let stall = self.outages.backend_stalled - self.now;
+            return self.on(replica, stall, |world| answer(world, Err(NoReply::MayHaveLanded)));
+        }
+        let life = self.replicas[replica].life;
         let reply = move |world: &mut World, result| {
             let delay = world.latency();
-            world.on(replica, life, delay, |world| answer(world, result));
+            world.in_life(replica, life, delay, |world| answer(world, result));
         };
+        if server == Server::Api && self.now < self.outages.api_away {
+            return reply(self, Err(NoReply::NotSent));
+        }
+        let fate = if self.is_flaky() { self.random.u32(..24) } else { u32::MAX };
         let lands = self.now + if fate == 2 { self.random.u64(..LATEST_LANDING) } else { self.latency().min(60) };
         match fate {
-            0 => reply(self, Err(false)),
-            1 => reply(self, Err(true)),
+            0 => reply(self, Err(NoReply::NotSent)),
+            1 => reply(self, Err(NoReply::MayHaveLanded)),
             2 => {
-                self.at(lands, |world| drop(effect(world)));
-                reply(self, Err(true));
+                self.at(lands, |world| {
+                    effect(world);
+                });
+                reply(self, Err(NoReply::MayHaveLanded));
             }
             _ => self.at(lands, move |world| {
                 let result = effect(world);
-                reply(world, if fate == 3 { Err(true) } else { Ok(result) });
+                reply(world, if fate == 3 { Err(NoReply::MayHaveLanded) } else { Ok(result) });
             }),
-        }
-    }
-
-    /// A provider call, with the invariants that concern what it does to the backend.
-    pub fn call_backend(&mut self, pod: &Arc<Pod>, id: &WorkloadId, call: &Call, sent: Millis) -> Input {
-        // No client can stop a create that outlives both its repeat and the deletion of what that made.
-        if *call == Call::Create
-            && self.backend.removed.get(&(id.uid.clone(), id.attempt)).is_some_and(|removed| sent <= *removed)
-        {
-            return Input::Replied(Err(Error::new(ErrorKind::UnknownOutcome, "overtaken").into()));
-        }
-        if matches!(call, Call::Signal { .. } | Call::Stop { .. } | Call::Delete) {
-            self.check_stop(id);
-        }
-        let reply = self.backend.call(pod, id, call, self.now);
-        if *call != Call::Observe {
-            self.backend_changed(id);
-        }
-        Input::Replied(reply.map_err(Into::into))
-    }
-
-    pub fn check_stop(&mut self, id: &WorkloadId) {
-        let Some(held) = self.backend.find(id) else { return };
-        let wanted = self.api.pods.get(&id.uid).is_some_and(|pod| {
-            let plain = pod.metadata.annotations.as_ref().is_some_and(|notes| notes.contains_key("undisturbed"));
-            plain && pod.metadata.deletion_timestamp.is_none() && !pod.is_terminal()
-        });
-        if held.foreign {
-            self.api.broken.push(Broken::TouchedForeign);
-        } else if wanted && held.runs(self.now) {
-            self.api.broken.push(Broken::StoppedHealthy);
-        }
-    }
-
-    /// The event stream tells of the change, and of each container's end when it comes.
-    pub fn backend_changed(&mut self, id: &WorkloadId) {
-        let endings = self.backend.find(id).map(|held| held.endings(self.now)).unwrap_or_default();
-        for time in endings.into_iter().chain([self.now]) {
-            let uid = id.uid.clone();
-            self.at(time, move |world| {
-                for replica in 0..world.replicas.len() {
-                    let (life, delay, uid) = (world.replicas[replica].life, world.latency(), uid.clone());
-                    world.on(replica, life, delay, move |world| world.tell(replica, &uid, Input::Changed));
-                }
-            });
         }
     }
 }

@@ -11,12 +11,15 @@ pub(crate) enum Lane {
     Vital,
     Pull,
     Stream,
+    /// Exec probes and hooks.
+    Probe,
 }
 
 pub(crate) struct ProcessLanes {
     calls: Semaphore,
     vital: Semaphore,
     streams: Semaphore,
+    probes: Semaphore,
 }
 
 impl ProcessLanes {
@@ -26,6 +29,7 @@ impl ProcessLanes {
             calls: Semaphore::new(calls - calls / 4),
             vital: Semaphore::new(calls / 4),
             streams: Semaphore::new(budget.streams.get() as usize),
+            probes: Semaphore::new(budget.streams.get() as usize),
         }
     }
 }
@@ -36,21 +40,25 @@ struct NodeLane {
     own: Semaphore,
 }
 
-pub(crate) struct NodeLanes([NodeLane; 4]);
+pub(crate) struct NodeLanes([NodeLane; 5]);
 
 /// The right to run, until it is dropped.
 pub(crate) type Place<'a> = [SemaphorePermit<'a>; 2];
 
 impl NodeLanes {
     pub fn new(limits: &Limits) -> Self {
-        let sizes = [limits.calls, limits.calls, limits.calls, limits.streams];
+        let sizes = [limits.calls, limits.calls, limits.calls, limits.streams, limits.streams];
         Self(sizes.map(|size| NodeLane { limit: Semaphore::new(size.get() as usize), own: Semaphore::new(1) }))
     }
 
     pub async fn enter<'a>(&'a self, process: &'a ProcessLanes, lane: Lane) -> Place<'a> {
         let node = &self.0[lane as usize];
         let within_limit = node.limit.acquire().await;
-        let shared = if matches!(lane, Lane::Pull | Lane::Stream) { &process.streams } else { &process.calls };
+        let shared = match lane {
+            Lane::Routine | Lane::Vital => &process.calls,
+            Lane::Pull | Lane::Stream => &process.streams,
+            Lane::Probe => &process.probes,
+        };
         let within_budget = tokio::select! {
             biased;
             permit = node.own.acquire() => permit,
@@ -68,7 +76,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_spent_budget_leaves_room_for_deletes_and_for_other_nodes() {
+    fn a_full_budget_leaves_room_for_deletes_and_for_other_nodes() {
         let process = ProcessLanes::new(&Budget { calls: 8.try_into().unwrap(), ..Budget::default() });
         let (greedy, other) = (NodeLanes::new(&Limits::default()), NodeLanes::new(&Limits::default()));
         let fill = |lane| std::iter::from_fn(|| greedy.enter(&process, lane).now_or_never()).collect::<Vec<_>>();

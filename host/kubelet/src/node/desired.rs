@@ -1,0 +1,236 @@
+//! What the Node object should say, and the patches that get it there.
+
+use std::collections::BTreeMap;
+
+use davit_lifecycle::{amounts, to_quantity};
+use davit_model::{ErrorKind, ProviderInfo};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{
+    self as core, DaemonEndpoint, NodeAddress, NodeCondition, NodeDaemonEndpoints, NodeSpec, NodeStatus,
+    NodeSystemInfo, Taint,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::ResourceExt;
+use serde_json::{Map, Value, json};
+
+use super::health::BackendHealth;
+use crate::config::{BackendOutage, NodeConfig};
+use crate::context::Readiness;
+
+/// The configured labels and taints, so that one taken out of the configuration can be told from someone else's.
+const MANAGED_LABELS: &str = "davit.dev/labels";
+const MANAGED_TAINTS: &str = "davit.dev/taints";
+const DEFAULT_CAPACITY: [(&str, u64); 4] =
+    [("cpu", 20_000), ("memory", 100 << 30), ("ephemeral-storage", 100 << 30), ("pods", 110)];
+const KUBELET_VERSION: &str = concat!("v1.34.3-davit.", env!("CARGO_PKG_VERSION"));
+
+pub(super) struct DesiredNode<'a> {
+    pub config: &'a NodeConfig,
+    pub provider: &'a ProviderInfo,
+    pub health: &'a BackendHealth,
+}
+
+impl DesiredNode<'_> {
+    pub fn node(&self) -> core::Node {
+        let metadata = ObjectMeta {
+            name: Some(self.config.name.clone()),
+            labels: Some(self.labels()),
+            annotations: Some(self.annotations()),
+            ..ObjectMeta::default()
+        };
+        let spec = NodeSpec { taints: Some(self.config.taints.clone()), ..NodeSpec::default() };
+        core::Node { metadata, spec: Some(spec), status: Some(self.status(&NodeStatus::default())) }
+    }
+
+    pub fn readiness(&self, stored: &NodeStatus) -> Readiness {
+        let provider = &self.provider.description.name;
+        let fault = match (&self.health.failure, &self.health.last_good) {
+            (Some(failure), _) => format!("provider {provider}: {}", failure.message),
+            (None, None) => format!("provider {provider} has not yet answered"),
+            (None, Some(_)) => return Readiness::Ready,
+        };
+        let is_only_full = self.health.failure.as_ref().is_some_and(|failure| failure.kind == ErrorKind::NoCapacity);
+        // The stored condition covers a restart during the outage. A backend that has never worked is NotReady.
+        let was_ready = stored.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status != "False");
+        let has_worked = self.health.last_good.is_some() || was_ready;
+        if is_only_full || has_worked && self.config.backend_outage == BackendOutage::StayReady {
+            Readiness::Closed(fault)
+        } else {
+            Readiness::NotReady(fault)
+        }
+    }
+
+    /// The figures that can be relied on.
+    pub fn known_capacity(&self) -> BTreeMap<String, u64> {
+        let mut capacity = BTreeMap::new();
+        if let Some(health) = &self.health.last_good {
+            capacity.extend(DEFAULT_CAPACITY.map(|(name, amount)| (name.to_owned(), amount)));
+            capacity.extend(health.capacity.iter().cloned());
+        }
+        capacity.extend(self.config.capacity.clone());
+        capacity
+    }
+
+    fn architecture(&self) -> &str {
+        let reported = self.health.last_good.as_ref().map(|health| health.architecture.as_str());
+        reported.filter(|name| !name.is_empty()).unwrap_or(match std::env::consts::ARCH {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            other => other,
+        })
+    }
+
+    fn labels(&self) -> BTreeMap<String, String> {
+        let (name, os, architecture) = (self.config.name.as_str(), self.config.os(self.provider), self.architecture());
+        let defaults = [
+            ("kubernetes.io/hostname", name[..name.floor_char_boundary(63)].trim_end_matches(['-', '.'])),
+            ("kubernetes.io/os", os),
+            ("kubernetes.io/arch", architecture),
+            ("beta.kubernetes.io/os", os),
+            ("beta.kubernetes.io/arch", architecture),
+            ("node.kubernetes.io/exclude-from-external-load-balancers", "true"),
+            ("type", "virtual-kubelet"),
+        ];
+        defaults.into_iter().map(|(key, value)| (key.into(), value.into())).chain(self.config.labels.clone()).collect()
+    }
+
+    fn annotations(&self) -> BTreeMap<String, String> {
+        let annotations = [
+            ("davit.dev/provider", self.provider.description.name.clone()),
+            ("davit.dev/provider-version", self.provider.description.version.clone()),
+            ("davit.dev/provider-sha256", self.provider.digest.clone()),
+            (MANAGED_LABELS, self.config.labels.keys().cloned().collect::<Vec<_>>().join(",")),
+            (MANAGED_TAINTS, self.config.taints.iter().map(taint_id).collect::<Vec<_>>().join(",")),
+        ];
+        annotations.into_iter().map(|(key, value)| (key.into(), value)).collect()
+    }
+
+    pub fn metadata_patch(&self, stored: &core::Node) -> Option<Value> {
+        let differing = |wanted: BTreeMap<String, String>, stored: &BTreeMap<String, String>| -> Map<String, Value> {
+            wanted
+                .into_iter()
+                .filter(|(key, value)| stored.get(key) != Some(value))
+                .map(|(key, value)| (key, value.into()))
+                .collect()
+        };
+        let wanted = self.labels();
+        let dropped = managed(stored, MANAGED_LABELS).filter(|key| !wanted.contains_key(*key));
+        let mut labels: Map<_, _> = dropped.map(|key| (key.to_owned(), Value::Null)).collect();
+        labels.extend(differing(wanted, stored.labels()));
+        let annotations = differing(self.annotations(), stored.annotations());
+        (!labels.is_empty() || !annotations.is_empty())
+            .then(|| json!({"metadata": {"labels": labels, "annotations": annotations}}))
+    }
+
+    /// Must be sent before `metadata_patch`, which forgets the taints that were configured before.
+    pub fn taints_patch(&self, stored: &core::Node) -> Option<Value> {
+        let stored_taints = stored.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        let configured = |taint: &Taint| self.config.taints.iter().any(|wanted| taint_id(wanted) == taint_id(taint));
+        let ours = |taint: &Taint| configured(taint) || managed(stored, MANAGED_TAINTS).any(|id| id == taint_id(taint));
+        let value = |taint: &Taint| (taint_id(taint), taint.value.clone().unwrap_or_default());
+        let present: BTreeMap<_, _> = stored_taints.clone().filter(|taint| ours(taint)).map(value).collect();
+        if present == self.config.taints.iter().map(value).collect() {
+            return None;
+        }
+        let taints: Vec<_> = stored_taints.filter(|taint| !ours(taint)).chain(&self.config.taints).collect();
+        Some(json!({"metadata": {"resourceVersion": stored.metadata.resource_version}, "spec": {"taints": taints}}))
+    }
+
+    /// A strategic merge patch, which keeps others' conditions. None if only the heartbeat would change.
+    pub fn status_patch(&self, stored: &NodeStatus, heartbeat_due: bool) -> Option<Value> {
+        let wanted = self.status(stored);
+        let essence = |condition: &NodeCondition| NodeCondition { last_heartbeat_time: None, ..condition.clone() };
+        let stored_conditions: Vec<_> = stored.conditions.iter().flatten().map(essence).collect();
+        let same = wanted.conditions.iter().flatten().all(|condition| stored_conditions.contains(&essence(condition)))
+            && amounts(wanted.capacity.as_ref()) == amounts(stored.capacity.as_ref())
+            && amounts(wanted.allocatable.as_ref()) == amounts(stored.allocatable.as_ref())
+            && (&wanted.addresses, &wanted.daemon_endpoints, &wanted.node_info)
+                == (&stored.addresses, &stored.daemon_endpoints, &stored.node_info);
+        if same && !heartbeat_due {
+            return None;
+        }
+        let mut status = json!(wanted);
+        let replace = json!({"$patch": "replace"});
+        status["addresses"].as_array_mut()?.push(replace);
+        for name in stored.capacity.iter().flatten().map(|(name, _)| name) {
+            for list in ["capacity", "allocatable"] {
+                status[list].as_object_mut()?.entry(name).or_insert(Value::Null);
+            }
+        }
+        Some(json!({"status": status}))
+    }
+
+    fn status(&self, stored: &NodeStatus) -> NodeStatus {
+        let mut capacity: BTreeMap<_, _> = DEFAULT_CAPACITY.map(|(name, amount)| (name.to_owned(), amount)).into();
+        if self.health.last_good.is_none() {
+            capacity.extend(amounts(stored.capacity.as_ref()));
+        }
+        capacity.extend(self.known_capacity());
+        let capacity: BTreeMap<_, _> =
+            capacity.into_iter().map(|(name, amount)| (name.clone(), to_quantity(&name, amount))).collect();
+        let readiness = self.readiness(stored);
+        let mut allocatable = capacity.clone();
+        if matches!(readiness, Readiness::Closed(_)) {
+            // A node's own identity may not taint itself, and a cordon is the operator's to set.
+            allocatable.insert("pods".into(), to_quantity("pods", 0));
+        }
+        let runtime =
+            self.health.last_good.as_ref().map(|health| health.runtime.clone()).filter(|runtime| !runtime.is_empty());
+        let provider = &self.provider.description;
+        NodeStatus {
+            addresses: Some(vec![NodeAddress { type_: "InternalIP".into(), address: self.config.ip.to_string() }]),
+            daemon_endpoints: Some(NodeDaemonEndpoints {
+                kubelet_endpoint: Some(DaemonEndpoint { port: self.config.port.into() }),
+            }),
+            allocatable: Some(allocatable),
+            capacity: Some(capacity),
+            conditions: Some(conditions(&readiness, stored)),
+            node_info: Some(NodeSystemInfo {
+                architecture: self.architecture().into(),
+                operating_system: self.config.os(self.provider).into(),
+                kubelet_version: KUBELET_VERSION.into(),
+                container_runtime_version: runtime
+                    .unwrap_or_else(|| format!("{}://{}", provider.name, provider.version)),
+                os_image: format!("Davit {}", provider.name),
+                ..NodeSystemInfo::default()
+            }),
+            ..NodeStatus::default()
+        }
+    }
+}
+
+fn conditions(readiness: &Readiness, stored: &NodeStatus) -> Vec<NodeCondition> {
+    let now = Time(Timestamp::now());
+    let condition = |kind: &str, is_true: bool, reason: &str, message: &str| {
+        let status = if is_true { "True" } else { "False" };
+        let unchanged = stored.conditions.iter().flatten().find(|it| it.type_ == kind && it.status == status);
+        NodeCondition {
+            type_: kind.into(),
+            status: status.into(),
+            reason: Some(reason.into()),
+            message: Some(message.into()),
+            last_heartbeat_time: Some(now.clone()),
+            last_transition_time: unchanged.and_then(|it| it.last_transition_time.clone()).or(Some(now.clone())),
+        }
+    };
+    let ready_reason = if readiness.is_ready() { "KubeletReady" } else { "KubeletNotReady" };
+    vec![
+        condition("NetworkUnavailable", false, "RouteCreated", "the backend provides the pod network"),
+        match readiness.backend_fault() {
+            Some(fault) => condition("BackendUnavailable", true, "BackendCheckFailed", fault),
+            None => condition("BackendUnavailable", false, "BackendIsAvailable", "the backend answers"),
+        },
+        condition("MemoryPressure", false, "KubeletHasSufficientMemory", "kubelet has sufficient memory available"),
+        condition("DiskPressure", false, "KubeletHasNoDiskPressure", "kubelet has no disk pressure"),
+        condition("PIDPressure", false, "KubeletHasSufficientPID", "kubelet has sufficient PID available"),
+        condition("Ready", readiness.is_ready(), ready_reason, readiness.message()),
+    ]
+}
+
+fn taint_id(taint: &Taint) -> String {
+    format!("{}:{}", taint.key, taint.effect)
+}
+
+fn managed<'a>(stored: &'a core::Node, annotation: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    stored.annotations().get(annotation).into_iter().flat_map(|list| list.split(',')).filter(|item| !item.is_empty())
+}

@@ -1,0 +1,130 @@
+//! Waiting for the Lease, and taking it.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use davit_lifecycle::{Claim, LeaseView, ReplicaId};
+use futures::StreamExt;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
+use tokio::time::sleep;
+
+use super::client::{LeaseClient, STANDBY, SUCCESSOR, view_of};
+use crate::requests::{describe, status_code};
+use crate::watching::watch_one;
+
+/// A node's own identity may not watch Leases, so a standby that has only that polls.
+const POLL_EVERY: Duration = Duration::from_secs(1);
+const RETRY_CONFLICT_AFTER: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+struct Standby {
+    /// Kept when the Lease is missing: deleting the Node deletes its Lease, and that does not stop the owner.
+    last_seen: LeaseView,
+    has_seen_an_owner: bool,
+}
+
+enum Attempt {
+    Acquired(Box<Lease>),
+    Wait(Duration),
+}
+
+impl LeaseClient<'_> {
+    /// Returns once this replica owns the node. On the first try, a refusal by the API server is final.
+    pub async fn acquire(&self, is_first_try: bool) -> anyhow::Result<Lease> {
+        // Nothing is sent until the stream is polled, which a node with one replica never does.
+        let mut changes = watch_one(self.api(), &self.node.name);
+        let mut standby = Standby::default();
+        let mut is_watching = false;
+        loop {
+            let wait = match self.try_to_acquire(&mut standby).await {
+                Ok(Attempt::Acquired(lease)) => return Ok(*lease),
+                Ok(Attempt::Wait(wait)) => wait,
+                Err(error) if status_code(&error) == Some(409) => RETRY_CONFLICT_AFTER,
+                Err(error) => {
+                    let message = format!("cannot take Lease kube-node-lease/{}: {}", self.node.name, describe(&error));
+                    let is_refused = matches!(status_code(&error), Some(401 | 403 | 422));
+                    if is_refused && is_first_try && !standby.has_seen_an_owner {
+                        bail!("{message}; check the node's name, and that this identity may run it");
+                    }
+                    self.note_failure(message);
+                    POLL_EVERY
+                }
+            };
+            // A predecessor at this address may be about to end, which no change of the Lease would show.
+            let awaits_predecessor = standby.last_seen.owner.as_ref().is_some_and(|it| it.address == self.me.address);
+            tokio::select! {
+                () = sleep(if is_watching && !awaits_predecessor { wait } else { wait.min(POLL_EVERY) }) => {}
+                Some(change) = changes.next() => is_watching = change.is_ok(),
+            }
+        }
+    }
+
+    async fn try_to_acquire(&self, standby: &mut Standby) -> kube::Result<Attempt> {
+        let found = self.read().await?;
+        if let Some(lease) = &found {
+            standby.last_seen = view_of(lease);
+        }
+        let Claim::NotBefore(due) = self.consider(&standby.last_seen) else {
+            let lease = self.renew(found.unwrap_or_default()).await?;
+            return Ok(Attempt::Acquired(Box::new(lease)));
+        };
+        *self.node.lease_error.lock() = None;
+
+        let LeaseView { owner, successor, .. } = &standby.last_seen;
+        let next_owner = successor.as_ref().or(owner.as_ref().map(|owner| &owner.address));
+        self.replica.note_owner(&self.node.name, next_owner.map(String::as_str));
+        if let Some(owner) = owner {
+            if !standby.has_seen_an_owner {
+                standby.has_seen_an_owner = true;
+                self.announce(owner);
+            }
+            if let Some(lease) = found {
+                self.leave_notes(lease, owner).await?;
+            }
+        }
+        Ok(Attempt::Wait(due.saturating_sub(self.node.epoch.elapsed())))
+    }
+
+    fn consider(&self, lease: &LeaseView) -> Claim {
+        let mut claim = Claim::Now;
+        // Looking changes nobody's authority, so nobody is woken.
+        self.node.lease.send_if_modified(|holder| {
+            claim = holder.consider(lease, self.node.epoch.elapsed(), |owner| self.replica.has_outlived(owner));
+            false
+        });
+        claim
+    }
+
+    fn announce(&self, owner: &ReplicaId) {
+        let address = &owner.address;
+        if *address == self.me.address {
+            self.node.errors.note(format!(
+                "the Lease names another process with this one's address, {address}; standing by until it stops \
+                 renewing. That is brief after a reboot. If it lasts, this machine is a clone and needs its own node name"
+            ));
+        } else {
+            tracing::info!(
+                "the replica at {address} holds this node; standing by to take over when it stops renewing its Lease"
+            );
+        }
+    }
+
+    /// Writes into the Lease what the owner should know of this standby, if there is anything.
+    async fn leave_notes(&self, mut lease: Lease, owner: &ReplicaId) -> kube::Result<()> {
+        let annotations = lease.annotations_mut();
+        let count_before = annotations.len();
+        if !annotations.contains_key(SUCCESSOR)
+            && self.replica.should_ask_for(&self.node.name, &owner.address, &self.me.address)
+        {
+            annotations.insert(SUCCESSOR.into(), self.me.address.clone());
+        }
+        if self.backend_is_local() {
+            annotations.entry(STANDBY.into()).or_insert_with(|| self.me.process.clone().unwrap_or_default());
+        }
+        if annotations.len() > count_before {
+            self.write(&lease).await?;
+        }
+        Ok(())
+    }
+}
