@@ -66,7 +66,8 @@ fn a_users_own_text_is_never_changed() {
         "managedFields": "[]",
         "manifest": r#"{"managedFields":[{}]}"#,
     });
-    let map = json!({"metadata": {"annotations": text}, "data": text});
+    let labels = json!({"builtAt": "20261227-120000Z"});
+    let map = json!({"metadata": {"annotations": text, "labels": labels}, "data": text});
     assert_eq!(read::<ConfigMap>(&map), serde_json::from_value(map).unwrap());
     let pod = json!({"spec": {"containers": [{"env": [{"name": "END", "value": "9999-12-31T23:59:59Z"}]}]}});
     assert_eq!(read::<Pod>(&pod), serde_json::from_value(pod).unwrap());

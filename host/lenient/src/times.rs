@@ -60,7 +60,9 @@ fn names_a_time(field: &str) -> bool {
 fn nearest_in_range(text: &str) -> Option<&'static str> {
     let (before_year_zero, unsigned) = text.strip_prefix('-').map_or((false, text), |rest| (true, rest));
     let (year, rest) = unsigned.split_once('-')?;
-    let year: u64 = year.parse().ok().filter(|_| rest.ends_with('Z'))?;
+    // No label's value has a colon, so one such as `20261227-120000Z` is never taken for a time.
+    let is_time = rest.contains(':') && rest.ends_with('Z');
+    let year: u64 = year.parse().ok().filter(|_| is_time)?;
     if before_year_zero {
         return Some(EARLIEST);
     }
