@@ -10,7 +10,7 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::rate::Rate;
+use crate::rate::RateLimiter;
 use crate::request::Caller;
 
 /// A request waits this long for its turn, so that a short delay does not fail a call half way.
@@ -19,7 +19,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(crate) struct RequestBudget {
-    rate: Rate,
+    rate: RateLimiter,
     paused_until: Mutex<Option<Instant>>,
 }
 

@@ -9,7 +9,7 @@ use crate::origin::Origin;
 use crate::reply::Reply;
 use crate::request::{Caller, Failure, Outgoing, Refusal, Request};
 use crate::rules::Rules;
-use crate::transport::{Checked, Transport};
+use crate::transport::{CheckedRequest, Transport};
 
 pub struct Endpoint {
     name: String,
@@ -56,7 +56,7 @@ impl Endpoint {
             body: request.body,
             mode: request.mode,
         };
-        self.transport.send(Checked { outgoing, label, origin, method, headers }, caller).await
+        self.transport.send(CheckedRequest { outgoing, label, origin, method, headers }, caller).await
     }
 
     /// The grant, with each `{FACT}` filled in as the credential tells it at this moment.

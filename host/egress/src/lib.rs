@@ -18,20 +18,20 @@ mod rate;
 mod reply;
 mod request;
 mod rules;
-mod shared;
 mod streams;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod weak_cache;
 
 pub use credentials::Supplied;
 pub use endpoint::Endpoint;
 pub use grants::{CredentialGrant, EndpointGrant, Grants, is_secret};
 pub use network::Egress;
-pub use rate::Rate;
+pub use rate::RateLimiter;
 pub use reply::{Incoming, Reply};
 pub use request::{Caller, Failure, Mode, Outgoing, Request};
 pub use rules::shortfall;
-pub use shared::Shared;
 pub use streams::read_file;
-pub use transport::{Checked, Transport};
+pub use transport::{CheckedRequest, Transport};
+pub use weak_cache::WeakCache;

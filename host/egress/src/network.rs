@@ -21,8 +21,8 @@ use crate::headers;
 use crate::origin::Origin;
 use crate::reply::Reply;
 use crate::request::{Caller, Failure, Mode};
-use crate::shared::Shared;
-use crate::transport::{Checked, Transport};
+use crate::transport::{CheckedRequest, Transport};
+use crate::weak_cache::WeakCache;
 
 const NETWORK_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(6000).expect("it is not zero");
 const SOCKET_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60_000).expect("it is not zero");
@@ -30,8 +30,8 @@ const SOCKET_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60_000).expect("i
 /// What all endpoints of a process share. Nodes that use one account sign in once, and keep to one request rate.
 #[derive(Default)]
 pub struct Egress {
-    credentials: Shared<dyn Credential>,
-    budgets: Shared<RequestBudget>,
+    credentials: WeakCache<dyn Credential>,
+    budgets: WeakCache<RequestBudget>,
 }
 
 impl Egress {
@@ -90,7 +90,7 @@ impl Transport for Network {
         credential.facts().await
     }
 
-    async fn send(&self, mut request: Checked, caller: &dyn Caller) -> Result<Reply, Failure> {
+    async fn send(&self, mut request: CheckedRequest, caller: &dyn Caller) -> Result<Reply, Failure> {
         let mode = request.outgoing.mode;
         let accept = headers::complete(&mut request.headers, &request.method, request.outgoing.body.is_empty(), mode);
         let mut sign_in = self.sign_in().await?;
@@ -158,11 +158,11 @@ impl Network {
 
     async fn attempt(
         &self,
-        request: &Checked,
+        request: &CheckedRequest,
         sign_in: &SignIn,
         caller: &dyn Caller,
     ) -> Result<Response<Body>, Failure> {
-        let Checked { outgoing, origin, method, label, .. } = request;
+        let CheckedRequest { outgoing, origin, method, label, .. } = request;
         let client = self.connections.client(origin, sign_in)?;
         self.wait_for_turn(&outgoing.endpoint, caller).await?;
         let built = Request::builder().method(method).uri(outgoing.url.as_str()).body(outgoing.body.clone());
@@ -188,7 +188,7 @@ impl Network {
     }
 }
 
-fn explain(request: &Checked, cause: &davit_http::Error) -> Failure {
+fn explain(request: &CheckedRequest, cause: &davit_http::Error) -> Failure {
     if let Some(forbidden) = cause.find::<Forbidden>() {
         return Failure::Denied(forbidden.to_string());
     }

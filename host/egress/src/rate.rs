@@ -10,9 +10,9 @@ use tokio::time::Instant;
 const BURST: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
-pub struct Rate(Mutex<Option<Instant>>);
+pub struct RateLimiter(Mutex<Option<Instant>>);
 
-impl Rate {
+impl RateLimiter {
     /// Books a turn and says how far off it is. One that is further off than `max_wait` is an error, and not booked.
     pub fn book(&self, per_minute: NonZeroU32, max_wait: Duration) -> Result<Duration, Duration> {
         let now = Instant::now();
@@ -44,7 +44,7 @@ mod tests {
 
     #[test]
     fn a_burst_passes_and_later_turns_are_spaced() {
-        let (rate, per_minute) = (Rate::default(), NonZeroU32::new(4).unwrap());
+        let (rate, per_minute) = (RateLimiter::default(), NonZeroU32::new(4).unwrap());
         assert_eq!((0..100).filter(|_| rate.allow(per_minute)).count(), 2);
         let first = rate.book(per_minute, Duration::MAX).unwrap();
         let second = rate.book(per_minute, Duration::ZERO).unwrap_err();

@@ -9,7 +9,7 @@ use crate::reply::Reply;
 use crate::request::{Caller, Failure, Outgoing};
 
 /// A request that is within its grant. Only an endpoint can make one.
-pub struct Checked {
+pub struct CheckedRequest {
     pub outgoing: Outgoing,
     /// Names it in logs and errors.
     pub label: String,
@@ -22,7 +22,7 @@ pub struct Checked {
 pub trait Transport: Send + Sync {
     /// What the endpoint's credential tells that is no secret.
     async fn facts(&self) -> Result<Pairs>;
-    async fn send(&self, request: Checked, caller: &dyn Caller) -> Result<Reply, Failure>;
+    async fn send(&self, request: CheckedRequest, caller: &dyn Caller) -> Result<Reply, Failure>;
 
     /// Where the credential comes from, for as long as the backend's last answer was a 401.
     fn rejection(&self) -> Option<String> {

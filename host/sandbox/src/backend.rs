@@ -12,10 +12,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 use wasmtime::Store;
 use wasmtime::component::Instance;
 
-use crate::call::{Call, Fault, export};
-use crate::component::Code;
-use crate::convert::{Convert, twin};
+use crate::call::Call;
+use crate::code::Code;
+use crate::convert::{Convert, to_wit};
+use crate::fault::Fault;
 use crate::imports::Guest;
+use crate::instance::export;
 use crate::{Provider, validate};
 
 impl Provider {
@@ -56,7 +58,7 @@ impl Backend for Provider {
     }
 
     async fn create(&self, workload: &Workload) -> Result<Outcome> {
-        self.call(Call::Create, export!(workloads.call_create(&twin(workload))), validate::outcome).await
+        self.call(Call::Create, export!(workloads.call_create(&to_wit(workload))), validate::outcome).await
     }
 
     async fn observe(&self, ids: &[WorkloadId]) -> Result<Vec<Result<Option<Report>>>> {
@@ -68,22 +70,22 @@ impl Backend for Provider {
     }
 
     async fn stop(&self, id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
-        self.call(Call::Stop, export!(workloads.call_stop(&twin(id), grace_seconds)), validate::outcome).await
+        self.call(Call::Stop, export!(workloads.call_stop(&to_wit(id), grace_seconds)), validate::outcome).await
     }
 
     async fn delete(&self, id: &WorkloadId) -> Result<Outcome> {
-        self.call(Call::Delete, export!(workloads.call_delete(&twin(id))), validate::outcome).await
+        self.call(Call::Delete, export!(workloads.call_delete(&to_wit(id))), validate::outcome).await
     }
 
     async fn find_image(&self, id: &WorkloadId, image: &str) -> Result<Option<Image>> {
         let check = |found: &mut Option<Image>| found.as_mut().map_or(Ok(()), validate::image);
-        self.call(Call::FindImage, export!(containers.call_find_image(&twin(id), image)), check).await
+        self.call(Call::FindImage, export!(containers.call_find_image(&to_wit(id), image)), check).await
     }
 
     async fn pull_image(&self, id: &WorkloadId, image: &str, credential: Option<&RegistryCredential>) -> Result<Image> {
         self.call(
             Call::PullImage,
-            export!(containers.call_pull_image(&twin(id), image, credential.map(twin).as_ref())),
+            export!(containers.call_pull_image(&to_wit(id), image, credential.map(to_wit).as_ref())),
             validate::image,
         )
         .await
@@ -92,14 +94,14 @@ impl Backend for Provider {
     async fn start(&self, workload: &Workload, container: &Container, instance: u32) -> Result<Outcome> {
         self.call(
             Call::Start,
-            export!(containers.call_start(&twin(workload), &twin(container), instance)),
+            export!(containers.call_start(&to_wit(workload), &to_wit(container), instance)),
             validate::outcome,
         )
         .await
     }
 
     async fn signal(&self, id: &WorkloadId, container: &str, instance: u32, signal: Signal) -> Result<Outcome> {
-        let function = export!(containers.call_signal(&twin(id), container, instance, signal.convert()));
+        let function = export!(containers.call_signal(&to_wit(id), container, instance, signal.convert()));
         self.call(Call::Signal, function, validate::outcome).await
     }
 
@@ -118,11 +120,11 @@ impl Backend for Provider {
     }
 
     async fn update_files(&self, id: &WorkloadId, volumes: &[Volume]) -> Result<()> {
-        self.call(Call::UpdateFiles, export!(update.call_files(&twin(id), &twin(volumes))), validate::nothing).await
+        self.call(Call::UpdateFiles, export!(update.call_files(&to_wit(id), &to_wit(volumes))), validate::nothing).await
     }
 
     async fn update_spec(&self, workload: &Workload) -> Result<()> {
-        self.call(Call::UpdateSpec, export!(update.call_spec(&twin(workload))), validate::nothing).await
+        self.call(Call::UpdateSpec, export!(update.call_spec(&to_wit(workload))), validate::nothing).await
     }
 
     async fn logs(
@@ -135,7 +137,7 @@ impl Backend for Provider {
             |guest| {
                 guest.log_reader = Some(chunks);
             },
-            logs.call_read(&twin(id), &twin(request))
+            logs.call_read(&to_wit(id), &to_wit(request))
         );
         self.call(Call::Logs, function, validate::cursor).await
     }
@@ -152,7 +154,7 @@ impl Backend for Provider {
             |guest| {
                 let pipes = guest.adopt_terminal(terminal)?;
             },
-            exec.call_run(&twin(id), container, instance, command, pipes)
+            exec.call_run(&to_wit(id), container, instance, command, pipes)
         );
         self.call(Call::Exec, function, validate::nothing).await
     }
@@ -172,7 +174,7 @@ impl Backend for Provider {
                 // A hook has no time limit, so nobody listens.
                 let _ = started.send(());
             },
-            exec.call_run(&twin(id), container, instance, command, pipes)
+            exec.call_run(&to_wit(id), container, instance, command, pipes)
         );
         self.call(Call::ExecProbe, function, validate::nothing).await
     }
@@ -182,7 +184,7 @@ impl Backend for Provider {
             |guest| {
                 let pipes = guest.adopt_terminal(terminal)?;
             },
-            attach.call_run(&twin(id), container, instance, pipes)
+            attach.call_run(&to_wit(id), container, instance, pipes)
         );
         self.call(Call::Attach, function, validate::nothing).await
     }
@@ -192,7 +194,7 @@ impl Backend for Provider {
             |guest| {
                 let pipe = guest.adopt(connection.into())?;
             },
-            port_forward.call_run(&twin(id), port, pipe)
+            port_forward.call_run(&to_wit(id), port, pipe)
         );
         self.call(Call::PortForward, function, validate::nothing).await
     }
@@ -202,7 +204,7 @@ impl Backend for Provider {
             validate::one_each(answers.len(), ids.len())?;
             answers.iter().try_for_each(|containers| validate::usage(containers))
         };
-        self.call(Call::Stats, export!(stats.call_read(&twin(ids))), check).await
+        self.call(Call::Stats, export!(stats.call_read(&to_wit(ids))), check).await
     }
 }
 
@@ -214,14 +216,14 @@ impl NodeGroups for Provider {
 
     async fn grow(&self, group: &NodeGroup, count: u32) -> Result<Growth> {
         let check = |growth: &mut Growth| validate::growth(growth, count);
-        self.call(Call::Grow, export!(node_groups.call_grow(&twin(group), count)), check).await
+        self.call(Call::Grow, export!(node_groups.call_grow(&to_wit(group), count)), check).await
     }
 
     async fn remove(&self, group: &NodeGroup, instance: &str) -> Result<()> {
-        self.call(Call::Remove, export!(node_groups.call_remove(&twin(group), instance)), validate::nothing).await
+        self.call(Call::Remove, export!(node_groups.call_remove(&to_wit(group), instance)), validate::nothing).await
     }
 
     async fn template(&self, group: &NodeGroup) -> Result<NodeTemplate> {
-        self.call(Call::Template, export!(node_groups.call_template(&twin(group))), validate::template).await
+        self.call(Call::Template, export!(node_groups.call_template(&to_wit(group))), validate::template).await
     }
 }

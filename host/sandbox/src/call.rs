@@ -1,22 +1,10 @@
-//! One call into a fresh instance, under its limits.
+//! The kinds of call that a component answers, and the rules for each.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use davit_model::{Error, ErrorKind, text};
-use wasmtime::component::Instance;
-use wasmtime::{Engine, Store, Trap, UpdateDeadline};
-
-use crate::Limits;
-use crate::component::{Code, Placed};
-use crate::config::mebibytes;
-use crate::imports::Guest;
-use crate::limits::{CpuMeter, Lane};
-use crate::scope::Scope;
+use crate::config::Limits;
+use crate::limits::Lane;
 
 /// A node's health must not wait as long as a change may.
 const CHECK_SECONDS: u32 = 20;
-const MAX_HANDLES: usize = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Call {
@@ -103,7 +91,7 @@ impl Call {
         ["workloads.", "containers.", "update."].iter().any(|interface| self.name().starts_with(interface))
     }
 
-    fn changes(self) -> bool {
+    pub fn changes(self) -> bool {
         use Call::{Create, Delete, Exec, ExecProbe, Grow, Remove, Signal, Start, Stop, UpdateFiles, UpdateSpec};
         matches!(
             self,
@@ -111,134 +99,12 @@ impl Call {
         )
     }
 
-    fn seconds(self, limits: &Limits) -> Option<u32> {
+    pub fn timeout_seconds(self, limits: &Limits) -> Option<u32> {
         match self {
             Self::Check => Some(limits.call_seconds.get().min(CHECK_SECONDS)),
             Self::PullImage => Some(limits.pull_seconds.get()),
             _ if self.is_stream() => None,
             _ => Some(limits.call_seconds.get()),
         }
-    }
-}
-
-/// Why a call gave no usable answer.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Fault {
-    #[error("it does not export that interface")]
-    NotExported,
-    #[error("it computed for more than {0} ms (limits.cpu_ms)")]
-    Cpu(u32),
-    #[error("it did not answer within {0} s")]
-    Timeout(u32),
-    #[error("it needed more than {mebibytes} MiB of memory ({limit})")]
-    Memory { mebibytes: u32, limit: &'static str },
-    #[error("it overflowed its stack")]
-    Stack,
-    #[error("it trapped: {0}")]
-    Trap(String),
-    #[error("its answer makes no sense: {0}")]
-    Nonsense(String),
-}
-
-impl Fault {
-    fn label(&self) -> &'static str {
-        match self {
-            Self::NotExported => "not-exported",
-            Self::Cpu(_) => "cpu",
-            Self::Timeout(_) => "timeout",
-            Self::Memory { .. } => "memory",
-            Self::Stack => "stack",
-            Self::Trap(_) => "trap",
-            Self::Nonsense(_) => "nonsense",
-        }
-    }
-
-    fn of(error: &wasmtime::Error) -> Self {
-        if let Some(fault) = error.downcast_ref::<Self>() {
-            return fault.clone();
-        }
-        tracing::debug!("a guest trapped: {error:?}");
-        match error.downcast_ref::<Trap>() {
-            Some(Trap::StackOverflow) => Self::Stack,
-            Some(Trap::UnreachableCodeReached) => Self::Trap("it panicked or aborted".into()),
-            _ => Self::Trap(text::line(&error.root_cause().to_string(), 300)),
-        }
-    }
-}
-
-/// Makes the function that `Scope::run` takes, from an interface, one of its functions and the arguments. It
-/// converts the answer to the model's types.
-macro_rules! export {
-    ($interface:ident . $function:ident ($($argument:expr),*)) => {
-        $crate::call::export!(|_guest| {}, $interface.$function($($argument),*))
-    };
-    (|$guest:ident| { $($prepare:tt)* }, $interface:ident . $function:ident ($($argument:expr),*)) => {
-        move |mut store: wasmtime::Store<$crate::imports::Guest>,
-              instance: wasmtime::component::Instance,
-              code: std::sync::Arc<$crate::component::Code>| async move {
-            let indices = code.$interface.as_ref().ok_or($crate::call::Fault::NotExported)?;
-            let $guest = store.data_mut();
-            $($prepare)*
-            indices.load(&mut store, &instance)?.$function(&mut store, $($argument),*).await.map($crate::convert::Convert::convert)
-        }
-    };
-}
-pub(crate) use export;
-
-impl Scope {
-    pub async fn run<T, F>(
-        self: &Arc<Self>,
-        code: &Placed,
-        call: Call,
-        function: impl FnOnce(Store<Guest>, Instance, Arc<Code>) -> F,
-    ) -> Result<T, Fault>
-    where
-        F: Future<Output = wasmtime::Result<T>>,
-    {
-        let started = Instant::now();
-        let (code, _place) =
-            code.for_call(&self.sandbox, call).await.map_err(|error| Fault::Trap(format!("{error:#}")))?;
-        let cpu = Arc::new(CpuMeter::default());
-        let mut store = self.store(code.linked.engine(), call, cpu.clone());
-        let work = Box::pin(async move {
-            let instance = code.linked.instantiate_async(&mut store).await?;
-            function(store, instance, code).await
-        });
-        let metered = cpu.run(self, call, work);
-        let finished = match call.seconds(&self.limits) {
-            Some(seconds) => tokio::time::timeout(Duration::from_secs(seconds.into()), metered)
-                .await
-                .unwrap_or(Err(Fault::Timeout(seconds))),
-            None => metered.await,
-        };
-        self.meters.used_cpu(cpu.total());
-        if !call.is_stream() {
-            self.meters.timed(call.name(), started.elapsed());
-        }
-        finished?.map_err(|error| Fault::of(&error))
-    }
-
-    fn store(self: &Arc<Self>, engine: &Engine, call: Call, cpu: Arc<CpuMeter>) -> Store<Guest> {
-        let mut store = Store::new(engine, Guest::new(self.clone(), call, cpu));
-        store.limiter(|guest| &mut guest.memory);
-        store.set_hostcall_fuel(mebibytes(self.limits.response_mib));
-        store.set_max_component_handles(MAX_HANDLES);
-        store.set_epoch_deadline(1);
-        store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
-        store
-    }
-
-    /// Records a fault, and words it for the pod or Node that it concerns.
-    pub fn blame(&self, call: Call, fault: &Fault) -> Error {
-        let (provider, name) = (&self.provider, call.name());
-        if *fault == Fault::NotExported {
-            return Error::new(ErrorKind::Unsupported, format!("provider {provider} does not support {name}"));
-        }
-        self.meters.trapped(fault.label());
-        if self.usage.faults.allow(self.limits.logs_per_minute) {
-            tracing::warn!(node = self.context.node, provider, call = name, %fault, "the provider failed");
-        }
-        let kind = if call.changes() { ErrorKind::UnknownOutcome } else { ErrorKind::Unavailable };
-        Error::new(kind, format!("provider {provider} failed in {name}: {fault}")).with_reason("ProviderFailed")
     }
 }

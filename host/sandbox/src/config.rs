@@ -5,10 +5,11 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use davit_egress::Grants;
 use davit_model::PodDirectory;
 use serde::{Deserialize, Serialize};
 
-use crate::{Grants, Script};
+use crate::script::Script;
 
 pub(crate) const MIB: usize = 1 << 20;
 

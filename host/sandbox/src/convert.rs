@@ -4,38 +4,38 @@
 
 use crate::bindings::wit::types as wit;
 
-/// Turns a value into its twin on the other side of the sandbox.
+/// Turns a value into its counterpart on the other side of the sandbox.
 pub(crate) trait Convert {
-    type Twin;
+    type Output;
 
-    fn convert(self) -> Self::Twin;
+    fn convert(self) -> Self::Output;
 }
 
-/// The twin of a value that the caller keeps.
-pub(crate) fn twin<T: ToOwned<Owned: Convert> + ?Sized>(value: &T) -> <T::Owned as Convert>::Twin {
+/// Converts a value that the caller keeps.
+pub(crate) fn to_wit<T: ToOwned<Owned: Convert> + ?Sized>(value: &T) -> <T::Owned as Convert>::Output {
     value.to_owned().convert()
 }
 
 impl<T: Convert> Convert for Option<T> {
-    type Twin = Option<T::Twin>;
+    type Output = Option<T::Output>;
 
-    fn convert(self) -> Self::Twin {
+    fn convert(self) -> Self::Output {
         self.map(T::convert)
     }
 }
 
 impl<T: Convert> Convert for Vec<T> {
-    type Twin = Vec<T::Twin>;
+    type Output = Vec<T::Output>;
 
-    fn convert(self) -> Self::Twin {
+    fn convert(self) -> Self::Output {
         self.into_iter().map(T::convert).collect()
     }
 }
 
 impl<T: Convert, E: Convert> Convert for Result<T, E> {
-    type Twin = Result<T::Twin, E::Twin>;
+    type Output = Result<T::Output, E::Output>;
 
-    fn convert(self) -> Self::Twin {
+    fn convert(self) -> Self::Output {
         self.map(T::convert).map_err(E::convert)
     }
 }
@@ -44,7 +44,7 @@ impl<T: Convert, E: Convert> Convert for Result<T, E> {
 macro_rules! unchanged {
     ($($type:ty),*) => {$(
         impl Convert for $type {
-            type Twin = Self;
+            type Output = Self;
 
             fn convert(self) -> Self {
                 self
@@ -60,9 +60,9 @@ macro_rules! enums {
     )*};
     (@from $source:ident to $target:ident, $name:ident { $($case:ident $(($value:ident))?),* }) => {
         impl Convert for $source::$name {
-            type Twin = $target::$name;
+            type Output = $target::$name;
 
-            fn convert(self) -> Self::Twin {
+            fn convert(self) -> Self::Output {
                 match self {
                     $(Self::$case $(($value))? => $target::$name::$case $(($value.convert()))?,)*
                 }
@@ -79,9 +79,9 @@ macro_rules! records {
     )*};
     (@from $source:ident to $target:ident, $name:ident { $($plain:ident),* $(; $($nested:ident),*)? }) => {
         impl Convert for $source::$name {
-            type Twin = $target::$name;
+            type Output = $target::$name;
 
-            fn convert(self) -> Self::Twin {
+            fn convert(self) -> Self::Output {
                 $target::$name { $($plain: self.$plain,)* $($($nested: self.$nested.convert(),)*)? }
             }
         }

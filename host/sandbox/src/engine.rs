@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use davit_egress::{Egress, Shared};
+use davit_egress::{Egress, WeakCache};
 use prometheus_client::registry::Registry;
 
-use crate::Budget;
 use crate::code_cache::CodeCache;
 use crate::component::Slot;
-use crate::limits::{MemoryPool, ProcessLanes, Ticker};
+use crate::config::Budget;
+use crate::limits::ProcessLimits;
 use crate::metrics::Metrics;
 use crate::runtimes::Runtimes;
 
@@ -18,30 +18,24 @@ use crate::runtimes::Runtimes;
 pub struct Sandbox(pub(crate) Arc<Process>);
 
 pub(crate) struct Process {
-    pub runtimes: Runtimes,
-    pub ticker: Ticker,
+    pub runtimes: Arc<Runtimes>,
     pub code_cache: Option<CodeCache>,
-    pub budget: Budget,
-    pub lanes: ProcessLanes,
-    pub memory: MemoryPool,
+    pub limits: Arc<ProcessLimits>,
     pub metrics: Metrics,
-    pub components: Shared<Slot>,
+    pub components: WeakCache<Slot>,
     pub egress: Egress,
 }
 
 impl Sandbox {
     /// Compiled code is kept in `cache_dir`, if that folder can be made and is private.
     pub fn new(cache_dir: Option<PathBuf>, budget: Budget) -> anyhow::Result<Self> {
-        let runtimes = Runtimes::new()?;
+        let runtimes = Arc::new(Runtimes::new()?);
         Ok(Self(Arc::new(Process {
-            ticker: Ticker::start(runtimes.engines())?,
             code_cache: cache_dir.and_then(|folder| CodeCache::open(folder, &runtimes.on_demand.engine)),
-            lanes: ProcessLanes::new(&budget),
-            memory: MemoryPool::default(),
+            limits: Arc::new(ProcessLimits::new(budget, runtimes.engines())?),
             metrics: Metrics::default(),
-            components: Shared::default(),
+            components: WeakCache::default(),
             egress: Egress::default(),
-            budget,
             runtimes,
         })))
     }

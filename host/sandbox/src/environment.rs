@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use davit_backend::Pipe;
-use davit_egress::{Caller, Checked, Failure, Reply, Transport};
+use davit_egress::{Caller, CheckedRequest, Failure, Reply, Transport};
 use davit_model::{Pairs, Result};
 use k8s_openapi::api::core::v1::Pod;
 
@@ -15,7 +15,7 @@ use crate::config::Context;
 use crate::script::Script;
 
 /// How long a script may take to make a pipe ready before its clock jumps to the time-out.
-const SCRIPT_PATIENCE: Duration = Duration::from_millis(50);
+const SCRIPT_TIMEOUT: Duration = Duration::from_millis(50);
 
 type MakeTransport<'a> = &'a dyn Fn() -> anyhow::Result<Box<dyn Transport>>;
 
@@ -152,7 +152,7 @@ impl Environment for Scripted {
     }
 
     fn real_timeout(&self, timeout: Duration, pipes: usize) -> Duration {
-        if pipes == 0 { Duration::ZERO } else { timeout.min(SCRIPT_PATIENCE) }
+        if pipes == 0 { Duration::ZERO } else { timeout.min(SCRIPT_TIMEOUT) }
     }
 
     fn timed_out(&self, timeout: Duration) {
@@ -171,7 +171,7 @@ impl Transport for ScriptedEndpoint {
         Ok(self.script.facts(&self.name))
     }
 
-    async fn send(&self, request: Checked, _: &dyn Caller) -> Result<Reply, Failure> {
+    async fn send(&self, request: CheckedRequest, _: &dyn Caller) -> Result<Reply, Failure> {
         Ok(Reply::piped(request.label, self.script.exchange(request.outgoing).await?))
     }
 }

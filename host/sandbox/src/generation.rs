@@ -14,8 +14,10 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::{self, Granter};
-use crate::call::{Call, Fault, export};
-use crate::convert::twin;
+use crate::call::Call;
+use crate::convert::to_wit;
+use crate::fault::Fault;
+use crate::instance::export;
 use crate::limits::{Lane, NodeLanes, Place};
 use crate::pod_networks::{PodNetworks, missing_pod_networks_message};
 use crate::scope::Scope;
@@ -23,7 +25,7 @@ use crate::settings::Settings;
 use crate::{Component, Context, Grants, ProviderConfig, Sandbox, environment, validate};
 
 /// A user who waits for logs or a shell is better told that the node is busy.
-const STREAM_PATIENCE: Duration = Duration::from_secs(5);
+const STREAM_QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a component would be with some settings.
 #[derive(Debug, Clone)]
@@ -34,6 +36,7 @@ pub struct Inspection {
 }
 
 pub(crate) struct Generation {
+    pub sandbox: Sandbox,
     pub component: Arc<Component>,
     pub config: ProviderConfig,
     pub info: Arc<ProviderInfo>,
@@ -86,7 +89,7 @@ impl Sandbox {
             provider: name.clone(),
             settings: settings.visible(),
             limits: config.limits.clone(),
-            ..Scope::bare(self)
+            ..Scope::bare(self.0.limits.clone())
         });
         let answer = scope.run(&component.code, Call::Configure, export!(provider.call_configure())).await;
         let mut profile =
@@ -135,7 +138,7 @@ impl Generation {
         };
         let scope = Arc::new(Scope {
             access: granter.grant(name, &wanted, &profile).await?,
-            sandbox: sandbox.clone(),
+            process: sandbox.0.limits.clone(),
             provider: name.clone(),
             settings: settings.visible(),
             limits: config.limits.clone(),
@@ -150,6 +153,7 @@ impl Generation {
             lanes: NodeLanes::new(&config.limits),
             missing_pod_networks: Mutex::default(),
             retired: CancellationToken::new(),
+            sandbox: sandbox.clone(),
             component,
             config,
             scope,
@@ -160,7 +164,7 @@ impl Generation {
 
     /// Waits for the call's turn. None says that a swap came first.
     pub async fn admit(&self, lane: Lane) -> Option<Result<Place<'_>>> {
-        let mut entering = std::pin::pin!(self.lanes.enter(&self.scope.sandbox.0.lanes, lane));
+        let mut entering = std::pin::pin!(self.lanes.enter(&self.scope.process.lanes, lane));
         if let Some(place) = entering.as_mut().now_or_never() {
             return Some(Ok(place));
         }
@@ -168,7 +172,7 @@ impl Generation {
         tokio::select! {
             place = entering => Some(Ok(place)),
             () = self.retired.cancelled() => None,
-            () = tokio::time::sleep(STREAM_PATIENCE), if lane == Lane::Stream => Some(Err(Error::new(
+            () = tokio::time::sleep(STREAM_QUEUE_TIMEOUT), if lane == Lane::Stream => Some(Err(Error::new(
                 ErrorKind::NoCapacity,
                 "this node has as many logs and sessions open as limits.streams or budget.streams allows",
             ))),
@@ -201,7 +205,7 @@ impl Generation {
     /// A senseless report fails only the workload that it is about.
     pub async fn observe(&self, ids: &[WorkloadId]) -> Result<Result<Vec<Result<Option<Report>>>>, Fault> {
         let mut answer =
-            self.scope.run(&self.component.code, Call::Observe, export!(workloads.call_observe(&twin(ids)))).await?;
+            self.scope.run(&self.component.code, Call::Observe, export!(workloads.call_observe(&to_wit(ids)))).await?;
         if let Ok(answers) = &mut answer {
             validate::one_each(answers.len(), ids.len())?;
             for answer in answers {

@@ -1,21 +1,30 @@
 //! Loads, limits, calls and swaps provider components, and makes their requests for them.
 //!
-//! A [`Sandbox`] loads a [`Component`]. With settings and grants that becomes a [`Provider`], which runs each call in
-//! a fresh instance. `docs/security.md` says what a guest can and cannot do.
+//! A [`Sandbox`] loads a [`Component`] (`loading`, `code`). With settings and grants (`settings`, `access`) that becomes
+//! a `Generation`, and a [`Provider`] is whichever generation serves a node at the moment.
+//!
+//! A call enters through `backend`, waits in its lane (`limits`) and runs in a fresh instance (`instance`). The guest
+//! calls back through `imports`, which reach only what its `Scope` holds. The answer is converted to the model's types
+//! (`convert`) and checked (`validate`). `docs/security.md` says what a guest can and cannot do.
 
 mod access;
 mod backend;
 mod bindings;
 mod call;
+mod code;
 mod code_cache;
 mod component;
 mod config;
 mod convert;
 mod engine;
 mod environment;
+mod fault;
 mod generation;
+mod guest_cache;
 mod imports;
+mod instance;
 mod limits;
+mod loading;
 mod metrics;
 mod pipe;
 mod pod_networks;

@@ -9,7 +9,8 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::call::{Call, Fault};
+use crate::call::Call;
+use crate::fault::Fault;
 use crate::generation::Generation;
 use crate::swap_trial::{self, OLD_TIMEOUT, SAMPLE_SIZE, Sampled};
 use crate::{Component, Context, ProviderConfig, Sandbox};
@@ -130,7 +131,7 @@ impl Provider {
         }
         let prepare = async {
             let context = old.scope.context.clone();
-            let new = Generation::new(&old.scope.sandbox, component, config, context, Some(&old)).await?;
+            let new = Generation::new(&old.sandbox, component, config, context, Some(&old)).await?;
             let no_new_workloads = self.try_out(&new, &old).await?;
             anyhow::Ok(PreparedSwap { provider: self.clone(), old: old.clone(), new, no_new_workloads })
         };

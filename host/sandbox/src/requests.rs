@@ -1,13 +1,10 @@
 //! A guest's HTTP requests, on their way to `davit-egress` and under the node's limits.
 
-use std::sync::Arc;
-
 use davit_egress::{Caller, Failure, Reply, Request};
 use davit_model::{Pairs, Result};
 
 use crate::call::Call;
 use crate::config::mebibytes;
-use crate::limits::CallMemory;
 use crate::scope::Scope;
 
 const NO_SUCH_ENDPOINT: &str = "no endpoint of that name is granted";
@@ -48,9 +45,9 @@ impl Scope {
     }
 
     /// Counts the pieces of one response against the limits on its size and on memory, until it is dropped.
-    pub fn room_for_response(self: &Arc<Self>) -> impl FnMut(usize) -> Result<(), String> + use<> {
+    pub fn room_for_response(&self) -> impl FnMut(usize) -> Result<(), String> + use<> {
         let limit = self.limits.response_mib;
-        let mut memory = CallMemory::new(self.clone());
+        let mut memory = self.call_memory();
         let mut size = 0;
         move |bytes| {
             size += bytes;

@@ -3,31 +3,33 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use davit_egress::Rate;
+use davit_egress::RateLimiter;
 use davit_model::{Error, ErrorKind, Pairs, text};
 use parking_lot::Mutex;
 
 use crate::access::Access;
+use crate::call::Call;
+use crate::config::{Context, Limits};
 use crate::environment::{self, Environment};
-use crate::imports::GuestCache;
-use crate::limits::{MemoryPool, Pacer};
+use crate::fault::Fault;
+use crate::guest_cache::GuestCache;
+use crate::limits::{CallMemory, MemoryPool, Pacer, ProcessLimits};
 use crate::metrics::Meters;
-use crate::{Context, Limits, Sandbox};
 
 /// What a node has used. It outlives swaps, so that they earn a guest nothing.
 #[derive(Default)]
 pub(crate) struct Usage {
-    pub memory: MemoryPool,
+    pub memory: Arc<MemoryPool>,
     pub cpu: Pacer,
-    pub logs: Rate,
-    pub events: Rate,
-    pub changes: Rate,
-    pub faults: Rate,
-    denials: Rate,
+    pub logs: RateLimiter,
+    pub events: RateLimiter,
+    pub changes: RateLimiter,
+    pub faults: RateLimiter,
+    denials: RateLimiter,
 }
 
 pub(crate) struct Scope {
-    pub sandbox: Sandbox,
+    pub process: Arc<ProcessLimits>,
     pub context: Context,
     pub environment: Box<dyn Environment>,
     pub provider: String,
@@ -41,9 +43,9 @@ pub(crate) struct Scope {
 
 impl Scope {
     /// With no settings and no grants.
-    pub fn bare(sandbox: &Sandbox) -> Self {
+    pub fn bare(process: Arc<ProcessLimits>) -> Self {
         Self {
-            sandbox: sandbox.clone(),
+            process,
             context: Context::default(),
             environment: environment::of(&Context::default()),
             provider: "component".into(),
@@ -56,8 +58,13 @@ impl Scope {
         }
     }
 
+    /// A new account, whose memory also counts against the node's and the process's.
+    pub fn call_memory(&self) -> CallMemory {
+        CallMemory::new(&self.limits, self.usage.memory.clone(), &self.process.budget, self.process.memory.clone())
+    }
+
     /// Whether one more log line or event is within its rate.
-    pub fn allows(&self, rate: &Rate, per_minute: NonZeroU32) -> bool {
+    pub fn allows(&self, rate: &RateLimiter, per_minute: NonZeroU32) -> bool {
         !self.environment.limits_rates() || rate.allow(per_minute)
     }
 
@@ -70,5 +77,19 @@ impl Scope {
             self.usage.denials.wait(self.limits.logs_per_minute).await;
         }
         Error::new(ErrorKind::Denied, format!("{request} was denied: {why}"))
+    }
+
+    /// Records a fault, and words it for the pod or Node that it concerns.
+    pub fn blame(&self, call: Call, fault: &Fault) -> Error {
+        let (provider, name) = (&self.provider, call.name());
+        if *fault == Fault::NotExported {
+            return Error::new(ErrorKind::Unsupported, format!("provider {provider} does not support {name}"));
+        }
+        self.meters.trapped(fault.label());
+        if self.usage.faults.allow(self.limits.logs_per_minute) {
+            tracing::warn!(node = self.context.node, provider, call = name, %fault, "the provider failed");
+        }
+        let kind = if call.changes() { ErrorKind::UnknownOutcome } else { ErrorKind::Unavailable };
+        Error::new(kind, format!("provider {provider} failed in {name}: {fault}")).with_reason("ProviderFailed")
     }
 }

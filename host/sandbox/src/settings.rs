@@ -8,7 +8,7 @@ use davit_files::{expand_home, rebase};
 use davit_model::text::{fold, suggestion};
 use davit_model::{Description, Pairs, Setting, SettingKind};
 
-use crate::ProviderConfig;
+use crate::config::ProviderConfig;
 
 fn answers_to(setting: &Setting, key: &str) -> bool {
     let key = fold(key);

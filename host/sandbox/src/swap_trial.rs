@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use davit_model::{PodDirectory, PodEntry, WorkloadId, WorkloadState};
 use tokio::time::timeout;
 
-use crate::call::Fault;
+use crate::fault::Fault;
 use crate::generation::Generation;
 use crate::pod_networks::missing_pod_networks_message;
 

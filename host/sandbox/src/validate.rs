@@ -10,7 +10,7 @@ use davit_model::{
     Outcome, Profile, Report, Termination, WorkloadId,
 };
 
-use crate::call::Fault;
+use crate::fault::Fault;
 
 pub(crate) const MAX_NAME_BYTES: usize = 253;
 pub(crate) const MAX_WORKLOADS: usize = 100_000;
@@ -98,7 +98,9 @@ pub(crate) fn report(report: &mut Report) -> Result<(), Fault> {
             return Err(Fault::Nonsense(format!("container {:?} is reported twice", line(&container.name, 64))));
         }
         let tidy = |ended: &mut Termination| explanation(&mut ended.reason, &mut ended.message);
-        container.previous.iter_mut().for_each(tidy);
+        if let Some(previous) = &mut container.previous {
+            tidy(previous);
+        }
         match &mut container.state {
             ContainerState::Waiting(waiting) => explanation(&mut waiting.reason, &mut waiting.message),
             ContainerState::Running(_) => {}
@@ -116,8 +118,11 @@ pub(crate) fn outcome(outcome: &mut Outcome) -> Result<(), Fault> {
 
 pub(crate) fn listing(ids: &[WorkloadId]) -> Result<(), Fault> {
     at_most("the number of workloads", ids.len(), MAX_WORKLOADS)?;
-    ids.iter()
-        .try_for_each(|id| names([&id.uid, &id.namespace, &id.name], MAX_NAME_BYTES).and(handle(id.handle.as_ref())))
+    for id in ids {
+        names([&id.uid, &id.namespace, &id.name], MAX_NAME_BYTES)?;
+        handle(id.handle.as_ref())?;
+    }
+    Ok(())
 }
 
 pub(crate) fn image(image: &mut Image) -> Result<(), Fault> {
@@ -160,16 +165,19 @@ fn instances(instances: &mut [Instance]) -> Result<(), Fault> {
 pub(crate) fn groups(listing: &mut GroupListing) -> Result<(), Fault> {
     at_most("the number of groups", listing.groups.len() + listing.unreadable.len(), 10_000)?;
     names(listing.unreadable.iter().chain([&listing.gpu_label]), MAX_ID_BYTES)?;
-    listing.groups.iter_mut().try_for_each(|group| {
+    for group in &mut listing.groups {
         names([&group.id, &group.name], MAX_ID_BYTES)?;
         at_most("a group's handle's size", group.handle.len(), MAX_GROUP_HANDLE_BYTES)?;
-        instances(&mut group.instances)
-    })
+        instances(&mut group.instances)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn growth(growth: &mut Growth, asked: u32) -> Result<(), Fault> {
     at_most("the number of servers made", growth.made.len(), asked as usize)?;
-    growth.stopped_by.iter_mut().for_each(error);
+    if let Some(stopped_by) = &mut growth.stopped_by {
+        error(stopped_by);
+    }
     instances(&mut growth.made)
 }
 

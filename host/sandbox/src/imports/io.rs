@@ -98,8 +98,8 @@ impl Host for Guest {
         let Some(timeout) = timeout_ms.map(|ms| Duration::from_millis(ms.into())) else {
             return self.first_ready(&pipes).await.map(Some).inspect(|_| self.cpu.idled(began.elapsed()));
         };
-        let patience = self.scope.environment.real_timeout(timeout, pipes.len());
-        let ready = tokio::time::timeout(patience, self.first_ready(&pipes)).await.ok().transpose()?;
+        let real_timeout = self.scope.environment.real_timeout(timeout, pipes.len());
+        let ready = tokio::time::timeout(real_timeout, self.first_ready(&pipes)).await.ok().transpose()?;
         self.cpu.idled(began.elapsed().min(timeout));
         if ready.is_none() {
             self.scope.environment.timed_out(timeout);

@@ -1,6 +1,5 @@
 //! The host's side of `wit/imports.wit`, and the state of one call.
 
-mod cache;
 mod host;
 mod http;
 mod io;
@@ -21,8 +20,6 @@ use crate::call::Call;
 use crate::limits::{CallMemory, CpuMeter};
 use crate::pipe::GuestPipe;
 use crate::scope::Scope;
-
-pub(crate) use cache::GuestCache;
 
 const MAX_RESOURCES: usize = 4096;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
@@ -59,7 +56,7 @@ impl Guest {
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_RESOURCES);
         Self {
-            memory: CallMemory::new(scope.clone()),
+            memory: scope.call_memory(),
             scope,
             call,
             cpu,

@@ -12,8 +12,8 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{Instant, Sleep};
 use wasmtime::Engine;
 
-use crate::call::{Call, Fault};
-use crate::scope::Scope;
+use crate::config::Limits;
+use crate::fault::Fault;
 
 /// Each tick costs a waking, and most calls are over well within one.
 const TICK: Duration = Duration::from_millis(5);
@@ -55,10 +55,12 @@ impl Ticker {
             let mut quick_ticks = 0_u32;
             while !seen.ended.load(SeqCst) {
                 if seen.ran.swap(false, SeqCst) || seen.running.load(SeqCst) > 0 {
-                    quick_ticks =
-                        if seen.hurried.swap(false, SeqCst) { QUICK_TICKS } else { quick_ticks.saturating_sub(1) };
+                    let is_hurried = seen.hurried.swap(false, SeqCst);
+                    quick_ticks = if is_hurried { QUICK_TICKS } else { quick_ticks.saturating_sub(1) };
                     thread::sleep(if quick_ticks > 0 { QUICK_TICK } else { TICK });
-                    engines.iter().for_each(Engine::increment_epoch);
+                    for engine in &engines {
+                        engine.increment_epoch();
+                    }
                 } else {
                     thread::park();
                 }
@@ -107,6 +109,15 @@ struct Account {
     requests: u32,
 }
 
+/// What one call's CPU time is held to.
+pub(crate) struct CpuLimits<'a> {
+    pub limits: &'a Limits,
+    pub ticker: &'a Ticker,
+    /// The node's.
+    pub pacer: &'a Pacer,
+    pub is_stream: bool,
+}
+
 /// One call's CPU time, that of the imports it calls included.
 #[derive(Default)]
 pub(crate) struct CpuMeter(Mutex<Account>);
@@ -138,8 +149,9 @@ impl CpuMeter {
         (account.debt, REQUEST_WEIGHT * std::mem::take(&mut account.requests))
     }
 
-    pub async fn run<F: Future + Unpin>(&self, scope: &Scope, call: Call, mut work: F) -> Result<F::Output, Fault> {
-        let (allowed_ms, percent) = (scope.limits.cpu_ms.get(), scope.limits.cpu_percent.get());
+    pub async fn run<F: Future + Unpin>(&self, cpu_limits: CpuLimits<'_>, mut work: F) -> Result<F::Output, Fault> {
+        let CpuLimits { limits, ticker, pacer, is_stream } = cpu_limits;
+        let (allowed_ms, percent) = (limits.cpu_ms.get(), limits.cpu_percent.get());
         let mut pause: Option<Pin<Box<Sleep>>> = None;
         let mut load = Duration::ZERO;
         std::future::poll_fn(|context| {
@@ -148,7 +160,7 @@ impl CpuMeter {
                 pause = None;
             }
             let (began, before) = (Instant::now(), thread_time());
-            let progress = scope.sandbox.0.ticker.during(|| Pin::new(&mut work).poll(context));
+            let progress = ticker.during(|| Pin::new(&mut work).poll(context));
             let turn = thread_time().saturating_sub(before);
             let (debt, requests) = self.charge(turn);
             if progress.is_pending() && debt > Duration::from_millis(allowed_ms.into()) {
@@ -156,12 +168,12 @@ impl CpuMeter {
             }
             load += turn + requests;
             // Moving data excuses a stream, whose reader sets its pace, but not a call that floods its backend.
-            let is_heavy = (if call.is_stream() { debt } else { load }) > UNPACED;
+            let is_heavy = (if is_stream { debt } else { load }) > UNPACED;
             // `work` has arranged its own waking, and the pause is looked at then.
             if progress.is_pending() && is_heavy {
-                scope.sandbox.0.ticker.activity.hurried.fetch_or(turn > QUICK_TICK / 2, SeqCst);
+                ticker.activity.hurried.fetch_or(turn > QUICK_TICK / 2, SeqCst);
                 // On a busy machine a turn holds its thread for longer than it computes, and that is what others feel.
-                let until = scope.usage.cpu.book(began.elapsed().min(LONGEST_TURN) + requests, percent);
+                let until = pacer.book(began.elapsed().min(LONGEST_TURN) + requests, percent);
                 pause = (until > Instant::now()).then(|| Box::pin(tokio::time::sleep_until(until)));
             }
             progress.map(Ok)

@@ -1,13 +1,13 @@
 //! Memory, counted for the call, its node and the process.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use wasmtime::ResourceLimiter;
 
-use crate::call::Fault;
-use crate::config::{MIB, mebibytes};
-use crate::scope::Scope;
+use crate::config::{Budget, Limits, MIB, mebibytes};
+use crate::fault::Fault;
 
 /// Each call has this much outside the shared accounts, so that a hoarder cannot fail its neighbours' small calls.
 const OWN_BYTES: usize = 4 * MIB;
@@ -25,31 +25,41 @@ impl MemoryPool {
     }
 }
 
-/// Memory that is held for one call, until this is dropped.
+/// The memory of one call, which is given back when this is dropped.
 pub(crate) struct CallMemory {
-    scope: Arc<Scope>,
     used: usize,
+    call_mib: NonZeroU32,
+    node: Arc<MemoryPool>,
+    node_mib: NonZeroU32,
+    process: Arc<MemoryPool>,
+    process_mib: NonZeroU32,
 }
 
 impl CallMemory {
-    pub fn new(scope: Arc<Scope>) -> Self {
-        Self { scope, used: 0 }
+    pub fn new(limits: &Limits, node: Arc<MemoryPool>, budget: &Budget, process: Arc<MemoryPool>) -> Self {
+        Self {
+            used: 0,
+            call_mib: limits.memory_mib,
+            node,
+            node_mib: limits.node_memory_mib,
+            process,
+            process_mib: budget.memory_mib,
+        }
     }
 
     pub fn grow(&mut self, bytes: usize) -> Result<(), Fault> {
-        let (limits, process) = (&self.scope.limits, &self.scope.sandbox.0);
         let total = self.used.saturating_add(bytes);
-        if total > mebibytes(limits.memory_mib) {
-            return Err(Fault::Memory { mebibytes: limits.memory_mib.get(), limit: "limits.memory_mib" });
+        if total > mebibytes(self.call_mib) {
+            return Err(Fault::Memory { mebibytes: self.call_mib.get(), limit: "limits.memory_mib" });
         }
         let shared = total.saturating_sub(OWN_BYTES) - self.used.saturating_sub(OWN_BYTES);
         if shared > 0 {
-            if !self.scope.usage.memory.take(shared, mebibytes(limits.node_memory_mib)) {
-                return Err(Fault::Memory { mebibytes: limits.node_memory_mib.get(), limit: "limits.node_memory_mib" });
+            if !self.node.take(shared, mebibytes(self.node_mib)) {
+                return Err(Fault::Memory { mebibytes: self.node_mib.get(), limit: "limits.node_memory_mib" });
             }
-            if !process.memory.take(shared, mebibytes(process.budget.memory_mib)) {
-                self.scope.usage.memory.give_back(shared);
-                return Err(Fault::Memory { mebibytes: process.budget.memory_mib.get(), limit: "budget.memory_mib" });
+            if !self.process.take(shared, mebibytes(self.process_mib)) {
+                self.node.give_back(shared);
+                return Err(Fault::Memory { mebibytes: self.process_mib.get(), limit: "budget.memory_mib" });
             }
         }
         self.used = total;
@@ -60,8 +70,8 @@ impl CallMemory {
 impl Drop for CallMemory {
     fn drop(&mut self) {
         let shared = self.used.saturating_sub(OWN_BYTES);
-        self.scope.usage.memory.give_back(shared);
-        self.scope.sandbox.0.memory.give_back(shared);
+        self.node.give_back(shared);
+        self.process.give_back(shared);
     }
 }
 

@@ -3,7 +3,9 @@
 mod cpu;
 mod lanes;
 mod memory;
+mod process;
 
-pub(crate) use cpu::{CpuMeter, Pacer, Ticker};
-pub(crate) use lanes::{Lane, NodeLanes, Place, ProcessLanes};
+pub(crate) use cpu::{CpuLimits, CpuMeter, Pacer};
+pub(crate) use lanes::{Lane, NodeLanes, Place};
 pub(crate) use memory::{CallMemory, MemoryPool};
+pub(crate) use process::ProcessLimits;

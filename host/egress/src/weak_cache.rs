@@ -6,15 +6,15 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-pub struct Shared<T: ?Sized>(Mutex<HashMap<String, Weak<T>>>);
+pub struct WeakCache<T: ?Sized>(Mutex<HashMap<String, Weak<T>>>);
 
-impl<T: ?Sized> Default for Shared<T> {
+impl<T: ?Sized> Default for WeakCache<T> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T: ?Sized> Shared<T> {
+impl<T: ?Sized> WeakCache<T> {
     pub fn get_or_try<E>(&self, key: &str, make: impl FnOnce() -> Result<Arc<T>, E>) -> Result<Arc<T>, E> {
         let mut entries = self.0.lock();
         if let Some(value) = entries.get(key).and_then(Weak::upgrade) {
@@ -27,7 +27,7 @@ impl<T: ?Sized> Shared<T> {
     }
 }
 
-impl<T: Default> Shared<T> {
+impl<T: Default> WeakCache<T> {
     pub fn get(&self, key: &str) -> Arc<T> {
         let Ok(value) = self.get_or_try(key, || Ok::<_, Infallible>(Arc::default()));
         value
