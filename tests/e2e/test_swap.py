@@ -2,8 +2,10 @@
 
 import itertools
 import re
+import statistics
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -207,7 +209,13 @@ def test_a_pod_that_never_started_does_not_keep_a_setting_from_being_mended(clus
 
 
 def heap_kib(daemon):
-    return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{daemon.process.pid}/status").read_text())[1])
+    """The median of two seconds' readings, which leaves out what a call or a swap holds for a moment."""
+    readings = []
+    for _ in range(21):
+        process_status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+        readings.append(int(re.search(r"RssAnon:\s*(\d+)", process_status)[1]))
+        time.sleep(0.1)
+    return statistics.median(readings)
 
 
 def loaded_code(daemon):
@@ -219,7 +227,9 @@ def test_a_hundred_swaps_while_pods_come_and_go(cluster, ns, davit, podman, tmp_
     file, runs = tmp_path / "provider.wasm", scratch("runs")
     components = [variant("podman", mark) for mark in ("one", "two")]
     file.write_bytes(components[0])
-    node = davit(file, {"socket": podman.socket}, args=["--grant=requested", "--allow=host-path"])
+    # The allocator gives freed pages back at once, so that resident memory follows what is in use.
+    env = {"MIMALLOC_PURGE_DELAY": "0"}
+    node = davit(file, {"socket": podman.socket}, args=["--grant=requested", "--allow=host-path"], env=env)
     ready = condition(cluster.node(node.node), "Ready")
 
     def start(name, script, **spec):
@@ -242,7 +252,7 @@ def test_a_hundred_swaps_while_pods_come_and_go(cluster, ns, davit, podman, tmp_
             ns.wait_gone(service)
             ns.wait_gone(job)
 
-    started, restarts, memory, enough = [], [], [], threading.Event()
+    started, restarts, enough = [], [], threading.Event()
     start("steady", "exec sleep 1000")
     steady = ns.wait_ready("steady")
     with ThreadPoolExecutor(1) as pool:
@@ -250,7 +260,8 @@ def test_a_hundred_swaps_while_pods_come_and_go(cluster, ns, davit, podman, tmp_
         try:
             for number in range(1, 101):
                 swap(cluster, node.node, file, components[number % 2])
-                memory.append(heap_kib(node))
+                if number == 20:
+                    warmed_up_kib = heap_kib(node)
         finally:
             enough.set()
         churning.result()
@@ -264,8 +275,8 @@ def test_a_hundred_swaps_while_pods_come_and_go(cluster, ns, davit, podman, tmp_
     assert [event["message"] for event in ns.events() if event["type"] == "Warning"] == []
     # The serving component has a copy for short calls and one for streams.
     wait_for(lambda: loaded_code(node) in (1, 2), "the replaced components' code to be freed")
-    # A reading is up to 6 MiB higher while two components are loaded. Keeping each swap's file would add over 40 MiB.
-    assert min(memory[80:]) < max(memory[:20]) + 4096, memory
+    # The last 80 swaps add about 200 KiB. A leak of 50 KiB in each would add 4,000.
+    assert heap_kib(node) - warmed_up_kib < 2500
     ns.api.delete("pods", "steady")
     ns.wait_gone("steady")
     assert not [found for found in podman.pods() if found["Labels"].get("davit.dev/node") == node.node]
