@@ -30,7 +30,7 @@ build:
 
 # Run every lint and test, or only one provider's tests and scenarios
 test provider="":
-    @just {{ if provider == "" { "unit scenarios lint e2e" } else { "provider " + quote(provider) } }}
+    @just {{ if provider == "" { "unit scenarios lint e2e chaos-short" } else { "provider " + quote(provider) } }}
 
 [private]
 provider name:
@@ -84,6 +84,10 @@ parity-kubernetes *arguments: build
 chaos *arguments: build
     DAVIT_SCHEDULES=1000000 cargo test --locked --release -p davit-lifecycle --test simulation
     @python -m chaos "$@"
+
+# Kill a real Davit 10 times, with every other kind of fault at least once
+chaos-short: build
+    @python -m chaos --kills=10 --seed=1
 
 # Measure a release build beside an ideal kubelet and any others (try --help)
 bench *arguments:

@@ -1,51 +1,44 @@
-"""Kills a real Davit at random moments while Jobs run on Podman, and counts what went wrong."""
+"""Kills a real Davit at random moments, among other faults, while Jobs run on Podman, and counts what went wrong."""
 
 import argparse
 import random
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from chaos.faults import FAULTS, Machine, schedule
 from chaos.work import Work
-from harness import Cluster, DavitNode, Namespace, Podman, box, wait_for
+from harness import Cluster, DavitNode, Namespace, Podman, box, unique, wait_for
 from harness.podman import VERSIONS
+from harness.proxy import SilenceableRelay
 
 _SWEEP_SECONDS = 10
 
 
-def _inject(davit: DavitNode, podman: Podman, work: Work, chance: random.Random, faults: Counter[str]) -> None:
-    """One life of Davit: it works for a while, perhaps through another fault, and is killed."""
-    cluster = davit.cluster
+def _live_once(machine: Machine, fault: str | None) -> None:
+    """One life of Davit: it works for a while, perhaps through a fault, and is killed."""
+    davit, work, chance = machine.davit, machine.work, machine.chance
     work.collect()
     work.top_up()
-    lease = cluster.lease(davit.node)["spec"]
+    lease = davit.cluster.lease(davit.node)["spec"]
     davit.start()
-    other = chance.random()
-    # The last tenth are killed while they may still be starting.
-    if other < 0.9:
-        davit.wait_until(lambda: cluster.lease(davit.node)["spec"] != lease, "the Lease to be taken")
+    # Some are killed while they may still be starting.
+    if fault or chance.random() < 0.88:
+        davit.wait_until(lambda: davit.cluster.lease(davit.node)["spec"] != lease, "the Lease to be taken")
         # Counting changes to pods, not seconds, keeps the kills among the work on a machine of any speed.
         enough = work.changes + chance.randrange(4)
         with suppress(TimeoutError):
             wait_for(lambda: work.changes >= enough, timeout=3)
     time.sleep(chance.uniform(0, 0.5))
 
-    if other < 0.04:
-        faults["API server restarts"] += 1
-        cluster.restart_api_server()
-        time.sleep(chance.uniform(0, 2))
-    elif other < 0.1:
-        faults["backend outages"] += 1
-        podman.kill()
-        time.sleep(chance.uniform(0.5, 2))
-        podman.start()
-        time.sleep(chance.uniform(0, 2))
+    if fault:
+        inject, _ = FAULTS[fault]
+        inject(machine)
     if davit.died:
         sys.exit(f"Davit exited by itself:\n{davit.log()[-3000:]}")
     davit.kill()
-    faults["kills"] += 1
 
 
 def _settle(namespace: Namespace, podman: Podman, work: Work) -> dict[str, list[str]]:
@@ -57,6 +50,7 @@ def _settle(namespace: Namespace, podman: Podman, work: Work) -> dict[str, list[
 
     with suppress(TimeoutError):
         wait_for(all_judged, timeout=180, pause=1)
+        work.wait_for_steady_pods()
     disturbed = work.disturbed()
     namespace.api.delete("jobs")
     namespace.api.delete("pods")
@@ -65,7 +59,7 @@ def _settle(namespace: Namespace, podman: Podman, work: Work) -> dict[str, list[
         wait_for(lambda: not podman.remains_of(""), timeout=3 * _SWEEP_SECONDS, pause=1)
     return {
         "lost": work.lost + [f"{name} never ended" for name in work.under_way],
-        "run twice": [name for name, count in work.starts().items() if count > 1],
+        "run twice": work.run_twice(),
         "orphaned": podman.remains_of(""),
         "healthy pods disturbed": disturbed,
         "terminal phases changed": sorted(work.changed_phase),
@@ -84,21 +78,26 @@ def main() -> int:
     print(f"==> Killing Davit {options.kills} times on Podman {options.podman}, with --seed {options.seed}", flush=True)
 
     chance = random.Random(options.seed)
-    faults: Counter[str] = Counter()
+    faults = schedule(options.kills, chance)
     flags = ["--allow=host-path", f"--sweep-interval={_SWEEP_SECONDS}s"]
-    with (
-        Cluster(audit=False) as cluster,
-        Podman(options.podman) as podman,
-        DavitNode(cluster, "podman", {"socket": podman.socket}, args=flags) as davit,
-    ):
+    with ExitStack() as stack:
+        cluster = stack.enter_context(Cluster(audit=False))
+        podman = stack.enter_context(Podman(options.podman))
+        relay = stack.enter_context(SilenceableRelay(cluster.port))
+        node = unique("node")
+        kubeconfig = cluster.user_kubeconfig(node)
+        kubeconfig.write_text(kubeconfig.read_text().replace(cluster.url, f"https://127.0.0.1:{relay.port}"))
+        davit = stack.enter_context(
+            DavitNode(cluster, "podman", {"socket": podman.socket}, name=node, args=flags, kubeconfig=kubeconfig)
+        )
         namespace = Namespace(cluster)
         work = Work(namespace, davit.wait_ready().node, random.Random(options.seed))
         work.start_steady_pods()
         davit.kill()
-        while faults["kills"] < options.kills:
-            _inject(davit, podman, work, chance, faults)
-            if faults["kills"] % 10 == 0:
-                print(f"{faults['kills']} kills, {work.finished} Jobs ended, {len(work.lost)} lost", flush=True)
+        for kills, fault in enumerate(faults, 1):
+            _live_once(Machine(davit, podman, relay, work, chance), fault)
+            if kills % 10 == 0:
+                print(f"{kills} kills, {work.finished} Jobs ended, {len(work.lost)} lost", flush=True)
         davit.start()
         violations = _settle(namespace, podman, work)
         if options.log:
@@ -106,7 +105,8 @@ def main() -> int:
 
     for kind, cases in violations.items():
         print(*(f"{kind}: {case}\n" for case in cases), sep="", end="")
-    print(", ".join(f"{count} {kind}" for kind, count in faults.items()))
+    counts = {"kills": options.kills, **Counter(filter(None, faults))}
+    print(", ".join(f"{count} {kind}" for kind, count in counts.items()))
     print(
         f"{work.finished} Jobs ended, {work.cancelled} were deleted midway, {work.starts().total()} containers started"
     )

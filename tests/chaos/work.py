@@ -10,10 +10,26 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from harness import ApiError, Namespace, Object, condition, container, container_status, job, pod, scratch, uid, unique
+from harness import (
+    ApiError,
+    Namespace,
+    Object,
+    condition,
+    container,
+    container_status,
+    job,
+    pod,
+    scratch,
+    uid,
+    unique,
+    wait_for,
+)
 
 _AT_ONCE = 4
 _STEADY = [f"steady-{number}" for number in range(3)]
+_PROBE = {"exec": {"command": ["true"]}, "periodSeconds": 2, "timeoutSeconds": 5, "failureThreshold": 2}
+# A stall of the backend this long would fail that probe, if it were held against the container.
+STALL_SECONDS = 15
 
 
 class Work:
@@ -26,6 +42,9 @@ class Work:
         # By Job: the exit code that each of its containers should have.
         self.under_way: dict[str, dict[str, int]] = {}
         self._cancel: set[str] = set()
+        # Jobs that were under way at a reboot, and so may have failed.
+        self._interrupted: set[str] = set()
+        self._reboots = 0
         self._ends: dict[str, str] = {}
         self.changes = 0
         self.finished = 0
@@ -55,16 +74,47 @@ class Work:
             time.sleep(0.2)
 
     def start_steady_pods(self) -> None:
+        """Each also counts its starts in an emptyDir, and copies that count to the machine."""
         for name in _STEADY:
-            main = self._container(name, "main", "exec sleep 999999")
-            self._namespace.create(pod(name, self._node, main, volumes=self._volumes))
-        for name in _STEADY:
-            self._namespace.wait_ready(name)
+            main = self._container(name, "main", f"echo >>/own/starts; cp /own/starts /out/{name}; exec sleep 999999")
+            main["volumeMounts"].append({"name": "own", "mountPath": "/own"})
+            if name == _STEADY[0]:
+                main["livenessProbe"] = _PROBE
+            volumes = [*self._volumes, {"name": "own", "emptyDir": {}}]
+            self._namespace.create(pod(name, self._node, main, volumes=volumes))
+        self.wait_for_steady_pods()
+
+    def _starts_in_empty_dir(self, name: str) -> int:
+        copy = self._folder / name
+        return copy.read_text().count("\n") if copy.exists() else 0
+
+    def wait_for_steady_pods(self) -> None:
+        """Waits until each runs, and has done so since the last reboot."""
+
+        def is_back(name: str) -> bool:
+            status = container_status(self._namespace.pod(name))
+            started_again = min(status["restartCount"], self._starts_in_empty_dir(name) - 1) >= self._reboots
+            return bool(status["ready"] and started_again)
+
+        wait_for(lambda: all(map(is_back, _STEADY)), "the long-running pods to run, with their emptyDirs")
+
+    def expect_reboot(self) -> None:
+        self._reboots += 1
+        self._interrupted |= self.under_way.keys()
 
     def disturbed(self) -> list[str]:
-        """The long-running pods that were stopped or restarted."""
-        statuses = {name: container_status(self._namespace.pod(name)) for name in _STEADY}
-        return [name for name, status in statuses.items() if not status.get("ready") or status["restartCount"]]
+        """The long-running pods that were stopped or restarted but by a reboot, or lost their emptyDir."""
+
+        def is_intact(name: str) -> bool:
+            status = container_status(self._namespace.pod(name))
+            restarts = {status.get("restartCount"), self._starts_in_empty_dir(name) - 1}
+            return bool(status.get("ready")) and restarts == {self._reboots}
+
+        return [name for name in _STEADY if not is_intact(name)]
+
+    def run_twice(self) -> list[str]:
+        allowed = {f"{name}/main": 1 + self._reboots for name in _STEADY}
+        return [name for name, count in self.starts().items() if count > allowed.get(name, 1)]
 
     def top_up(self) -> None:
         while len(self.under_way) < _AT_ONCE:
@@ -98,6 +148,8 @@ class Work:
 
     def _judge(self, name: str) -> None:
         self.finished += 1
+        if name in self._interrupted:
+            return
         pods, starts = self._namespace.pods(f"app={name}"), self.starts()
         for part, code in self.under_way[name].items():
             states = [container_status(each, part).get("state", {}) for each in pods]

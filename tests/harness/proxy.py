@@ -1,4 +1,4 @@
-"""A relay in front of a Unix socket, for injecting faults between Davit and a real backend."""
+"""Relays for injecting faults between Davit and a real backend or API server."""
 
 import select
 import socket
@@ -39,6 +39,43 @@ class FaultyProxy(socketserver.ThreadingUnixStreamServer):
                     request.sendall(_FAILURE)
                     return
                 (backend if source is request else request).sendall(data)
+
+    def server_close(self) -> None:
+        self.shutdown()
+        super().server_close()
+
+
+class SilenceableRelay(socketserver.ThreadingTCPServer):
+    """Relays to a port on loopback. Its open connections can be made to go silent, as when a firewall forgets them."""
+
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, target_port: int) -> None:
+        self._target_port = target_port
+        self._silences = 0
+        super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
+        self.port = self.server_address[1]
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def silence(self) -> None:
+        """Connections that are open stay open and carry nothing more. New ones work."""
+        self._silences += 1
+
+    def finish_request(self, request: object, client_address: object) -> None:
+        assert isinstance(request, socket.socket)
+        silences = self._silences
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self._target_port)) as target:
+            while True:
+                source = select.select([request, target], [], [])[0][0]
+                data = source.recv(65536)
+                if silences != self._silences:
+                    while request.recv(65536):
+                        pass
+                    return
+                if not data:
+                    return
+                (target if source is request else request).sendall(data)
 
     def server_close(self) -> None:
         self.shutdown()
