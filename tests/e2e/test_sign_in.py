@@ -320,6 +320,24 @@ def test_a_401_names_the_file_to_mend(desk):
     assert f"signed out of the cluster at {desk.cluster.url}" in printed
 
 
+class RefuseAll(dict):
+    """Routes that give every path a 401."""
+
+    def get(self, *_):
+        return lambda _: Answer(401)
+
+
+def test_a_backends_401_names_its_token_file(desk):
+    backend = desk.start(Server())
+    backend.routes = RefuseAll()
+    (desk.folder / "token").write_text("revoked-token\n")
+    desk.file.write_text(yaml.safe_dump(desk.config))
+    settings = [f"--set=address={backend.origin}", f"--set=token-file={desk.folder}/token"]
+    printed = run(DAVIT, "check", "--node-name=n", "--provider=nomad", *settings, env=desk.env, check=False).stdout
+    assert re.search(rf"FAIL +backend .*401.*signs in with {desk.folder}/token", printed), printed
+    assert "revoked-token" not in printed
+
+
 def test_an_expired_oidc_token_is_refreshed_and_saved(desk):
     issuer = desk.start(Server())
     discovery = {"token_endpoint": f"{issuer.origin}/token"}
