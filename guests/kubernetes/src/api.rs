@@ -53,17 +53,19 @@ impl Remote {
     }
 
     /// By apply rather than POST, whose path would need a grant over every namespace.
-    pub fn create_namespace(&self) -> Result<()> {
+    pub fn apply_namespace(&self) -> Request {
         Request::patch(API, "/api/v1/namespaces")
             .segment(&self.namespace)
             .query("fieldManager", "davit")
             .header("content-type", "application/apply-patch+yaml")
             .json(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}))
-            .checked()
-            .map(drop)
-            .map_err(|error| {
-                error.context(format!("remote namespace {} does not exist and cannot be made", self.namespace))
-            })
+    }
+
+    /// Sends [`Self::apply_namespace`], or a dry run of it.
+    pub fn create_namespace(&self, request: &Request) -> Result<()> {
+        let failure = format!("remote namespace {} does not exist and cannot be made", self.namespace);
+        request.checked().map_err(|error| error.context(failure))?;
+        Ok(())
     }
 
     pub fn pod(&self, marks: &Marks) -> Result<Option<RemotePod>> {
@@ -156,7 +158,7 @@ pub struct Status {
 }
 
 impl Status {
-    fn of(response: &Response) -> Self {
+    pub fn of(response: &Response) -> Self {
         response.json().unwrap_or_default()
     }
 }

@@ -117,8 +117,11 @@ impl Config {
             millicores: millicores.unwrap_or_default(),
             memory_percent: settings.parse("memory-headroom")?.unwrap_or_default(),
         };
-        let label =
-            |pair: &str| pair.split_once('=').map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()));
+        let selector = |_: &str| settings.list("node-selector").into_iter().map(label).collect();
+        let taint_keys = |_: &str| {
+            let keys = settings.list("tolerations");
+            keys.iter().all(|key| is_label_key(key)).then(|| strings(keys))
+        };
         let addresses = |_: &str| {
             let servers = settings.list("dns-servers");
             let valid =
@@ -129,11 +132,15 @@ impl Config {
             namespace: checked(settings, "namespace", "a name of lower-case letters, digits and hyphens", namespace)?,
             read_nodes: settings.flag("read-nodes"),
             fit_check: settings.flag("fit-check"),
-            node_selector: checked(settings, "node-selector", "KEY=VALUE,...", |_| {
-                settings.list("node-selector").into_iter().map(label).collect()
-            })?
+            node_selector: checked(settings, "node-selector", "valid Kubernetes labels, as KEY=VALUE,...", selector)?
+                .unwrap_or_default(),
+            tolerations: checked(
+                settings,
+                "tolerations",
+                "the taints' keys alone, with no value or effect",
+                taint_keys,
+            )?
             .unwrap_or_default(),
-            tolerations: strings(settings.list("tolerations")),
             headroom: settings.flag("limit-headroom").then_some(headroom),
             default_requests,
             image: word("image").unwrap_or_default(),
@@ -167,6 +174,30 @@ fn namespace(name: &str) -> Option<String> {
     ((1..=63).contains(&name.len()) && name.bytes().all(allowed) && name.trim_matches('-') == name).then(|| name.into())
 }
 
+fn label(pair: &str) -> Option<(String, String)> {
+    let (key, value) = pair.split_once('=')?;
+    let (key, value) = (key.trim(), value.trim());
+    (is_label_key(key) && (value.is_empty() || is_label_text(value))).then(|| (key.into(), value.into()))
+}
+
+/// Kubernetes' "qualified name", which is the form of a taint's key too.
+fn is_label_key(key: &str) -> bool {
+    let Some((domain, name)) = key.split_once('/') else { return is_label_text(key) };
+    let is_domain_part = |part: &str| has_form(part, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-");
+    domain.len() <= 253 && domain.split('.').all(is_domain_part) && is_label_text(name)
+}
+
+fn is_label_text(text: &str) -> bool {
+    text.len() <= 63 && has_form(text, |c| c.is_ascii_alphanumeric(), "-_.")
+}
+
+/// Whether it is made of letters and `punctuation`, with a letter at each end.
+fn has_form(text: &str, is_letter: fn(char) -> bool, punctuation: &str) -> bool {
+    text.starts_with(is_letter)
+        && text.ends_with(is_letter)
+        && text.chars().all(|c| is_letter(c) || punctuation.contains(c))
+}
+
 fn user(text: &str) -> Option<User> {
     let text = if text.eq_ignore_ascii_case("root") { "root:0" } else { text };
     let mut parts = text.split(':').map(str::trim).peekable();
@@ -197,6 +228,13 @@ pub mod tests {
     }
 
     #[test]
+    fn every_valid_label_and_taint_key_is_taken() {
+        let read = config(&[("node-selector", " a.io/B_c = d.E ,empty="), ("tolerations", "x-1.io/y, Z")]).unwrap();
+        assert_eq!(read.node_selector, pairs([("a.io/B_c", "d.E"), ("empty", "")]));
+        assert_eq!(read.tolerations, ["x-1.io/y", "Z"]);
+    }
+
+    #[test]
     fn a_bad_setting_is_named() {
         for (name, value) in [
             ("namespace", "a/../b"),
@@ -206,6 +244,13 @@ pub mod tests {
             ("cpu-headroom", "lots"),
             ("shared-dir", "tmp"),
             ("node-selector", "gpu"),
+            ("node-selector", "a b=c"),
+            ("node-selector", "a=c d"),
+            ("node-selector", "=c"),
+            ("tolerations", "virtual-kubelet.io/provider=podman:NoSchedule"),
+            ("tolerations", "good,a b!!"),
+            ("tolerations", "Example.com/a"),
+            ("tolerations", "a/b/c"),
             ("state-interval", "-1"),
         ] {
             let message = config(&[(name, value)]).err().unwrap().message;

@@ -84,6 +84,6 @@ fn post(remote: &Remote, resource: &str, object: &Value) -> Result<Option<http::
     if response.status != 404 {
         return api::unless(response, &["AlreadyExists"]);
     }
-    remote.create_namespace()?;
+    remote.create_namespace(&remote.apply_namespace())?;
     request.unless(&["AlreadyExists"])
 }

@@ -13,6 +13,7 @@ mod files;
 mod fit;
 mod marks;
 mod messages;
+mod preflight;
 mod remote_pod;
 mod script;
 mod stats;
@@ -35,7 +36,7 @@ pub struct Kubernetes;
 
 davit_sdk::answers!("../answers.yaml");
 
-export!(Kubernetes: provider, workloads, watch, update, logs, exec, attach, port_forward, stats);
+export!(Kubernetes: provider, preflight, workloads, watch, update, logs, exec, attach, port_forward, stats);
 
 /// Claims and volumes that name other objects are left out: those objects are not in the remote cluster.
 const FEATURES: &str = "init-containers sidecars ephemeral-containers image-edits probe.* hooks args-without-command \

@@ -93,7 +93,7 @@ struct ConfigMap {
     data: Value,
 }
 
-fn read_config_map(remote: &Remote, reference: &str) -> Result<String> {
+pub fn read_config_map(remote: &Remote, reference: &str) -> Result<String> {
     let (name, key) = reference.split_once('/').map_or((reference, None), |(name, key)| (name, Some(key)));
     // An operator can mend either fault, so the pod waits.
     let fault = |why: &str| Error::unavailable(format!("setting `script-config-map`: remote ConfigMap {name} {why}"));

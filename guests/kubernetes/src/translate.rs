@@ -128,7 +128,8 @@ pub fn image<'a>(config: &'a Config, workload: &'a Workload, container: &'a Cont
     }
 }
 
-fn place(spec: &mut Value, config: &Config) {
+/// Adds the operator's node selector and tolerations.
+pub fn place(spec: &mut Value, config: &Config) {
     for (key, value) in &config.node_selector {
         spec["nodeSelector"][key] = value.as_str().into();
     }

@@ -42,6 +42,7 @@ macro_rules! capability {
 }
 
 capability!(provider, "package davit:sdk; world provider { export davit:provider/provider@0.1.0; }", {});
+capability!(preflight, "package davit:sdk; world preflight { export davit:provider/preflight@0.1.0; }", {});
 capability!(workloads, "package davit:sdk; world workloads { export davit:provider/workloads@0.1.0; }", {});
 capability!(containers, "package davit:sdk; world containers { export davit:provider/containers@0.1.0; }", {});
 capability!(watch, "package davit:sdk; world watch { export davit:provider/watch@0.1.0; }", {});

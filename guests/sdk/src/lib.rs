@@ -41,6 +41,7 @@ pub use bindings::io::{Interest, Pipe, wait};
 pub use bindings::logs::Guest as Logs;
 pub use bindings::node_groups::Guest as NodeGroups;
 pub use bindings::port_forward::Guest as PortForward;
+pub use bindings::preflight::Guest as Preflight;
 pub use bindings::provider::Guest as Provider;
 pub use bindings::session::Terminal;
 pub use bindings::stats::Guest as Stats;
