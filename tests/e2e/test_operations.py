@@ -3,6 +3,7 @@
 import json
 import socket
 import ssl
+import threading
 
 import pytest
 
@@ -11,6 +12,8 @@ from harness import (
     NODE_IP,
     Authority,
     Davit,
+    Namespace,
+    deployment,
     free_port,
     pod,
     run,
@@ -18,6 +21,7 @@ from harness import (
     wait_for,
 )
 from harness.configured import Configured, http_get, metric, node_table, status
+from harness.proxy import FaultyProxy
 
 
 def test_metrics_probes_and_json_logs(cluster, ns, davit):
@@ -67,6 +71,59 @@ def test_a_removed_nodes_series_go_with_it(cluster, ns):
         wait_for(lambda: f'"{leaving["name"]}"' not in http_get(f"http://127.0.0.1:{port}/metrics")[1])
         assert metric(port, "davit_provider_calls_total", node=staying["name"], call="provider.check")
         assert metric(port, "davit_node_ready") == [1]
+
+
+def test_refused_pods_are_counted_by_reason_until_they_are_admitted(cluster, ns):
+    port, stranger, node = free_port(), Namespace(cluster), node_table(namespaces=[ns.name])
+    with Configured(cluster, node, args=(f"--metrics-addr=:{port}",)) as davit:
+        davit.wait_ready()
+        ns.create(pod("own", node["name"]))
+        stranger.create(deployment("web", node["name"], replicas=2))
+        wait_for(lambda: status(davit)["nodes"][0]["refused_pods"] == {"NamespaceNotAllowed": 2})
+        assert metric(port, "davit_node_refused_pods", node=node["name"], reason="NamespaceNotAllowed") == [2]
+        shown = run(DAVIT, "status", env=davit.env).stdout
+        assert "2 pod(s) refused" in shown
+        assert "NamespaceNotAllowed  2" in shown
+        assert davit.log().count("refused the pod") == 2
+
+        davit.write(node | {"namespaces": [ns.name, stranger.name]})
+        wait_for(lambda: metric(port, "davit_node_refused_pods") == [])
+        stranger.clear()
+
+
+def test_a_node_is_shown_closed_while_its_backend_is_away(davit, podman):
+    port, failing = free_port(), threading.Event()
+
+    def shown():
+        gauges = [metric(port, f"davit_node_{name}") for name in ("owned", "ready", "backend_available")]
+        return status(node)["nodes"][0]["health"], http_get(f"http://127.0.0.1:{port}/readyz")[0], gauges
+
+    with FaultyProxy(podman.socket, lambda _: failing.is_set()) as proxy:
+        node = davit("podman", {"socket": proxy.path}, args=[f"--metrics-addr=:{port}"])
+        failing.set()
+        wait_for(lambda: shown() == ("Closed", 503, [[1], [1], [0]]), "the node to close", pause=0.5)
+        assert "closed to new pods: " in run(DAVIT, "status", env=node.env).stdout
+        failing.clear()
+        wait_for(lambda: shown() == ("Ready", 200, [[1], [1], [1]]), "the node to open", pause=0.5)
+
+
+def test_a_replica_that_may_no_longer_renew_its_lease_is_not_shown_as_a_standby(cluster, ns, davit):
+    port, kubeconfig = free_port(), cluster.service_account_kubeconfig(ns.name, "davit")
+    binding = ("clusterrolebinding", ns.name)
+    grant = ("create", *binding, "--clusterrole=cluster-admin", f"--serviceaccount={ns.name}:davit")
+    cluster.kubectl(*grant)
+    node = davit(kubeconfig=kubeconfig, args=[f"--metrics-addr=:{port}"])
+
+    cluster.kubectl("delete", *binding)
+    wait_for(lambda: status(node)["nodes"][0]["health"] != "Ready", "the Lease to run out", pause=0.5)
+    [shown] = status(node)["nodes"]
+    assert shown["health"] == "Offline"
+    assert "Lease" in shown["message"]
+    assert http_get(f"http://127.0.0.1:{port}/readyz")[0] == 503
+    assert metric(port, "davit_node_owned") + metric(port, "davit_node_signed_out") == [0, 0]
+
+    cluster.kubectl(*grant)
+    wait_for(lambda: status(node)["nodes"][0]["health"] == "Ready", "the Lease to be taken again", pause=0.5)
 
 
 def test_a_davit_whose_credential_is_revoked_says_that_it_is_signed_out(cluster, ns, davit):

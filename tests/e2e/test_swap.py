@@ -11,7 +11,20 @@ from pathlib import Path
 
 import pytest
 
-from harness import DAVIT, PROVIDERS, condition, container, container_status, free_port, pod, run, scratch, wait_for
+from harness import (
+    DAVIT,
+    PROVIDERS,
+    Namespace,
+    condition,
+    container,
+    container_status,
+    deployment,
+    free_port,
+    pod,
+    run,
+    scratch,
+    wait_for,
+)
 from harness.configured import Configured, digest, node_table, replace, served_digest, status, variant
 from harness.proxy import FaultyProxy
 
@@ -194,6 +207,21 @@ def test_while_the_backend_is_away_a_swap_waits_but_a_setting_can_be_mended(clus
                 ns.wait_gone("kept")
         finally:
             working.set()
+
+
+def test_a_refused_pod_is_judged_again_when_only_a_setting_changes(cluster, ns):
+    far = Namespace(cluster)
+    settings = {"kubeconfig": cluster.kubeconfig, "namespace": far.name, "default-memory": "900Ti"}
+    node = node_table("kubernetes", settings=settings)
+    with Configured(cluster, node) as davit:
+        davit.wait_ready()
+        ns.create(deployment("web", node["name"], replicas=1))
+        wait_for(lambda: status(davit)["nodes"][0]["refused_pods"] == {"NoNodeFits": 1})
+        davit.write(node | {"settings": settings | {"fit-check": "false"}})
+        wait_for(far.pods, "the remote pod")
+        wait_for(lambda: status(davit)["nodes"][0]["refused_pods"] == {})
+        ns.clear()
+    far.clear()
 
 
 def test_a_pod_that_never_started_does_not_keep_a_setting_from_being_mended(cluster, ns, podman):

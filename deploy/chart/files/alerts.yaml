@@ -88,7 +88,7 @@ groups:
         expr: sum by (job, node) (increase(davit_node_panics_total{job="davit"}[15m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: A task of node {{ $labels.node }} panicked, and Davit started the node again.
+          summary: A task of node {{ $labels.node }} panicked, and Davit started it again.
           description: This is a bug in Davit. Report it with the panic's lines from the log.
 
       # `invalid` and `unsupported` are answers about a pod, which DavitPodsRefused covers.

@@ -70,12 +70,10 @@ fn real_path(path: &Path) -> PathBuf {
 
 /// What is wrong with a node, if anything.
 fn summary(node: &NodeReport) -> String {
-    if matches!(node.health, Health::NotReady | Health::SignedOut) {
-        return node.message.clone();
-    }
+    let is_healthy = matches!(node.health, Health::Ready | Health::Standby);
     let refused: u64 = node.refused_pods.values().sum();
     let remarks = [
-        node.backend_error.as_ref().map(|error| format!("closed to new pods: {error}")),
+        (!is_healthy).then(|| node.message.clone()),
         node.swap_error.as_ref().map(|_| "a swap was refused".to_owned()),
         (refused > 0).then(|| format!("{refused} pod(s) refused")),
     ];

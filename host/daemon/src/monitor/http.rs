@@ -71,8 +71,10 @@ fn not_ready(report: &Report) -> Option<&'static str> {
         None
     } else if any(Health::SignedOut) {
         Some("signed out: the cluster rejects this replica's credential")
-    } else if any(Health::NotReady) {
-        Some("none of this replica's nodes is Ready")
+    } else if any(Health::Offline) {
+        Some("offline: this replica cannot read or renew its nodes' Leases")
+    } else if any(Health::NotReady) || any(Health::Closed) {
+        Some("none of this replica's nodes is Ready for new pods")
     } else {
         None
     }

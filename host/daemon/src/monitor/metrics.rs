@@ -24,10 +24,10 @@ const PROCESS_METRICS: [Metric<ProcessReport>; 3] = [
 
 const NODE_METRICS: [Metric<NodeReport>; 10] = [
     ("davit_node_owned", "Whether this replica answers for the node", Gauge, |report| {
-        matches!(report.health, Health::Ready | Health::NotReady).into()
+        matches!(report.health, Health::Ready | Health::Closed | Health::NotReady).into()
     }),
     ("davit_node_ready", "Whether this replica reports the node Ready", Gauge, |report| {
-        (report.health == Health::Ready).into()
+        matches!(report.health, Health::Ready | Health::Closed).into()
     }),
     ("davit_node_signed_out", "Whether the cluster rejects Davit's own credential", Gauge, |report| {
         (report.health == Health::SignedOut).into()
@@ -38,7 +38,7 @@ const NODE_METRICS: [Metric<NodeReport>; 10] = [
     ("davit_node_swap_pending", "Whether a swap is refused or waiting", Gauge, |report| {
         report.swap_error.is_some().into()
     }),
-    ("davit_node_panics", "Panics after which the node was started again", Counter, |report| report.panics),
+    ("davit_node_panics", "Panics after which a task was started again", Counter, |report| report.panics),
     ("davit_node_pods", "Pods that this replica looks after", Gauge, |report| report.pods),
     ("davit_node_queued_events", "Events waiting to be sent", Gauge, |report| report.queued_events),
     ("davit_node_swaps", "Swaps of the provider or its settings", Counter, |report| report.swaps),

@@ -52,10 +52,14 @@ pub struct NodeReport {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum Health {
     Ready,
+    /// The Node is Ready, so its pods stay, but it takes no new ones while its backend cannot be used.
+    Closed,
     #[default]
     NotReady,
     /// Another replica holds the Lease.
     Standby,
+    /// The Lease cannot be read or renewed, so this replica neither owns the node nor knows who does.
+    Offline,
     /// The cluster rejects Davit's own credential.
     SignedOut,
 }

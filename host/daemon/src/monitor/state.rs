@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use davit_config::cluster::Connection;
 use davit_config::text::describe;
-use davit_kubelet::Node;
+use davit_kubelet::{Node, NodeSnapshot};
 use davit_sandbox::Provider;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -92,14 +92,10 @@ impl NodeState {
         let (snapshot, info) = (self.node.snapshot(), self.provider.current());
         let mut history = self.history.lock();
         history.unregistered.take_if(|_| snapshot.owned);
-        let (health, message) = if let Some(reason) = self.connection.signed_out() {
-            (Health::SignedOut, reason)
-        } else if let Some(reason) = history.unregistered.clone() {
-            (Health::NotReady, reason)
-        } else if !snapshot.owned {
-            (Health::Standby, snapshot.message)
-        } else {
-            (if snapshot.ready { Health::Ready } else { Health::NotReady }, snapshot.message)
+        let (health, message) = match (self.connection.signed_out(), history.unregistered.clone()) {
+            (Some(reason), _) => (Health::SignedOut, reason),
+            (None, Some(reason)) => (Health::NotReady, reason),
+            (None, None) => (health_of(&snapshot), snapshot.message),
         };
         let of_pods =
             snapshot.recent_errors.into_iter().map(|error| RecentError { time: error.time, message: error.message });
@@ -112,17 +108,28 @@ impl NodeState {
             version: info.description.version.clone(),
             digest: info.digest.clone(),
             health,
-            message: message.clone(),
+            message,
             pods: snapshot.pods as u64,
-            refused_pods: BTreeMap::new(),
-            backend_error: (snapshot.owned && !snapshot.ready).then(|| message.clone()),
-            panics: history.panics,
+            refused_pods: snapshot.refused.into_iter().map(|(reason, count)| (reason, count as u64)).collect(),
+            // A standby does not check the backend, so what it last saw as the owner is stale.
+            backend_error: snapshot.backend_fault.filter(|_| snapshot.owned || snapshot.offline),
+            panics: history.panics + snapshot.worker_panics,
             queued_events: snapshot.queued_events as u64,
             swaps: history.swaps,
             swaps_refused: history.swaps_refused,
             swap_error: history.edit_error.clone().or_else(|| history.component_error.clone()),
             recent_errors,
         }
+    }
+}
+
+fn health_of(snapshot: &NodeSnapshot) -> Health {
+    match snapshot {
+        NodeSnapshot { ready: true, .. } => Health::Ready,
+        NodeSnapshot { closed: true, .. } => Health::Closed,
+        NodeSnapshot { owned: true, .. } => Health::NotReady,
+        NodeSnapshot { offline: true, .. } | NodeSnapshot { lease_error: Some(_), .. } => Health::Offline,
+        NodeSnapshot { .. } => Health::Standby,
     }
 }
 

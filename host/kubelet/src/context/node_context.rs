@@ -1,7 +1,7 @@
 //! The one value that each of a node's tasks holds.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use davit_lifecycle::{Authority, Event, Gate, LeaseHolder, ReplicaId};
 use davit_model::ProviderInfo;
@@ -34,6 +34,8 @@ pub(crate) struct NodeContext {
     pub lease_error: Mutex<Option<String>>,
     /// Whether, as of the last renewal, no other replica could reach the backend.
     pub is_sole_replica: AtomicBool,
+    /// How many pods' workers have panicked.
+    pub worker_panics: AtomicU64,
     /// Where the node's monotonic clock starts.
     pub epoch: Instant,
 }
@@ -53,6 +55,7 @@ impl NodeContext {
             lease: watch::Sender::new(LeaseHolder::new(replica)),
             lease_error: Mutex::default(),
             is_sole_replica: AtomicBool::new(false),
+            worker_panics: AtomicU64::new(0),
             epoch: Instant::now(),
         }
     }

@@ -1,6 +1,7 @@
 //! A node's state, for `davit status`, `/readyz` and the metrics.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
 use davit_lifecycle::Authority;
 use serde::Serialize;
@@ -24,6 +25,8 @@ pub struct NodeSnapshot {
     pub pods: usize,
     /// How many of those are refused, by reason.
     pub refused: BTreeMap<String, usize>,
+    /// How many pods' workers have panicked, and been started again.
+    pub worker_panics: u64,
     pub queued_events: usize,
     pub recent_errors: Vec<RecentError>,
 }
@@ -49,6 +52,7 @@ impl NodeSnapshot {
             lease_error,
             pods: node.pods.count(),
             refused: node.pods.refusals(),
+            worker_panics: node.worker_panics.load(Ordering::Relaxed),
             queued_events: node.events.backlog(),
             recent_errors: node.errors.list(),
         }

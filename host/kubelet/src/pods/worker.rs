@@ -1,6 +1,7 @@
 //! The I/O of one pod's worker. The loop itself is [`run_pod_worker`].
 
 use std::net::Ipv4Addr;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 
 use davit_lifecycle::{
@@ -220,6 +221,7 @@ impl Drop for PodWorker {
         if std::thread::panicking() {
             let name = &self.handle.subject.name;
             manager.node.errors.note(format!("the worker of pod {name} panicked, and will be started again"));
+            manager.node.worker_panics.fetch_add(1, Ordering::Relaxed);
             manager.worker_panicked.notify_one();
         }
     }
