@@ -123,15 +123,18 @@ class Trial(Namespace):
     def note_status(self, found: Object, label: str = "status", without: tuple[str, ...] = ()) -> None:
         self.note(label, views.status(found, without))
 
-    def note_events(self, *reasons: str, name: str = POD, messages: bool = True) -> None:
-        """Notes the events with these reasons, once each has come and no more are arriving."""
+    def note_events(self, *reasons: str, name: str = POD, messages: bool = True, each: int = 1) -> None:
+        """Notes the events with these reasons, once `each` of every reason have come and no more are arriving.
+
+        A node sends events apart from statuses, so they may come long after the status that they explain.
+        """
 
         def current() -> dict[str, list[str]]:
             events = [e for e in self.events(name) if _BUSY_KUBELET not in e["message"]]
             return {r: sorted({views.event(e, messages) for e in events if e["reason"] == r}) for r in reasons}
 
         with suppress(TimeoutError):
-            wait_for(lambda: all(current().values()), timeout=30)
+            wait_for(lambda: all(len(events) >= each for events in current().values()))
         seen = None
         while seen != (seen := current()):
             time.sleep(1)

@@ -17,7 +17,7 @@ def run_in_order(t: Trial) -> None:
     t.run_and_note(container("cat /shared/order", volumeMounts=AT_SHARED), initContainers=steps, volumes=[SHARED])
     t.note_status(t.pod())
     t.note("order", [entry["name"] for entry in t.pod()["status"]["initContainerStatuses"]])
-    t.note_events("Started")
+    t.note_events("Started", each=4)
 
 
 @case

@@ -10,7 +10,7 @@ from parity.trial import HOLD, POD, Trial
 def running(t: Trial) -> None:
     t.note_status(t.start_ready(container(name="zebra"), container(name="aardvark")))
     t.note("order", [entry["name"] for entry in t.pod()["status"]["containerStatuses"]])
-    t.note_events("Pulled", "Created", "Started")
+    t.note_events("Pulled", "Created", "Started", each=2)
     t.note("table", t.kubectl("get", "pod", POD, "--no-headers").stdout.split()[:4])
 
 

@@ -93,7 +93,7 @@ def debug_container(t: Trial) -> None:
     t.note_status(pod)
     t.note("logs", t.lines(container="probe"))
     holds(lambda: container_status(t.pod(), "probe") == container_status(pod, "probe"), "it stays ended", 2)
-    t.note_events("Started")
+    t.note_events("Started", each=2)
 
 
 @case
