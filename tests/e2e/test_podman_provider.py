@@ -1,15 +1,17 @@
 """What the parity suite cannot ask of a kubelet: how the podman provider treats Podman itself."""
 
+import re
 import subprocess
 import threading
 
 import pytest
 
-from harness import Podman, container, container_status, pod, scratch, secret, uid, wait_for
+from harness import Podman, condition, container, container_status, pod, scratch, secret, uid, wait_for
 from harness.proxy import FaultyProxy
 
 SHARED = [{"name": "shared", "emptyDir": {}}]
 AT_SHARED = [{"name": "shared", "mountPath": "/shared"}]
+EXEC_CREATE, EXEC_START = rb"/containers/[\w-]+/exec ", rb"/exec/\w+/start "
 
 
 @pytest.fixture(scope="module")
@@ -144,3 +146,73 @@ def test_a_kill_while_a_sub_path_is_mounted_leaves_no_container_paused(ns, davit
         assert container_status(ns.wait_ready("p"), "writer")["restartCount"] == 0
         ns.api.delete("pods", "p")
         ns.wait_gone("p")
+
+
+def test_every_sibling_is_paused_for_a_sub_path_that_can_be_written_and_none_for_another(ns, davit, podman):
+    def note_pauses(request):
+        if found := re.search(rb"/containers/(\w+)/pause", request):
+            paused.append(podman.get(f"containers/{found[1].decode()}/json")["Name"].split("_")[-2])
+        return False
+
+    paused = []
+    part = [{"name": "shared", "mountPath": "/part", "subPath": "part"}]
+    containers = [
+        container(name="no-mount"),
+        container(name="file", volumeMounts=[{"name": "s", "mountPath": "/key", "subPath": "key"}]),
+        container(name="first", volumeMounts=part),
+        container(name="same-path", volumeMounts=part),
+    ]
+    with FaultyProxy(podman.socket, note_pauses) as proxy:
+        node = davit("podman", {"socket": proxy.path})
+        volumes = [*SHARED, {"name": "s", "secret": {"secretName": "s"}}]
+        ns.create(secret("s", {"key": "value"}), pod("p", node.node, *containers, volumes=volumes))
+        ns.wait_ready("p")
+        assert (sorted(paused[:2]), sorted(paused[2:])) == (["file", "no-mount"], ["file", "first", "no-mount"])
+        ns.api.delete("pods", "p")
+        ns.wait_gone("p")
+
+
+@pytest.mark.parametrize("step", [EXEC_CREATE, EXEC_START], ids=["create", "start"])
+def test_a_probe_that_meets_a_paused_container_is_no_failure(ns, davit, each_podman, step):
+    def pause_for_the_first_probe(request):
+        if len(probes) == 1 and re.search(EXEC_CREATE, request):
+            # Davit may have resumed it already.
+            each_podman.cli("unpause", name, check=False)
+        if re.search(step, request):
+            probes.append(request)
+            if len(probes) == 1:
+                each_podman.cli("pause", name)
+        return False
+
+    probes = []
+    probe = {"exec": {"command": ["true"]}, "periodSeconds": 1, "timeoutSeconds": 60, "failureThreshold": 1}
+    with FaultyProxy(each_podman.socket, pause_for_the_first_probe) as proxy:
+        node = davit("podman", {"socket": proxy.path})
+        name = f"davit_{uid(ns.create(pod('p', node.node, container(livenessProbe=probe))))}_0_main_0"
+        wait_for(lambda: len(probes) >= 3, "further probes")
+        assert [event["message"] for event in ns.events("p") if event["reason"] == "Killing"] == []
+        assert container_status(ns.wait_ready("p"))["restartCount"] == 0
+        ns.api.delete("pods", "p")
+        ns.wait_gone("p")
+
+
+def test_a_node_out_of_locks_is_ready_but_closed_and_a_deletion_makes_room(cluster, ns, davit):
+    def backend_fault():
+        found = condition(cluster.node(node), "BackendUnavailable")
+        return found["message"] if found["status"] == "True" else ""
+
+    # Podman rounds up to a multiple of 32. Each of these pods takes five.
+    with Podman(locks=32) as podman:
+        node = davit("podman", {"socket": podman.socket}).node
+        for number in range(6):
+            ns.create(pod(f"early-{number}", node))
+        for number in range(6):
+            ns.wait_ready(f"early-{number}")
+        ns.create(pod("late", node))
+        wait_for(lambda: "num_locks" in backend_fault(), "the node to close")
+        assert cluster.node_ready(node)
+
+        ns.api.delete("pods", "early-0")
+        ns.wait_ready("late")
+        ns.api.delete("pods")
+        wait_for(lambda: not podman.remains_of("davit"), "every object to go")

@@ -38,7 +38,7 @@ default_rootless_network_cmd = "slirp4netns"
 [engine]
 cgroup_manager = "cgroupfs"
 events_logger = "file"
-lock_type = "file"
+{locks}
 tmp_dir = "{folder}/tmp"
 runtime = "runc"
 conmon_path = ["{prefix}/bin/conmon"]
@@ -60,7 +60,8 @@ _REGISTRIES_CONF = "".join(f'[[registry]]\nlocation = "127.0.0.1:{port}"\ninsecu
 class Podman(Daemon):
     """Holds the test images. Stopping or killing the service leaves its containers running, as on a real machine."""
 
-    def __init__(self, version: str = "5.8") -> None:
+    def __init__(self, version: str = "5.8", locks: int | None = None) -> None:
+        """With `locks` it has only so many. They are kept in /dev/shm, so one service at a time may ask for that."""
         self.version = version
         self.folder = scratch("podman")
         self.socket = self.folder / "podman.sock"
@@ -71,8 +72,11 @@ class Podman(Daemon):
         config = self.folder / ".config/containers"
         config.mkdir(parents=True)
         files = {"containers": _CONTAINERS_CONF, "storage": _STORAGE_CONF, "registries": _REGISTRIES_CONF}
+        if locks:
+            Path("/dev/shm/libpod_lock").unlink(missing_ok=True)
+        lock_setting = f"num_locks = {locks}" if locks else 'lock_type = "file"'
         for name, template in files.items():
-            text = template.format(folder=self.folder, prefix=prefix, network=self.network)
+            text = template.format(folder=self.folder, prefix=prefix, network=self.network, locks=lock_setting)
             (config / f"{name}.conf").write_text(text)
         env: Environment = {
             "PATH": f"{SYSTEM_PATH}:{TOOLS}/bin",

@@ -11,18 +11,19 @@ use crate::translate::{self, layout};
 use crate::{host_paths, names};
 
 /// The running containers that could swap a checked path for a link. They are paused until the mounts are made.
+///
+/// If any container can write to the volume, that is all of them, whatever they mount. A link may have turned a
+/// `subPath` into the whole volume, and one container can reach another's mounts through `/proc` or a socket.
 pub fn writers<'a>(workload: &Workload, container: &Container, pod: &'a Pod) -> Vec<&'a str> {
-    let can_swap = |theirs: &Mount, ours: &Mount| {
-        let is_above = theirs.sub_path.is_empty() || theirs.sub_path != ours.sub_path;
-        let is_own = workload.volume(&ours.volume).and_then(layout::volume).is_some();
-        !theirs.read_only && theirs.volume == ours.volume && !ours.sub_path.is_empty() && is_own && is_above
-    };
-    let is_writer = |name: &str| {
-        let mut mounts = workload.containers.iter().filter(|other| other.name == name).flat_map(|other| &other.mounts);
-        mounts.any(|theirs| container.mounts.iter().any(|ours| can_swap(theirs, ours)))
-    };
-    let writers = names::instances(pod).filter(|(name, member)| member.is_alive() && is_writer(name.container));
-    writers.map(|(_, member)| member.id.as_str()).collect()
+    let is_own = |volume: &str| workload.volume(volume).and_then(layout::volume).is_some();
+    let all_mounts = || workload.containers.iter().flat_map(|other| &other.mounts);
+    let is_writable = |volume: &str| all_mounts().any(|mount| mount.volume == volume && !mount.read_only);
+    let mut sub_paths = container.mounts.iter().filter(|mount| !mount.sub_path.is_empty());
+    if !sub_paths.any(|mount| is_own(&mount.volume) && is_writable(&mount.volume)) {
+        return Vec::new();
+    }
+    let running = names::instances(pod).map(|(_, member)| member).filter(|member| member.is_alive());
+    running.map(|member| member.id.as_str()).collect()
 }
 
 pub fn source(workload: &Workload, container: &Container, mount: &Mount, infra: &Inspected) -> Result<String> {
