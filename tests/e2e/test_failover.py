@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from harness import condition, container, holds, pod, scratch, wait_for
+from harness import NODE_IP, condition, container, free_port, holds, pod, scratch, unique, wait_for
 from harness.configured import Configured, node_table, status
 
 
@@ -141,3 +141,17 @@ def test_a_twin_with_the_same_name_and_address_stands_by(cluster, ns, davit, pod
     assert ns.pod("kept")["status"] == before
     ns.api.delete("pods", "kept")
     ns.wait_gone("kept")
+
+
+def test_a_clone_with_a_backend_of_its_own_never_takes_over(cluster, davit, podman):
+    name, port = unique("node"), free_port()
+    leases = cluster.api.within("kube-node-lease")
+    owner = {"davit.dev/owner": f"{NODE_IP}:{port}", "davit.dev/owner-process": "another-boot/1/1"}
+    leases.create({"kind": "Lease", "metadata": {"name": name, "annotations": owner}})
+    clone = davit("podman", {"socket": podman.socket}, name=name, port=port, ready=False)
+    clone.wait_log("standing by")
+
+    leases.patch("leases", name, {"spec": {"renewTime": "2026-01-01T00:00:00.000000Z"}}, "merge")
+    clone.wait_log("will never take it over")
+    leases.patch("leases", name, {"metadata": {"annotations": None}}, "merge")
+    holds(lambda: "annotations" not in cluster.lease(name)["metadata"], "the released Lease is left alone", 3)

@@ -7,7 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUSYBOX, container, container_status, deployment, holds, pod, secret, uid, wait_for
+from harness import (
+    BUSYBOX,
+    Namespace,
+    config_map,
+    container,
+    container_status,
+    deployment,
+    holds,
+    pod,
+    secret,
+    uid,
+    wait_for,
+)
 
 MOUNT = [{"name": "kube-api-access-x", "mountPath": "/v"}]
 
@@ -114,3 +126,22 @@ def test_log_followers_do_not_hold_up_another_pods_probe(ns, davit, podman):
         ns.wait_ready("probed")
         holds(lambda: container_status(ns.pod("probed"))["ready"], "the pod stays Ready", 2)
     assert "Unhealthy" not in [event["reason"] for event in ns.events("probed")]
+
+
+def test_a_namespaces_config_maps_are_cached_only_up_to_its_limit(cluster, ns, davit):
+    node = davit("sim")
+
+    def reading(*names):
+        keys = [{"name": name, "valueFrom": {"configMapKeyRef": {"name": name, "key": "small"}}} for name in names]
+        return container(env=keys)
+
+    names = [f"m{n}" for n in range(70)]
+    ns.create(*(config_map(name, {"small": "x", "large": "x" * 1_000_000}) for name in names))
+    ns.create(pod("greedy", node.node, reading(*names)))
+    ns.wait_event("greedy", "Failed", "more than 64 MiB")
+
+    neighbour = Namespace(cluster)
+    neighbour.create(config_map("own", {"small": "x"}), pod("modest", node.node, reading("own")))
+    neighbour.wait_ready("modest")
+    neighbour.clear()
+    ns.api.delete("configmaps")

@@ -48,10 +48,10 @@ fn rarely(random: &mut Rng, choices: Value) -> Value {
 }
 
 fn security_context(random: &mut Rng) -> Value {
-    let profiles = || json!([{"type": "Unconfined"}, {"type": "RuntimeDefault"}]);
+    let named = |name: &str| json!({"type": "Localhost", "localhostProfile": name});
     json!({
-        "seccompProfile": rarely(random, profiles()),
-        "appArmorProfile": rarely(random, profiles()),
+        "seccompProfile": rarely(random, json!([{"type": "Unconfined"}, {"type": "RuntimeDefault"}])),
+        "appArmorProfile": rarely(random, json!([{"type": "Unconfined"}, named("unconfined"), named("web")])),
         "seLinuxOptions": rarely(random, json!([{"type": "spc_t"}, {"type": "container_t"}, {"level": "s0"}])),
         "windowsOptions": rarely(random, json!([{"hostProcess": true}, {"hostProcess": false}])),
     })
@@ -88,7 +88,8 @@ fn random_pod(random: &mut Rng) -> Value {
     if let Some(list) = random.choice(["initContainers", "ephemeralContainers", ""]).filter(|list| !list.is_empty()) {
         spec[list] = json!([container(random, "other", &name)]);
     }
-    let app_armor = json!([{"container.apparmor.security.beta.kubernetes.io/app": "unconfined"}]);
+    let profile = one_of(random, json!(["unconfined", "localhost/unconfined", "localhost/web"]));
+    let app_armor = json!([{"container.apparmor.security.beta.kubernetes.io/app": profile}]);
     json!({"metadata": {"name": "p", "namespace": "ns", "uid": "u", "annotations": rarely(random, app_armor)}, "spec": spec})
 }
 

@@ -89,6 +89,11 @@ impl LeaseHolder {
         if now >= due { Claim::Now } else { Claim::NotBefore(due) }
     }
 
+    /// The Lease could not be read. If the owner could not reach it either, its silence meanwhile proves nothing.
+    pub fn read_failed(&mut self) {
+        self.seen = None;
+    }
+
     /// Counted from when the write was sent, since its reply may have been held up for any time.
     pub fn renewed(&mut self, sent: Duration) {
         self.give_up();
@@ -146,6 +151,15 @@ mod tests {
         assert_eq!(consider("1", None, seconds(100)), Claim::NotBefore(seconds(117)));
         assert_eq!(consider("2", None, seconds(110)), Claim::NotBefore(seconds(127)));
         assert_eq!(consider("2", Some("c"), seconds(127)), Claim::Now);
+    }
+
+    #[test]
+    fn an_outage_of_the_api_server_is_not_the_owners_silence() {
+        let mut standby = LeaseHolder::new(id("b", "1"));
+        let unchanged = lease(Some(id("a", "2")), "1", None);
+        standby.consider(&unchanged, seconds(100), |_| false);
+        standby.read_failed();
+        assert_eq!(standby.consider(&unchanged, seconds(200), |_| false), Claim::NotBefore(seconds(217)));
     }
 
     #[test]

@@ -6,6 +6,9 @@ use std::sync::LazyLock;
 use davit_model::{PullPolicy, RestartPolicy, Role};
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, EphemeralContainer, Pod, PodSpec, PodStatus};
 
+/// The most containers that a pod may have.
+pub(crate) const MAX_CONTAINERS: usize = 128;
+
 pub trait PodExt {
     fn pod_spec(&self) -> &PodSpec;
     fn pod_status(&self) -> &PodStatus;
@@ -34,7 +37,8 @@ pub trait PodExt {
         matches!(self.pod_status().phase.as_deref(), Some("Succeeded" | "Failed"))
     }
 
-    /// Init containers and sidecars, then app containers, then ephemeral ones.
+    /// Init containers and sidecars, then app containers, then ephemeral ones. Those can be added after admission, so
+    /// the list ends once they alone have reached the limit.
     fn all_containers(&self) -> impl Iterator<Item = (Role, Cow<'_, Container>)> {
         let spec = self.pod_spec();
         let init = spec.init_containers.iter().flatten().map(|container| {
@@ -42,8 +46,18 @@ pub trait PodExt {
             (if sidecar { Role::Sidecar } else { Role::Init }, Cow::Borrowed(container))
         });
         let app = spec.containers.iter().map(|container| (Role::App, Cow::Borrowed(container)));
-        let ephemeral = spec.ephemeral_containers.iter().flatten();
+        let ephemeral = spec.ephemeral_containers.iter().flatten().take(MAX_CONTAINERS);
         init.chain(app).chain(ephemeral.map(|container| (Role::Ephemeral, Cow::Owned(as_container(container)))))
+    }
+
+    /// The container at an index of `all_containers`, without a copy of each one before it.
+    fn container_at(&self, index: usize) -> Option<Cow<'_, Container>> {
+        let spec = self.pod_spec();
+        let init = spec.init_containers.as_deref().unwrap_or_default();
+        match index.checked_sub(init.len() + spec.containers.len()) {
+            None => init.iter().chain(&spec.containers).nth(index).map(Cow::Borrowed),
+            Some(index) => spec.ephemeral_containers.as_ref()?.get(index).map(as_container).map(Cow::Owned),
+        }
     }
 
     fn container_statuses(&self) -> impl Iterator<Item = &ContainerStatus> {

@@ -36,6 +36,11 @@ impl ProcessId {
     pub fn has_outlived(&self, other: &str) -> bool {
         self.proof.as_ref().is_some_and(|(prefix, _)| other.starts_with(prefix) && bind(other).is_ok())
     }
+
+    pub fn has_another_kernel_than(&self, other: &str) -> bool {
+        let boots = self.id.split_once('/').zip(other.split_once('/'));
+        boots.is_some_and(|((mine, _), (theirs, _))| mine != theirs)
+    }
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -57,6 +57,11 @@ impl Replica {
         owner.process.as_ref().is_none_or(|process| self.process.has_outlived(process))
     }
 
+    /// For an owner that is known to be alive.
+    pub(super) fn is_on_another_machine(&self, owner: &ReplicaId) -> bool {
+        owner.process.as_ref().is_some_and(|process| self.process.has_another_kernel_than(process))
+    }
+
     pub(super) fn note_owner(&self, node: &str, address: Option<&str>) {
         self.owners.lock().set(node, address);
     }

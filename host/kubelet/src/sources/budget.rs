@@ -11,6 +11,7 @@ const WATCHES_PER_CLUSTER: usize = 1024;
 const WATCHES_PER_NAMESPACE: usize = 256;
 const READS_PER_CLUSTER: usize = 32;
 const READS_PER_NAMESPACE: usize = 4;
+pub(super) const MEBIBYTES_PER_NAMESPACE: usize = 64;
 /// A namespace's objects are read again at no more than ten a second.
 const BETWEEN_REREADS: Duration = Duration::from_millis(100);
 
@@ -23,6 +24,7 @@ pub(super) struct Budget {
 pub(super) struct NamespaceBudget {
     watches: NestedLimit,
     reads: NestedLimit,
+    cached_bytes: Arc<Semaphore>,
     /// Held for the pause between two rereads.
     reread_queue: tokio::sync::Mutex<()>,
 }
@@ -37,6 +39,10 @@ struct NestedLimit {
 pub(super) struct Permit {
     _permits: [Option<OwnedSemaphorePermit>; 2],
 }
+
+/// One cached object's part of its namespace's bytes, which it gives back when it is dropped.
+#[derive(Default)]
+pub(super) struct CacheRoom(Option<OwnedSemaphorePermit>);
 
 impl Default for Budget {
     fn default() -> Self {
@@ -62,6 +68,7 @@ impl Budget {
         let budget = Arc::new(NamespaceBudget {
             watches: within(&self.watches, WATCHES_PER_NAMESPACE),
             reads: within(&self.reads, READS_PER_NAMESPACE),
+            cached_bytes: Arc::new(Semaphore::new(MEBIBYTES_PER_NAMESPACE << 20)),
             reread_queue: tokio::sync::Mutex::default(),
         });
         namespaces.retain(|_, budget| budget.strong_count() > 0);
@@ -77,6 +84,22 @@ impl NamespaceBudget {
 
     pub async fn room_to_read(&self) -> Permit {
         self.reads.acquire().await
+    }
+
+    /// Makes `room` as large as an object of `bytes`. False, and no change, if the namespace has no more.
+    pub fn resize(&self, room: &mut CacheRoom, bytes: usize) -> bool {
+        let Some(permit) = &mut room.0 else {
+            room.0 = self.try_take(bytes);
+            return room.0.is_some();
+        };
+        match bytes.checked_sub(permit.num_permits()) {
+            Some(growth) => self.try_take(growth).map(|more| permit.merge(more)).is_some(),
+            None => permit.split(permit.num_permits() - bytes).is_some(),
+        }
+    }
+
+    fn try_take(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.cached_bytes.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok()
     }
 
     pub async fn turn_to_reread(&self) {
@@ -113,5 +136,17 @@ mod tests {
         taken[1].truncate(250);
         assert_eq!(take_all_watches(&cluster.of("a")).len(), 0);
         assert_eq!(take_all_watches(&cluster.of("e")).len(), 6);
+    }
+
+    #[test]
+    fn a_namespaces_cached_objects_stay_within_its_bytes() {
+        let cluster = Budget::default();
+        let (budget, limit) = (cluster.of("a"), MEBIBYTES_PER_NAMESPACE << 20);
+        let (mut first, mut second) = (CacheRoom::default(), CacheRoom::default());
+        assert!(budget.resize(&mut first, limit - 10));
+        assert!(!budget.resize(&mut second, 11) && budget.resize(&mut second, 10));
+        assert!(!budget.resize(&mut first, limit - 9) && budget.resize(&mut first, 5));
+        assert!(budget.resize(&mut second, limit - 5));
+        assert!(cluster.of("b").resize(&mut CacheRoom::default(), limit));
     }
 }

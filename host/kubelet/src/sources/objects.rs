@@ -12,12 +12,15 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::budget::Budget;
+use super::budget::{Budget, CacheRoom, MEBIBYTES_PER_NAMESPACE, NamespaceBudget};
 use super::following::follow;
 
 const FIRST_ANSWER_WITHIN: Duration = Duration::from_secs(3);
+/// How long an object for which its namespace had no room waits to be read again.
+const RETRY_FOR_ROOM_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Default, PartialEq, Eq)]
 pub(crate) struct Object {
@@ -25,6 +28,12 @@ pub(crate) struct Object {
     /// A ConfigMap's `binaryData`, which volumes see and env does not.
     pub binary: BTreeMap<String, Vec<u8>>,
     pub secret_type: String,
+}
+
+impl Object {
+    fn size(&self) -> usize {
+        self.data.iter().chain(&self.binary).map(|(key, value)| key.len() + value.len()).sum()
+    }
 }
 
 pub(crate) trait Listener: Send + Sync {
@@ -70,7 +79,16 @@ impl Objects {
         let watched = registry.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (sender, state) = watch::channel(Err("timed out waiting for the condition".into()));
             let listeners = Listeners::default();
-            let task = tokio::spawn(publish(self.states(kind, namespace, name), sender, listeners.clone()));
+            let follower = Follower {
+                client: self.client.clone(),
+                key: key.clone(),
+                budget: self.budget.of(namespace),
+                room: CacheRoom::default(),
+                sender,
+                listeners: listeners.clone(),
+                started: Instant::now(),
+            };
+            let task = tokio::spawn(follower.run());
             let _task = AbortOnDropHandle::new(task);
             let watched =
                 Arc::new(Watched { key: key.clone(), registry: self.watched.clone(), state, listeners, _task });
@@ -81,14 +99,46 @@ impl Objects {
         watched.listeners.lock().insert(id, listener);
         Subscription { watched, listener: id }
     }
+}
 
-    fn states(
-        &self,
-        kind: ObjectKind,
-        namespace: &str,
-        name: &str,
-    ) -> BoxStream<'static, Result<Option<Object>, String>> {
-        let (client, budget) = (self.client.clone(), self.budget.of(namespace));
+/// The task that keeps one object's state up to date.
+struct Follower {
+    client: Client,
+    key: Key,
+    budget: Arc<NamespaceBudget>,
+    room: CacheRoom,
+    sender: watch::Sender<ObjectState>,
+    listeners: Listeners,
+    started: Instant,
+}
+
+impl Follower {
+    async fn run(mut self) {
+        loop {
+            self.follow_while_there_is_room().await;
+            self.publish(Err(format!(
+                "the ConfigMaps and Secrets that this namespace's pods use come to more than {MEBIBYTES_PER_NAMESPACE} \
+                 MiB; use fewer or smaller ones"
+            )));
+            tokio::time::sleep(RETRY_FOR_ROOM_AFTER).await;
+        }
+    }
+
+    async fn follow_while_there_is_room(&mut self) {
+        let mut states = self.states();
+        while let Some(state) = states.next().await {
+            if let Ok(object) = &state
+                && !self.budget.resize(&mut self.room, object.as_ref().map_or(0, Object::size))
+            {
+                return;
+            }
+            self.publish(state.map(|object| object.map(Arc::new)));
+        }
+    }
+
+    fn states(&self) -> BoxStream<'static, Result<Option<Object>, String>> {
+        let (kind, namespace, name) = &self.key;
+        let (client, budget) = (self.client.clone(), self.budget.clone());
         match kind {
             ObjectKind::ConfigMap => {
                 follow(Api::namespaced(client, namespace), name, budget).map_ok(|map| map.map(config_map)).boxed()
@@ -98,26 +148,18 @@ impl Objects {
             }
         }
     }
-}
 
-/// Keeps the latest state in `sender`, and tells the listeners of each change. An error never replaces an answer.
-async fn publish(
-    mut states: BoxStream<'static, Result<Option<Object>, String>>,
-    sender: watch::Sender<ObjectState>,
-    listeners: Listeners,
-) {
-    let started = tokio::time::Instant::now();
-    while let Some(state) = states.next().await {
-        let state = state.map(|object| object.map(Arc::new));
-        let (answered, was_answered) = (state.is_ok(), sender.borrow().is_ok());
-        if !answered && was_answered || *sender.borrow() == state {
-            continue;
+    /// Stores the state, and tells the listeners if it has changed. An error never replaces an answer.
+    fn publish(&self, state: ObjectState) {
+        let (answered, was_answered) = (state.is_ok(), self.sender.borrow().is_ok());
+        if !answered && was_answered || *self.sender.borrow() == state {
+            return;
         }
-        sender.send_modify(|known| *known = state);
+        self.sender.send_modify(|known| *known = state);
         // A prompt first answer reaches those who wait for it in `get`.
-        if answered && (was_answered || started.elapsed() >= FIRST_ANSWER_WITHIN) {
+        if answered && (was_answered || self.started.elapsed() >= FIRST_ANSWER_WITHIN) {
             // Collected first, because dropping a listener's last reference takes this lock.
-            let alive: Vec<_> = listeners.lock().values().filter_map(Weak::upgrade).collect();
+            let alive: Vec<_> = self.listeners.lock().values().filter_map(Weak::upgrade).collect();
             for listener in alive {
                 listener.source_changed();
             }

@@ -50,7 +50,8 @@ pub(super) fn check_pod(gate: &Gate<'_>, pod: &Pod) -> Result<(), Refusal> {
     }
     let metadata = Fields { gate, path: "metadata".into() };
     for (key, profile) in pod.metadata.annotations.iter().flatten() {
-        let confines = profile.is_empty() || profile == "runtime/default" || profile.starts_with("localhost/");
+        let is_named = profile.strip_prefix("localhost/").is_some_and(|name| !names_no_profile(name));
+        let confines = profile.is_empty() || profile == "runtime/default" || is_named;
         if key.starts_with(APP_ARMOR_ANNOTATION) {
             metadata.require(!confines, Privilege::Unconfined, &format!("annotations[{key}]"))?;
         }
@@ -133,7 +134,9 @@ impl Fields<'_> {
         let is_off = |kind: &str| !CONFINING_PROFILES.contains(&kind);
         let seccomp_is_off = confinement.seccomp.is_some_and(|profile| is_off(&profile.type_));
         self.require(seccomp_is_off, Privilege::Unconfined, "seccompProfile")?;
-        let app_armor_is_off = confinement.app_armor.is_some_and(|profile| is_off(&profile.type_));
+        let app_armor_is_off = confinement.app_armor.is_some_and(|profile| {
+            is_off(&profile.type_) || profile.localhost_profile.as_deref().is_some_and(names_no_profile)
+        });
         self.require(app_armor_is_off, Privilege::Unconfined, "appArmorProfile")?;
         self.require(confinement.se_linux.is_some_and(escapes_se_linux), Privilege::Unconfined, "seLinuxOptions")?;
         let is_host_process = confinement.windows.is_some_and(|options| options.host_process == Some(true));
@@ -166,6 +169,11 @@ impl Fields<'_> {
         }
         Ok(())
     }
+}
+
+/// AppArmor reads this name as the absence of a profile, also in the forms `:namespace:unconfined` and `a//&unconfined`.
+fn names_no_profile(name: &str) -> bool {
+    name.trim().to_lowercase().rsplit([':', '&', '/']).next() == Some("unconfined")
 }
 
 fn escapes_se_linux(options: &SELinuxOptions) -> bool {

@@ -6,9 +6,8 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::refusal::{Refusal, RefusalReason};
 use crate::references::{env_references, pull_secret_references, volume_references};
-use crate::spec::PodExt;
+use crate::spec::{MAX_CONTAINERS, PodExt};
 
-const MAX_CONTAINERS: usize = 128;
 const MAX_VOLUMES: usize = 512;
 /// Each is a watch on the API server.
 const MAX_OBJECTS: usize = 256;
@@ -19,7 +18,9 @@ const MAX_PULL_SECRETS: usize = 64;
 pub(super) fn check(pod: &Pod) -> Result<(), Refusal> {
     let spec = pod.pod_spec();
     let volumes = spec.volumes.as_deref().unwrap_or_default();
-    at_most(MAX_CONTAINERS, pod.all_containers().count(), "containers")?;
+    let init = spec.init_containers.iter().flatten().count();
+    let ephemeral = spec.ephemeral_containers.iter().flatten().count();
+    at_most(MAX_CONTAINERS, init + spec.containers.len() + ephemeral, "containers")?;
     at_most(MAX_VOLUMES, volumes.len(), "volumes")?;
     at_most(MAX_PULL_SECRETS, spec.image_pull_secrets.iter().flatten().count(), "image pull secrets")?;
 

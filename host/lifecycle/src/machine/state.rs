@@ -136,5 +136,5 @@ impl Machine {
 
 /// The spec of the container at an index of `Machine::containers`. Containers are only ever appended, so indexes last.
 pub(super) fn spec_at(pod: &Pod, index: usize) -> Cow<'_, Container> {
-    pod.all_containers().nth(index).map(|(_, container)| container).unwrap_or_default()
+    pod.container_at(index).unwrap_or_default()
 }

@@ -42,7 +42,10 @@ impl World {
             let read = |world: &mut World| world.api.lease.clone();
             world.request(replica, Server::Api, read, move |world, lease| match lease {
                 Ok(lease) => world.consider_lease(replica, lease),
-                Err(_) => world.lease_request_failed(replica, sent),
+                Err(_) => {
+                    world.replicas[replica].lease.read_failed();
+                    world.lease_request_failed(replica, sent);
+                }
             });
         });
     }

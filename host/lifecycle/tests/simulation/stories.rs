@@ -389,3 +389,12 @@ fn a_pod_that_began_before_a_rule_did_is_kept() {
     assert_eq!(story.inflict(Fault::Crash, 1).at(60).summary(), "Running, a running 0*");
     assert_eq!((story.starts("a"), story.reasons().last()), (vec![0], Some(&"AdoptedDespitePolicy")));
 }
+
+#[test]
+fn no_more_added_containers_are_tracked_than_the_limit() {
+    let mut story = Story::new(json!({"containers": [{"name": "a"}]}));
+    let added: Vec<_> = (0..5000).map(|n| json!({"name": format!("debug-{n}"), "image": "Bad"})).collect();
+    let added = serde_json::from_value(json!(added)).unwrap();
+    story.at(5).edit(|pod| pod.spec.as_mut().unwrap().ephemeral_containers = added);
+    assert_eq!(story.at(8).pod().status.unwrap().ephemeral_container_statuses.unwrap().len(), 128);
+}

@@ -4,6 +4,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::config::{Budget, Limits};
 
+/// Not a setting, because the kubelet divides this many among a node's namespaces.
+const PROBES_PER_NODE: u32 = 256;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lane {
     Routine,
@@ -47,8 +50,9 @@ pub(crate) type Place<'a> = [SemaphorePermit<'a>; 2];
 
 impl NodeLanes {
     pub fn new(limits: &Limits) -> Self {
-        let sizes = [limits.calls, limits.calls, limits.calls, limits.streams, limits.streams];
-        Self(sizes.map(|size| NodeLane { limit: Semaphore::new(size.get() as usize), own: Semaphore::new(1) }))
+        let (calls, streams) = (limits.calls.get(), limits.streams.get());
+        let sizes = [calls, calls, calls, streams, PROBES_PER_NODE];
+        Self(sizes.map(|size| NodeLane { limit: Semaphore::new(size as usize), own: Semaphore::new(1) }))
     }
 
     pub async fn enter<'a>(&'a self, process: &'a ProcessLanes, lane: Lane) -> Place<'a> {

@@ -51,9 +51,12 @@ impl LeaseClient<'_> {
             due = match self.try_to_renew(&mut lease).await {
                 Ok(Renewal::Kept) => started + RENEW_EVERY.mul_f64(1.0 - JITTER * fastrand::f64()),
                 Ok(Renewal::Lost) => return,
-                Err(why) => {
-                    self.note_failure(format!("cannot renew the node's Lease: {why}"));
-                    self.node.lease.send_modify(|holder| holder.renewal_failed(started - self.node.epoch));
+                Err(error) => {
+                    self.note_failure(format!("cannot renew the node's Lease: {}", describe(&error)));
+                    // A server that refuses this replica is not away, and may well be serving a successor.
+                    if !matches!(status_code(&error), Some(401 | 403)) {
+                        self.node.lease.send_modify(|holder| holder.renewal_failed(started - self.node.epoch));
+                    }
                     sleep(RETRY_AFTER).await;
                     Instant::now()
                 }
@@ -65,11 +68,9 @@ impl LeaseClient<'_> {
         }
     }
 
-    async fn try_to_renew(&self, lease: &mut Lease) -> Result<Renewal, String> {
-        match timeout(RENEW_WITHIN, Box::pin(self.renew_or_reread(lease))).await {
-            Ok(renewal) => renewal.map_err(|error| describe(&error)),
-            Err(_) => Err("timed out".into()),
-        }
+    async fn try_to_renew(&self, lease: &mut Lease) -> kube::Result<Renewal> {
+        let renewal = timeout(RENEW_WITHIN, Box::pin(self.renew_or_reread(lease))).await;
+        renewal.map_err(|_| kube::Error::Service("timed out".into()))?
     }
 
     async fn renew_or_reread(&self, lease: &mut Lease) -> kube::Result<Renewal> {

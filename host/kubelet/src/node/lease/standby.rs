@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use davit_lifecycle::{Claim, LeaseView, ReplicaId};
+use davit_lifecycle::{Claim, LeaseHolder, LeaseView, ReplicaId};
 use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
@@ -16,6 +16,8 @@ use crate::watching::watch_one;
 /// A node's own identity may not watch Leases, so a standby that has only that polls.
 const POLL_EVERY: Duration = Duration::from_secs(1);
 const RETRY_CONFLICT_AFTER: Duration = Duration::from_millis(50);
+const CLONE_MESSAGE: &str = "another machine runs this node at this same address, with a backend of its own, so this \
+                             process will never take it over. Give this machine its own node name, and restart Davit";
 
 #[derive(Default)]
 struct Standby {
@@ -27,6 +29,8 @@ struct Standby {
 enum Attempt {
     Acquired(Box<Lease>),
     Wait(Duration),
+    /// This machine is a clone of the owner's.
+    Never,
 }
 
 impl LeaseClient<'_> {
@@ -40,6 +44,10 @@ impl LeaseClient<'_> {
             let wait = match self.try_to_acquire(&mut standby).await {
                 Ok(Attempt::Acquired(lease)) => return Ok(*lease),
                 Ok(Attempt::Wait(wait)) => wait,
+                Ok(Attempt::Never) => {
+                    self.note_failure(CLONE_MESSAGE.into());
+                    std::future::pending().await
+                }
                 Err(error) if status_code(&error) == Some(409) => RETRY_CONFLICT_AFTER,
                 Err(error) => {
                     let message = format!("cannot take Lease kube-node-lease/{}: {}", self.node.name, describe(&error));
@@ -61,9 +69,12 @@ impl LeaseClient<'_> {
     }
 
     async fn try_to_acquire(&self, standby: &mut Standby) -> kube::Result<Attempt> {
-        let found = self.read().await?;
-        if let Some(lease) = &found {
-            standby.last_seen = view_of(lease);
+        let found = self.read().await.inspect_err(|_| self.node.lease.send_modify(LeaseHolder::read_failed))?;
+        if let Some(lease) = found.as_ref().map(view_of) {
+            if self.shows_a_living_clone(&standby.last_seen, &lease) {
+                return Ok(Attempt::Never);
+            }
+            standby.last_seen = lease;
         }
         let Claim::NotBefore(due) = self.consider(&standby.last_seen) else {
             let lease = self.renew(found.unwrap_or_default()).await?;
@@ -84,6 +95,15 @@ impl LeaseClient<'_> {
             }
         }
         Ok(Attempt::Wait(due.saturating_sub(self.node.epoch.elapsed())))
+    }
+
+    /// Whether the owner has this replica's address and has just renewed from another machine. A local backend here then
+    /// has none of the node's workloads, so taking over would lose them or run them twice.
+    fn shows_a_living_clone(&self, before: &LeaseView, now: &LeaseView) -> bool {
+        let has_renewed = before.owner == now.owner && before.renewal != now.renewal;
+        let is_clone =
+            |owner: &ReplicaId| owner.address == self.me.address && self.replica.is_on_another_machine(owner);
+        has_renewed && self.backend_is_local() && now.owner.as_ref().is_some_and(is_clone)
     }
 
     fn consider(&self, lease: &LeaseView) -> Claim {
