@@ -49,9 +49,12 @@ def released_podman():
     (folder / "Cargo.toml").write_text(re.sub(r"members = \[[^]]*]", 'members = ["guests/podman"]', manifest))
     (folder / "guests/Cargo.toml").unlink()
     shutil.copy(folder / "guests/Cargo.lock", folder)
+    # A Wasm module's file is named after its crate alone, so under its own name it would replace today's.
+    crate = folder / "guests/podman/Cargo.toml"
+    crate.write_text(crate.read_text().replace('name = "davit-podman"', 'name = "released-podman"'))
     builder = ROOT / "target/debug/davit-componentize"
     run(builder, "--project", folder, "--out", folder, env={"CARGO_NET_OFFLINE": "true"}, timeout=900)
-    return (folder / "podman.wasm").read_bytes()
+    return (folder / "released-podman.wasm").read_bytes()
 
 
 def test_the_released_podman_provider_runs_and_todays_adopts_its_pods(
