@@ -261,8 +261,8 @@ def test_check_reports_every_fault_and_changes_nothing(cluster, podman, tmp_path
     assert "FAIL" not in of_good
     for words, report in zip(faults, others, strict=True):
         assert words in report.partition("FAIL")[2], report
-    touched = {(event["verb"], event["objectRef"]["resource"]) for event in cluster.requests("checker")}
-    assert touched == {("get", "services"), ("get", "namespaces"), ("create", "selfsubjectaccessreviews")}
+    requested = {(event["verb"], event["objectRef"]["resource"]) for event in cluster.requests("checker")}
+    assert requested == {("get", "services"), ("get", "namespaces"), ("create", "selfsubjectaccessreviews")}
 
 
 def test_the_grants_that_inspect_prints_are_enough_to_run(cluster, ns, davit, podman, tmp_path):

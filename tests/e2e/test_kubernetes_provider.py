@@ -305,9 +305,9 @@ def test_without_the_node_list_a_huge_pod_waits_and_says_why(ns, plain, far):
 
 
 def test_a_role_is_enough_and_nothing_else_is_touched(plain, far, remote):
-    touched = [event.get("objectRef") for event in remote.requests(f"system:serviceaccount:{far.name}:davit")]
-    outside = {target["resource"] for target in touched if target and target.get("namespace") != far.name}
-    assert touched and outside <= {"nodes"}
+    requested = [event.get("objectRef") for event in remote.requests(f"system:serviceaccount:{far.name}:davit")]
+    outside = {target["resource"] for target in requested if target and target.get("namespace") != far.name}
+    assert requested and outside <= {"nodes"}
 
 
 @pytest.fixture(scope="module")

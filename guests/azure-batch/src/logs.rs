@@ -81,40 +81,40 @@ fn start_up_output(account: &Account, handle: &Handle, task: &Task) -> Result<Ve
 
 /// Sends the whole records between two offsets, and returns where the first one that is still half written begins.
 pub fn forward(read: ReadRange, start: u64, size: u64, send: &mut dyn FnMut(&[LogChunk]) -> bool) -> Result<u64> {
-    let (mut position, mut held) = (start, Vec::new());
+    let (mut position, mut buffer) = (start, Vec::new());
     while position < size {
         let window = read(position, size.min(position + WINDOW))?;
         if window.is_empty() {
             break;
         }
-        let whole = window.iter().rposition(|byte| *byte == b'\n').map_or(0, |newline| held.len() + newline + 1);
+        let whole = window.iter().rposition(|byte| *byte == b'\n').map_or(0, |newline| buffer.len() + newline + 1);
         position += window.len() as u64;
-        held.extend(window);
-        let whole = if whole == 0 && held.len() > LONGEST_RECORD { held.len() } else { whole };
-        let chunks: Vec<_> = held[..whole].split_inclusive(|byte| *byte == b'\n').flat_map(pieces).collect();
-        held.drain(..whole);
+        buffer.extend(window);
+        let whole = if whole == 0 && buffer.len() > LONGEST_RECORD { buffer.len() } else { whole };
+        let chunks: Vec<_> = buffer[..whole].split_inclusive(|byte| *byte == b'\n').flat_map(pieces).collect();
+        buffer.drain(..whole);
         if !send(&chunks) {
             break;
         }
     }
-    Ok(position - held.len() as u64)
+    Ok(position - buffer.len() as u64)
 }
 
 /// The offset of the record that begins the last `lines` lines, found by reading backwards.
 pub fn tail_start(read: ReadRange, size: u64, lines: u32) -> Result<u64> {
-    let (mut from, mut held, mut window) = (size, Vec::new(), 16 << 10);
+    let (mut from, mut buffer, mut window) = (size, Vec::new(), 16 << 10);
     let mut wanted = lines;
     let mut last = true;
-    while from > 0 && held.len() <= LONGEST_RECORD {
+    while from > 0 && buffer.len() <= LONGEST_RECORD {
         let to = from;
         from = to.saturating_sub(window);
         window = WINDOW.min(window * 4);
-        held = [read(from, to)?, held].concat();
+        buffer = [read(from, to)?, buffer].concat();
         // The first record may have begun before the window.
         let cut =
-            if from == 0 { 0 } else { held.iter().position(|byte| *byte == b'\n').map_or(held.len(), |at| at + 1) };
-        let mut end = from + held.len() as u64;
-        for record in held[cut..].split_inclusive(|byte| *byte == b'\n').rev() {
+            if from == 0 { 0 } else { buffer.iter().position(|byte| *byte == b'\n').map_or(buffer.len(), |at| at + 1) };
+        let mut end = from + buffer.len() as u64;
+        for record in buffer[cut..].split_inclusive(|byte| *byte == b'\n').rev() {
             if record.ends_with(b"\n") && (std::mem::take(&mut last) || decode(record).data.ends_with(b"\n")) {
                 if wanted == 0 {
                     return Ok(end);
@@ -123,7 +123,7 @@ pub fn tail_start(read: ReadRange, size: u64, lines: u32) -> Result<u64> {
             }
             end -= record.len() as u64;
         }
-        held.truncate(cut);
+        buffer.truncate(cut);
     }
     Ok(from)
 }

@@ -60,9 +60,10 @@ impl Script {
             "data": {"boot": self.boot, "script": self.text},
         });
         // The patch carries the data too, so that an object of this name with other contents is refused, not run.
-        let held = remote.post("configmaps", &object).unless(&["AlreadyExists"])?.is_some()
+        let exists = remote.post("configmaps", &object).unless(&["AlreadyExists"])?.is_some()
             || remote.patch("configmaps", &self.name(), &object).if_present()?.is_some();
-        held.then_some(())
+        exists
+            .then_some(())
             .ok_or_else(|| Error::unavailable("the script's ConfigMap was being deleted").with_retry_after_ms(100))
     }
 }
