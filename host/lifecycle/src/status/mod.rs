@@ -1,4 +1,5 @@
-//! The pod's status, derived from what the machine knows.
+//! The pod's status, derived from what the machine knows. A top-level field is sent only if the kubelet crate's
+//! `StatusPatch` lists it.
 
 mod conditions;
 mod containers;
