@@ -199,6 +199,14 @@ def test_while_the_backend_is_away_a_swap_waits_but_a_setting_can_be_mended(clus
                 node_event(cluster, node["name"], "ProviderSwapRefused", "waits until it can be shown safe")
                 assert status(davit)["nodes"][0]["provider"] == "podman"
 
+                elsewhere = node | {"port": free_port()}
+                with Configured(cluster, elsewhere) as standby:
+                    standby.wait_log("standing by")
+                    standby.write(elsewhere | {"provider": "sim", "settings": {}})
+                    standby.wait_log("waits until it can be shown safe")
+                    standby.write(elsewhere | {"settings": {"socket": podman.socket}})
+                    wait_for(lambda: status(standby)["nodes"][0]["swaps"] == 1)
+
                 davit.write(node | {"settings": {"socket": podman.socket}})
                 wait_for(lambda: status(davit)["nodes"][0]["swaps"] == 1)
                 working.set()

@@ -32,6 +32,9 @@ pub trait PodDirectory: Send + Sync + 'static {
     /// An entry can be many times the size of the pod as it is kept, so each is made only when it is reached.
     fn all(&self) -> Box<dyn Iterator<Item = PodEntry> + Send>;
 
+    /// Whether these are all of the node's pods. They are not in a standby, or before the first list has come.
+    fn is_complete(&self) -> bool;
+
     /// False once this process is past the node's Lease, when it must change nothing in the backend.
     fn may_change(&self) -> bool;
 

@@ -66,7 +66,7 @@ impl Backend for Provider {
     }
 
     async fn list(&self) -> Result<Vec<WorkloadId>> {
-        self.call(Call::List, export!(workloads.call_list()), |ids: &mut Vec<_>| validate::listing(ids)).await
+        self.serve(Call::List, |generation| async move { generation.list().await }).await
     }
 
     async fn stop(&self, id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {

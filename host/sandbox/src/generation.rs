@@ -202,6 +202,15 @@ impl Generation {
         *known = missing;
     }
 
+    pub async fn list(&self) -> Result<Result<Vec<WorkloadId>>, Fault> {
+        let answer: Result<Vec<WorkloadId>> =
+            self.scope.run(&self.component.code, Call::List, export!(workloads.call_list())).await?;
+        if let Ok(ids) = &answer {
+            validate::listing(ids)?;
+        }
+        Ok(answer)
+    }
+
     /// A senseless report fails only the workload that it is about.
     pub async fn observe(&self, ids: &[WorkloadId]) -> Result<Result<Vec<Result<Option<Report>>>>, Fault> {
         let mut answer =

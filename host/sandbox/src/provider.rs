@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use crate::call::Call;
 use crate::fault::Fault;
 use crate::generation::Generation;
-use crate::swap_trial::{self, OLD_TIMEOUT, SAMPLE_SIZE, Sampled};
+use crate::swap_trial;
 use crate::{Component, Context, ProviderConfig, Sandbox};
 
 /// How long a swap waits for the creates that are under way, when it may lead to another backend.
@@ -157,18 +157,12 @@ impl Provider {
         }
         let creates_succeeded = self.creates.borrow().succeeded;
         let mut sample = swap_trial::sample_of(&**pods);
-        if sample.is_empty() && !pods.may_change() {
-            sample = self.sample_from_backend().await;
+        if sample.is_empty() && !pods.is_complete() {
+            sample = swap_trial::sample_from_backend(new, old, may_move).await?;
         }
         let evidence = swap_trial::try_workloads(new, old, sample).await?;
         let condition = NoNewWorkloads { creates_succeeded, old_backend_works: evidence.old_answers };
         Ok((may_move && !evidence.same_backend).then_some(condition))
-    }
-
-    /// A standby knows no pods, and would lose them all the same when it took the node over.
-    async fn sample_from_backend(&self) -> Vec<Sampled> {
-        let Ok(Ok(listed)) = timeout(OLD_TIMEOUT, davit_backend::Backend::list(self)).await else { return Vec::new() };
-        listed.into_iter().take(SAMPLE_SIZE).map(|id| Sampled { id, has_started: false }).collect()
     }
 
     /// Runs `work` when it is the call's turn, on the generation that serves then.

@@ -14,9 +14,11 @@ use crate::generation::Generation;
 use crate::pod_networks::missing_pod_networks_message;
 
 /// How many workloads are sampled: this many that have started, and as many that have not.
-pub(crate) const SAMPLE_SIZE: usize = 8;
+const SAMPLE_SIZE: usize = 8;
+/// How many of a backend's workloads are searched for one that runs.
+const MAX_SEARCHED: usize = 1024;
 /// After this long without an answer, the old generation counts as broken or its backend as away.
-pub(crate) const OLD_TIMEOUT: Duration = Duration::from_secs(5);
+const OLD_TIMEOUT: Duration = Duration::from_secs(5);
 const NEW_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A workload that the swap must not lose.
@@ -65,6 +67,38 @@ pub(crate) fn sample_of(pods: &dyn PodDirectory) -> Vec<Sampled> {
         }
     }
     started.into_iter().chain(not_started).collect()
+}
+
+/// A sample for a replica that knows no pods, such as a standby. It would lose them all the same when it took over.
+/// `may_move` says that the new generation may be looking at another backend.
+pub(crate) async fn sample_from_backend(new: &Generation, old: &Generation, may_move: bool) -> Result<Vec<Sampled>> {
+    let Some(listed) = list(old, OLD_TIMEOUT).await else {
+        // Finding any workload with this node's marks shows that the new one has the right backend.
+        let is_safe = !may_move || list(new, NEW_TIMEOUT).await.is_some_and(|listed| !listed.is_empty());
+        ensure!(
+            is_safe,
+            "the swap waits until it can be shown safe: this replica does not serve the node's pods, and the backend \
+             does not say which workloads it has. Mend the backend, or restart this replica"
+        );
+        return Ok(Vec::new());
+    };
+    // Finished pods' workloads are listed too, and prove nothing.
+    let ids = &listed[..listed.len().min(MAX_SEARCHED)];
+    for batch in ids.chunks(SAMPLE_SIZE) {
+        let batch: Vec<_> = batch.iter().map(|id| Sampled { id: id.clone(), has_started: true }).collect();
+        let Ok(sightings) = observe(old, &batch, OLD_TIMEOUT).await else { return Ok(batch) };
+        let may_run = |seen: &Sighting| matches!(seen, Sighting::Live | Sighting::NoAnswer(_));
+        let sample: Vec<_> =
+            batch.into_iter().zip(sightings).filter(|(_, seen)| may_run(seen)).map(|(workload, _)| workload).collect();
+        if !sample.is_empty() {
+            return Ok(sample);
+        }
+    }
+    Ok(Vec::new())
+}
+
+async fn list(generation: &Generation, limit: Duration) -> Option<Vec<WorkloadId>> {
+    timeout(limit, generation.list()).await.ok()?.ok()?.ok()
 }
 
 fn unfinished_workload(entry: PodEntry) -> Option<Sampled> {

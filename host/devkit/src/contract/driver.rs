@@ -234,6 +234,10 @@ impl PodDirectory for Pods {
         Box::new(self.0.lock().clone().into_values())
     }
 
+    fn is_complete(&self) -> bool {
+        true
+    }
+
     fn may_change(&self) -> bool {
         true
     }

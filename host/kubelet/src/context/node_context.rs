@@ -23,6 +23,8 @@ pub(crate) struct NodeContext {
     pub config: watch::Sender<Arc<NodeConfig>>,
     pub view: watch::Sender<Arc<NodeView>>,
     pub pods: PodRegistry,
+    /// True from the first pod list until the node is given up.
+    pub has_listed_pods: watch::Sender<bool>,
     pub writes: WriteQueue,
     pub events: Recorder,
     pub errors: RecentErrors,
@@ -49,6 +51,7 @@ impl NodeContext {
             config: watch::Sender::new(Arc::new(config)),
             view: watch::Sender::default(),
             pods: PodRegistry::default(),
+            has_listed_pods: watch::Sender::new(false),
             events: Recorder::default(),
             errors: RecentErrors::default(),
             health_check_wanted: Notify::new(),

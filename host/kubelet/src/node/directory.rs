@@ -18,6 +18,10 @@ impl PodDirectory for Node {
         Box::new(self.context.pods.all().into_iter().map(|handle| handle.entry()))
     }
 
+    fn is_complete(&self) -> bool {
+        *self.context.has_listed_pods.borrow() && self.context.holds_lease()
+    }
+
     fn may_change(&self) -> bool {
         self.context.authority() != Authority::None
     }

@@ -77,7 +77,7 @@ async fn take_list(manager: &Arc<PodManager>, mut pods: Vec<Arc<Pod>>) {
     for pod in pods {
         apply(manager, pod, Arrival::Found).await;
     }
-    manager.has_listed.send_replace(true);
+    manager.node.has_listed_pods.send_replace(true);
 }
 
 async fn apply(manager: &Arc<PodManager>, pod: Arc<Pod>, arrival: Arrival) {

@@ -7,7 +7,7 @@ use davit_lifecycle::{Monotonic, NodeFacts, Now, Usage};
 use davit_model::ProviderInfo;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
@@ -33,8 +33,6 @@ pub(super) struct PodManager {
     pub exec_shares: ExecShares,
     pub workers: TaskTracker,
     pub worker_panicked: Notify,
-    /// True once the first pod list has been taken in.
-    pub has_listed: watch::Sender<bool>,
 }
 
 impl PodManager {
@@ -54,7 +52,6 @@ impl PodManager {
             exec_shares: ExecShares::default(),
             workers: TaskTracker::new(),
             worker_panicked: Notify::new(),
-            has_listed: watch::Sender::new(false),
         }
     }
 

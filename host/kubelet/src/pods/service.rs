@@ -49,6 +49,7 @@ async fn stop_workers(manager: &PodManager) {
             handle.send(|inbox| inbox.shutdown = Some(shutdown));
         }
     };
+    manager.node.has_listed_pods.send_replace(false);
     manager.workers.close();
     if manager.node.holds_lease() {
         tell_all(Shutdown::Drain);

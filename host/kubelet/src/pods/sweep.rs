@@ -22,8 +22,8 @@ const CONCURRENT_DELETES: usize = 4;
 const PODS_PER_PAGE: u32 = 500;
 
 pub(super) async fn run(manager: &PodManager) {
-    // The sender is a field of `manager`, so the channel cannot close.
-    let _ = manager.has_listed.subscribe().wait_for(|listed| *listed).await;
+    // The sender is a field of the node, so the channel cannot close.
+    let _ = manager.node.has_listed_pods.subscribe().wait_for(|listed| *listed).await;
     let mut retries = RETRIES.build();
     loop {
         manager.node.until_holds_lease().await;
