@@ -1,7 +1,10 @@
 """What the parity suite cannot ask of a kubelet: how the podman provider treats Podman itself."""
 
+import base64
+import json
 import re
 import subprocess
+import tarfile
 import threading
 
 import pytest
@@ -95,6 +98,35 @@ def test_a_finished_pod_takes_no_lock_and_keeps_its_logs_until_it_is_deleted(ns,
     assert ns.logs("p", container="main", previous="true") == "1\n"
     ns.api.delete("pods", "p")
     wait_for(lambda: not each_podman.remains_of(uid(created)), "the logs to go")
+
+
+def test_an_image_whose_label_claims_a_workload_deletes_nothing(ns, davit, podman, tmp_path):
+    args = ["--cluster-id=claimed", "--sweep-interval=200ms"]
+    node = davit("podman", {"socket": podman.socket}, args=args)
+    kept = ns.create(pod("kept", node.node))
+    orphan = ns.create(pod("orphan", node.node))
+    ns.wait_ready("kept")
+    ns.wait_ready("orphan")
+    before = objects(podman, uid(kept))
+    node.kill()
+    ns.api.delete("pods", "orphan", grace=0)
+
+    tarfile.open(tmp_path / "empty.tar", "w").close()
+    claims = {"localhost/claims:any": "", "localhost/claims:long": "x" * 300, "localhost/claims:other": "other"}
+    for image, claimed_uid in claims.items():
+        marks = {"cluster": "claimed", "node": node.node, "uid": claimed_uid, "attempt": "0"}
+        record = {"marks": {f"davit.dev/{key}": value for key, value in marks.items()}, "containers": []}
+        label = base64.urlsafe_b64encode(json.dumps(record).encode()).decode().rstrip("=")
+        podman.cli("import", f"--change=LABEL davit.dev/finished={label}", tmp_path / "empty.tar", image)
+    try:
+        node.start()
+        wait_for(lambda: not podman.remains_of(uid(orphan)), "a sweep")
+        assert node.log().count("which no pod accounts for") == 1
+        assert objects(podman, uid(kept)) == before
+    finally:
+        podman.cli("rmi", *claims)
+    ns.api.delete("pods", "kept")
+    ns.wait_gone("kept")
 
 
 def test_a_pod_keeps_its_empty_dir_and_last_log_through_reboots(ns, davit, each_podman):

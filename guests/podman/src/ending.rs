@@ -19,7 +19,13 @@ pub enum Disk {
 
 pub fn stop(id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
     let names = Names::of(id);
-    let Some(pod) = observe::pod(&names)? else { return Ok(Outcome::done()) };
+    let Some(pod) = observe::pod(&names)? else {
+        // An earlier stop may have been cut off between the pod and its volumes.
+        if finished::may_be_stored(id) && finished::is_stored(&names)? {
+            remove_attempt(id, Disk::Remove)?;
+        }
+        return Ok(Outcome::done());
+    };
     let running: Vec<_> = names::instances(&pod).map(|(_, member)| member).filter(|m| m.is_alive()).collect();
     if grace_seconds > 0 && !running.is_empty() {
         for member in running {

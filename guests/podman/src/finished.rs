@@ -47,12 +47,13 @@ struct EndedContainer {
 #[serde(rename_all = "PascalCase")]
 struct StoredImage {
     labels: Option<Labels>,
+    repo_tags: Option<Vec<String>>,
 }
 
 /// Stores the logs and the report, unless an earlier call did. After that the workload's other objects can go.
 pub fn store(id: &WorkloadId, report: &Report) -> Result<()> {
     let names = Names::of(id);
-    if record(&names)?.is_some() {
+    if is_stored(&names)? {
         return Ok(());
     }
     let containers = report.containers.iter().filter_map(EndedContainer::of).collect();
@@ -82,12 +83,11 @@ pub fn report(names: &Names) -> Result<Option<Report>> {
 pub fn list() -> Result<Vec<WorkloadId>> {
     let filters = json!({ "label": [RECORD_LABEL] });
     let images: Option<Vec<StoredImage>> = api::get("/images/json").query("filters", filters).fetch()?;
-    let records = images.iter().flatten().filter_map(StoredImage::record);
-    Ok(records.filter_map(|record| names::marked(Some(&record.marks))).collect())
+    Ok(images.iter().flatten().filter_map(StoredImage::workload).collect())
 }
 
 pub fn remove(names: &Names) -> Result<()> {
-    if record(names)?.is_some() {
+    if is_stored(names)? {
         api::request("DELETE", "/images").segment(names.finished_image()).call_optional()?;
     }
     Ok(())
@@ -116,6 +116,10 @@ pub fn read_file(names: &Names, path: &str, mut visit: impl FnMut(&mut dyn Read)
     Ok(found)
 }
 
+pub fn is_stored(names: &Names) -> Result<bool> {
+    Ok(record(names)?.is_some())
+}
+
 /// None also if the image is someone else's.
 fn record(names: &Names) -> Result<Option<Record>> {
     let image = api::get("/images").segment(names.finished_image()).path("/json").fetch_optional::<StoredImage>()?;
@@ -123,6 +127,12 @@ fn record(names: &Names) -> Result<Option<Record>> {
 }
 
 impl StoredImage {
+    /// A pod can pull an image with any labels, so only the tag, which no pod can pull, shows that Davit made it.
+    fn workload(&self) -> Option<WorkloadId> {
+        let id = names::marked(Some(&self.record()?.marks))?;
+        self.repo_tags.as_ref()?.contains(&Names::of(&id).finished_image()).then_some(id)
+    }
+
     fn record(&self) -> Option<Record> {
         let json = BASE64_URL_SAFE_NO_PAD.decode(self.labels.as_ref()?.get(RECORD_LABEL)?).ok()?;
         serde_json::from_slice(&json).ok()

@@ -48,7 +48,9 @@ impl Listed {
 pub fn list(of_pod: Option<&WorkloadId>) -> Result<Vec<Listed>> {
     let stored: Option<Vec<Stored>> = api::get("/volumes/json").query("filters", names::filter(of_pod)).fetch()?;
     let own = |Stored { name, labels, .. }| Some(Listed { name, made_by: names::marked(labels.as_ref())? });
-    Ok(stored.into_iter().flatten().filter_map(own).collect())
+    // Podman's filter is looser than this: it takes an empty value to mean any.
+    let is_wanted = |volume: &Listed| of_pod.is_none_or(|id| id.uid == volume.made_by.uid);
+    Ok(stored.into_iter().flatten().filter_map(own).filter(is_wanted).collect())
 }
 
 /// The volume on disk that an earlier attempt left, or else a new one.

@@ -71,7 +71,7 @@ impl Scheme {
         stored: impl Fn(&str) -> Option<&'a str>,
     ) -> Option<WorkloadId> {
         let (value, owner) = (|mark| self.value(mark, &stored), host::identity());
-        if value(Mark::Cluster)? != owner.cluster || value(Mark::Node)? != owner.node {
+        if uid.is_empty() || value(Mark::Cluster)? != owner.cluster || value(Mark::Node)? != owner.node {
             return None;
         }
         let joined = value(Mark::Pod).and_then(|pod| pod.split_once('/'));
@@ -112,6 +112,11 @@ mod tests {
             fewer.remove(key);
             assert_eq!(read(&fewer).is_some(), key == "p", "{key}");
         }
+    }
+
+    #[test]
+    fn an_empty_uid_names_no_workload() {
+        assert_eq!(read(&SCHEME.write(&WorkloadId { uid: String::new(), ..testing::workload().id })), None);
     }
 
     #[test]
