@@ -30,7 +30,7 @@ build:
 
 # Run every lint and test, or only one provider's tests and scenarios
 test provider="":
-    @just {{ if provider == "" { "unit scenarios lint e2e chaos-short" } else { "provider " + quote(provider) } }}
+    @just {{ if provider == "" { "unit scenarios lint chaos-short e2e" } else { "provider " + quote(provider) } }}
 
 [private]
 provider name:
