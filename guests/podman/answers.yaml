@@ -3,7 +3,7 @@
 - {request: POST */containers/create, json: {Id: CONTAINER}}
 - {request: GET */images/*/json, json: {Id: IMAGE}}
 - request: GET */pods/*/json
-  json: {Labels: {davit.dev/cluster: test-cluster, davit.dev/node: test-node, davit.dev/uid: "", davit.dev/attempt: "0"}}
+  json: {Labels: {davit.dev/cluster: test-cluster, davit.dev/node: test-node, davit.dev/uid: any, davit.dev/attempt: "0"}}
 - request: GET */containers/*/json
   json:
     Id: INFRA

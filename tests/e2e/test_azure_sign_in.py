@@ -83,10 +83,11 @@ def test_an_expired_credential_shows_as_that_and_work_resumes_once_it_is_replace
     aci.identity.expire_secret()
     ns.create(pod("during", node.node))
     wait_for(lambda: any("keys are expired" in event["message"] for event in ns.events("during")), "the pod's event")
-    wait_for(lambda: "keys are expired" in condition(cluster.node(node.node), "Ready")["message"], "the node to say so")
+    wait_for(lambda: "keys are expired" in condition(cluster.node(node.node), "BackendUnavailable")["message"])
+    assert cluster.node_ready(node.node)
 
     aci.identity.auth_file(aci.url, file)
-    node.wait_ready()
+    wait_for(lambda: condition(cluster.node(node.node), "BackendUnavailable")["status"] == "False", "the node to open")
     ns.wait_ready("during")
     ns.wait_ready("before")
     assert [group.puts for group in aci.resources()] == [1, 1]

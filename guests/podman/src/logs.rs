@@ -22,6 +22,7 @@ const TRUSTED_FOR: Timestamp = 200 * time::MILLISECOND;
 const IDLE_MS: u32 = 5_000;
 
 struct Log {
+    uid: String,
     names: Names,
     path: String,
     container: String,
@@ -33,7 +34,7 @@ impl Logs for Podman {
         let names = Names::of(&id);
         let container = names.instance(&request.container, request.instance);
         let path = layout::log(&request.container, request.instance);
-        Log { names, path, container, request }.send().map(|()| None)
+        Log { uid: id.uid, names, path, container, request }.send().map(|()| None)
     }
 }
 
@@ -55,18 +56,27 @@ impl Log {
             skip = Skip::Lines(counted.lines.saturating_sub(tail.into()));
         }
         let Some(position) = self.send_from_file(skip)?.filter(|_| follow) else { return Ok(()) };
-        match self.follow(&position)? {
-            Some(records) => self.send_from_file(Skip::Records(records)).map(drop),
-            None => Ok(()),
-        }
+        self.follow(&position)
     }
 
     /// None if the reader has gone.
     fn send_from_file(&self, skip: Skip) -> Result<Option<Position>> {
+        self.send_from_file_noting(skip, &mut false)
+    }
+
+    /// Sends the records after the first `records`. False if the file has gone with its deleted pod.
+    fn send_rest_of_file(&self, records: u64) -> Result<bool> {
+        let mut was_found = false;
+        let sent = self.send_from_file_noting(Skip::Records(records), &mut was_found);
+        if !was_found && self.is_deleted() { Ok(false) } else { sent.map(|_| true) }
+    }
+
+    fn send_from_file_noting(&self, skip: Skip, was_found: &mut bool) -> Result<Option<Position>> {
         let mut reader = Reader::new(skip, self.request.since, self.request.timestamps);
         let mut block = vec![0; BLOCK_BYTES];
         let mut wanted = true;
         self.read_file(|file| {
+            *was_found = true;
             while wanted {
                 match file.read(&mut block)? {
                     0 => break,
@@ -101,6 +111,10 @@ impl Log {
         }
     }
 
+    fn is_deleted(&self) -> bool {
+        pods::state(&self.uid).is_none_or(|pod| pod.deletion_grace_seconds.is_some())
+    }
+
     fn has_finished(&self) -> Result<bool> {
         Ok(finished::report(&self.names)?.is_some())
     }
@@ -109,7 +123,7 @@ impl Log {
         match api::inspect(&self.container) {
             Ok(container) => Ok(container.is_some_and(|container| container.is_alive())),
             // Podman fails to inspect a container while it removes it.
-            Err(_) if self.has_finished()? => Ok(false),
+            Err(_) if self.is_deleted() || self.has_finished()? => Ok(false),
             Err(error) => Err(error),
         }
     }
@@ -139,11 +153,10 @@ impl Log {
         Ok(())
     }
 
-    /// Sends records from `position` on, for as long as the container runs. Returns the number of the file's records
-    /// that are then done with, or none if the reader has gone.
-    fn follow(&self, position: &Position) -> Result<Option<u64>> {
+    /// Sends records from `position` on, from the stream while the container runs and then from the file.
+    fn follow(&self, position: &Position) -> Result<()> {
         let stream = match self.open(true, position.time(), None) {
-            Err(_) if !self.is_running()? => return Ok(Some(position.records)),
+            Err(_) if !self.is_running()? => return self.send_rest_of_file(position.records).map(drop),
             opened => opened?,
         };
         let (mut repeats, mut records) = (position.with_stamp, position.records);
@@ -153,13 +166,15 @@ impl Log {
                 Some(_) => stream.read()?,
                 None => Some(Vec::new()),
             };
-            let Some(data) = data else { return Ok(Some(records)) };
+            let Some(data) = data else { return self.send_rest_of_file(records).map(drop) };
             let now = host::now();
             if now > seen_alive + TRUSTED_FOR {
-                if !self.is_running()? {
-                    return Ok(Some(records));
+                if self.is_running()? {
+                    seen_alive = now;
+                } else if self.send_rest_of_file(records)? || data.is_empty() {
+                    return Ok(());
                 }
-                seen_alive = now;
+                // Otherwise the pod was deleted before its file could be read, and the stream is all that is left.
             }
             let mut chunks = Vec::new();
             frames.push(&data, |_, record| match repeats {
@@ -170,7 +185,7 @@ impl Log {
                 _ => repeats -= 1,
             });
             if !logs::send(&chunks) {
-                return Ok(None);
+                return Ok(());
             }
         }
     }

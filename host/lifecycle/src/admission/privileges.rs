@@ -120,8 +120,10 @@ impl Fields<'_> {
 
     fn check_volume(&self, volume: &Volume) -> Result<(), Refusal> {
         self.require(volume.host_path.is_some(), Privilege::HostPath, "hostPath")?;
-        // A kubelet runs git, or a FlexVolume driver, as root on the machine, with arguments from the pod.
-        self.require(volume.git_repo.is_some(), Privilege::HostPath, "gitRepo")?;
+        // A kubelet runs git, or a FlexVolume driver, as root on the machine, with arguments from the pod. A backend
+        // with no host paths, such as a cloud's container service, offers no machine for a repository to reach.
+        let has_machine = self.gate.provider.declares("volume.host-path");
+        self.require(volume.git_repo.is_some() && has_machine, Privilege::HostPath, "gitRepo")?;
         self.require(volume.flex_volume.is_some(), Privilege::HostPath, "flexVolume")?;
         let mut sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
         let has_token = sources.any(|source| source.service_account_token.is_some());
