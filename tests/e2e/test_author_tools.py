@@ -9,6 +9,7 @@ import yaml
 
 from fakes.azure import Aci, Batch, Mesh
 from harness import DAVIT, container, deployment, job, pod, run, secret
+from harness.claims import AT_DATA, claimed
 from harness.davit import contract
 from harness.images import BUSYBOX
 
@@ -39,9 +40,19 @@ def test_translate_shows_the_requests_and_no_secret(tmp_path, provider, settings
     assert PASSWORD not in printed and base64.b64encode(PASSWORD.encode()).decode() not in printed
 
 
+def test_translate_follows_a_claim_to_its_volume_in_the_manifests():
+    spec = {"claimRef": {"name": "c"}, "capacity": {"storage": 1}, "nfs": {"server": "files.test", "path": "/export"}}
+    volume = {"kind": "PersistentVolume", "metadata": {"name": "v"}, "spec": spec}
+    listed = {
+        "kind": "List",
+        "items": [volume, pod("p", "node", container(volumeMounts=AT_DATA), volumes=[claimed("c")])],
+    }
+    assert "files.test:/export" in run(DAVIT, "translate", "podman", "-", stdin=json.dumps(listed)).stdout
+
+
 def test_translate_goes_on_past_a_pod_that_would_be_refused():
-    claim = [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]
-    listed = {"kind": "List", "items": [pod("stored", "node", volumes=claim), job("once", "node", USES_A_SECRET)]}
+    stored = pod("stored", "node", container(volumeMounts=AT_DATA), volumes=[claimed("c")])
+    listed = {"kind": "List", "items": [stored, job("once", "node", USES_A_SECRET)]}
     result = run(DAVIT, "translate", "podman", "-", stdin=json.dumps(listed), check=False)
     refused, translated = result.stdout.split("# Job once\n")
     assert result.returncode == 1

@@ -33,6 +33,7 @@ subjects:
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- end }}
@@ -48,6 +49,7 @@ subjects:
 
 {{- define "davit.rules.inputs" }}
 - {apiGroups: [""], resources: [configmaps, secrets], verbs: [list, watch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
 # For `davit check`. In a Role, this covers only the Role's own namespace.
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}

@@ -54,17 +54,39 @@ fn other_source(volume: &OtherVolume) -> Result<Value> {
         "gitRepo" => Ok(json!({"gitRepo": {
             "repository": spec["repository"], "directory": spec["directory"], "revision": spec["revision"],
         }})),
-        "azureFile" => share(volume, &spec, &spec["readOnly"]),
-        "csi" if spec["driver"] == FILES_DRIVER => share(volume, &spec["volumeAttributes"], &spec["readOnly"]),
+        "azureFile" => share(volume, spec["shareName"].as_str(), &spec["readOnly"]),
+        "csi" if spec["driver"] == FILES_DRIVER => csi_share(volume, &spec),
         "csi" => Err(Error::unsupported(format!("ACI has the CSI driver {FILES_DRIVER}, not {}", spec["driver"]))),
         kind => Err(Error::unsupported(format!("ACI has no {kind} volumes"))),
     }
 }
 
-fn share(volume: &OtherVolume, attributes: &Value, read_only: &Value) -> Result<Value> {
+fn csi_share(volume: &OtherVolume, spec: &Value) -> Result<Value> {
     // The CSI driver reads its attributes without case.
-    let name = attributes.as_object().into_iter().flatten().find(|(key, _)| key.eq_ignore_ascii_case("shareName"));
-    let (_, name) = name.ok_or_else(|| Error::invalid("shareName is missing"))?;
+    let attribute = |name: &str| {
+        let mut attributes = spec["volumeAttributes"].as_object().into_iter().flatten();
+        attributes.find(|(key, _)| key.eq_ignore_ascii_case(name))?.1.as_str().filter(|value| !value.is_empty())
+    };
+    // Only a PersistentVolume has a handle. The driver's own have the form GROUP#ACCOUNT#SHARE#...
+    let Some(handle) = spec["volumeHandle"].as_str() else {
+        return share(volume, attribute("shareName"), &spec["readOnly"]);
+    };
+    if attribute("protocol").is_some_and(|protocol| !protocol.eq_ignore_ascii_case("smb")) {
+        return Err(Error::unsupported("ACI mounts Azure Files only by SMB, and this volume sets another protocol"));
+    }
+    if attribute("folderName").is_some() {
+        return Err(Error::unsupported("ACI mounts only a whole share, and this volume sets folderName"));
+    }
+    if volume.secret.is_empty() {
+        let message = "ACI needs the storage account's key; name its Secret in the volume's nodeStageSecretRef";
+        return Err(Error::unsupported(message));
+    }
+    let in_handle = handle.split('#').nth(2).filter(|name| !name.is_empty());
+    share(volume, attribute("shareName").or(in_handle), &spec["readOnly"])
+}
+
+fn share(volume: &OtherVolume, name: Option<&str>, read_only: &Value) -> Result<Value> {
+    let name = name.ok_or_else(|| Error::invalid("shareName is missing"))?;
     let secret = |keys: [&str; 2]| {
         let value = keys.iter().find_map(|wanted| volume.secret.iter().find(|(key, _)| key == wanted));
         // The Secret can be mended while the pod waits.

@@ -20,7 +20,7 @@ use davit_sdk::*;
 
 use account::Account;
 
-const FEATURES: [&str; 19] = [
+const FEATURES: [&str; 20] = [
     "init-containers",
     "args-without-command",
     "working-dir",
@@ -31,6 +31,7 @@ const FEATURES: [&str; 19] = [
     "volume.empty-dir",
     "volume.empty-dir.memory",
     "volume.host-path",
+    "claim.host-path",
     "security.user",
     "security.groups",
     "security.capabilities",

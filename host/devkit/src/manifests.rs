@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use davit_kubelet::Offline;
+use davit_lifecycle::claim_name;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use serde_json::{Value, json};
@@ -94,12 +95,21 @@ fn quote_quantities(value: &mut Value) {
     }
 }
 
-/// The ConfigMaps and Secrets that a pod sees. Secrets are masked here, before the guest can encode them, and what
-/// the manifests lack is made up from the keys that the pod names, with a note.
+/// The ConfigMaps, Secrets and volumes that a pod sees. Secrets are masked here, before the guest can encode them, and
+/// what the manifests lack is made up from the keys that the pod names, with a note.
 pub fn sources(objects: &[Value], pod: &Pod, note: impl Fn(String)) -> Result<Offline> {
     let mut wanted = BTreeMap::new();
     references(&json!(pod.spec), &mut wanted);
     let mut offline = Offline::default();
+    for claim in pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).filter_map(|it| claim_name(pod, it)) {
+        let Some(volume) = bound_volume(objects, pod, &claim) else { continue };
+        references(&volume["spec"], &mut wanted);
+        let mut spec = volume["spec"].clone();
+        // It may be a bare number, and no provider is given it.
+        spec["capacity"].take();
+        let kept = json!({ "metadata": volume["metadata"], "spec": spec });
+        offline.volumes.insert(claim, serde_path_to_error::deserialize(kept).with_context(|| title(volume))?);
+    }
     for ((kind, wanted_name), keys) in wanted {
         let is_it = |it: &&Value| {
             it["kind"] == kind && name(it) == wanted_name && Some(namespace(it)) == pod.metadata.namespace.as_deref()
@@ -119,6 +129,18 @@ pub fn sources(objects: &[Value], pod: &Pod, note: impl Fn(String)) -> Result<Of
         }
     }
     Ok(offline)
+}
+
+/// The PersistentVolume that names the claim, or that the claim names.
+fn bound_volume<'a>(objects: &'a [Value], pod: &Pod, claim: &str) -> Option<&'a Value> {
+    let is_claim = |it: &&Value| {
+        it["kind"] == "PersistentVolumeClaim"
+            && name(it) == claim
+            && Some(namespace(it)) == pod.metadata.namespace.as_deref()
+    };
+    let named = objects.iter().rfind(is_claim).and_then(|claim| claim["spec"]["volumeName"].as_str());
+    let mut volumes = objects.iter().filter(|it| it["kind"] == "PersistentVolume" && it["spec"].is_object());
+    volumes.rfind(|it| Some(name(it)) == named || it["spec"]["claimRef"]["name"] == claim)
 }
 
 /// Gathers the keys that are named of each ConfigMap and Secret.

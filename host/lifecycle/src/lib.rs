@@ -9,6 +9,7 @@
 
 mod admission;
 mod backoff;
+mod claims;
 mod container;
 mod image;
 mod lease;
@@ -27,8 +28,9 @@ mod worker;
 
 pub use admission::{
     AdmittedPod, Allowances, FEATURES, Feature, Gate, Permit, Refusal, RefusalReason, Reservation, Severity, Usage,
-    Verdict, supports,
+    Verdict, has_begun, supports,
 };
+pub use claims::{PROVISIONED_DRIVER, claim_name, is_resolved_by_host};
 pub use image::{BadImageName, ImageName};
 pub use lease::{Authority, Claim, LeaseHolder, LeaseView, RENEW_EVERY, ReplicaId, TAKE_OVER_AFTER, VALID_FOR};
 pub use machine::{DormantMachine, Machine, PodSummary};

@@ -112,6 +112,8 @@ pub enum Failure {
     ProcessDidNotStart(String),
     /// The pod's files and variables come to more than the limit. Nothing was sent.
     TooLarge(String),
+    /// A claim is bound to a volume that the provider cannot mount. Nothing was sent.
+    Unsupported(String),
     /// A container could not be resolved. Nothing was sent.
     Config {
         container: String,
@@ -135,7 +137,10 @@ impl Failure {
     pub(crate) fn message(&self) -> &str {
         match self {
             Self::Backend(error) => &error.message,
-            Self::Mount(message) | Self::ProcessDidNotStart(message) | Self::TooLarge(message) => message,
+            Self::Mount(message)
+            | Self::ProcessDidNotStart(message)
+            | Self::TooLarge(message)
+            | Self::Unsupported(message) => message,
             Self::Config { message, .. } => message,
         }
     }

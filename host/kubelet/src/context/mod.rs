@@ -11,4 +11,5 @@ pub use errors::RecentError;
 pub(crate) use node_context::NodeContext;
 pub(crate) use packed_pod::{PackedPod, Packer};
 pub(crate) use pod_handle::{PodHandle, StoredPod};
+pub(crate) use pod_registry::PodRegistry;
 pub(crate) use view::{NodeView, Readiness};

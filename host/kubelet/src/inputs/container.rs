@@ -10,7 +10,7 @@ use super::pod_inputs::Inputs;
 use super::volumes::holds_files;
 
 impl Inputs {
-    /// All but env, command, arguments, credentials and `subPathExpr`, and so needs nothing fetched.
+    /// All but env, command, arguments, credentials and `subPathExpr`, and so needs only the claims fetched.
     pub fn container_outline(&self, role: Role, spec: &core::Container) -> Container {
         let resources = self.resources(spec);
         let mut ephemeral = self.pod.pod_spec().ephemeral_containers.iter().flatten();
@@ -44,6 +44,10 @@ impl Inputs {
 
     /// `image_user` is none where the image cannot be inspected.
     pub fn container(&self, role: Role, spec: &core::Container, image_user: Option<&str>) -> Result<Container, String> {
+        let mut mounted = spec.volume_mounts.iter().flatten().map(|mount| &mount.name);
+        if let Some(name) = mounted.find(|name| self.is_claimed(name) && !self.keeps_volume(name)) {
+            return Err(format!("volume {name} is a claim that the pod did not mount when it started"));
+        }
         let mut container = self.container_outline(role, spec);
         let mut env = self.environment(spec)?;
         self.check_non_root(spec, container.security.run_as_user, image_user)?;
@@ -82,6 +86,7 @@ impl Inputs {
             path: format!("{root}{}", mount.mount_path),
             sub_path: mount.sub_path.clone().unwrap_or_default(),
             read_only: mount.read_only == Some(true)
+                || self.fetched.claims.get(&mount.name).is_some_and(|bound| bound.read_only)
                 || volumes.any(|volume| volume.name == mount.name && holds_files(volume)),
         }
     }
@@ -104,6 +109,7 @@ impl Inputs {
                 .into_iter()
                 .chain(pod.supplemental_groups.into_iter().flatten())
                 .filter_map(id)
+                .chain(self.fetched.claims.values().filter_map(|bound| bound.group))
                 .collect(),
             privileged: own.privileged == Some(true),
             no_new_privileges: own.allow_privilege_escalation == Some(false),

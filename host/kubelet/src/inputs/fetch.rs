@@ -8,11 +8,13 @@ use k8s_openapi::api::core::v1::Container;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::claims::PodClaims;
 use super::pod_inputs::Inputs;
 use crate::context::NodeContext;
 use crate::sources::{Listener, Subscription, Tokens};
 
 pub(crate) struct PodSources {
+    pub claims: PodClaims,
     listener: Weak<dyn Listener>,
     followed: tokio::sync::Mutex<Followed>,
     /// When a token is next due. It has a lock of its own, because the other is held across requests.
@@ -27,7 +29,7 @@ struct Followed {
 
 impl PodSources {
     pub fn new(listener: Weak<dyn Listener>) -> Self {
-        Self { listener, followed: Default::default(), renew_at: Mutex::default() }
+        Self { claims: PodClaims::default(), listener, followed: Default::default(), renew_at: Mutex::default() }
     }
 
     pub fn next_renewal(&self) -> Option<Instant> {
@@ -40,6 +42,7 @@ impl PodSources {
 
     /// Ends the watches of a pod that will start nothing more. If a call is using them, they end with the pod.
     pub fn release(&self) {
+        self.claims.forget();
         if let Ok(mut followed) = self.followed.try_lock() {
             *followed = Followed::default();
         }

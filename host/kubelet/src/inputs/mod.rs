@@ -1,9 +1,11 @@
 //! Turns an admitted pod into the resolved workload that a provider is given.
 //!
-//! `fetch` fills an [`Inputs`] with what the pod refers to, and is the only part that does I/O. The other files each add
-//! the methods that resolve one part of the workload.
+//! `fetch` and `claims` fill an [`Inputs`] with what the pod refers to, and are the only parts that do I/O. The other
+//! files each add the methods that resolve one part of the workload.
 
+mod bound_volume;
 mod budget;
+mod claims;
 mod container;
 mod downward;
 mod env;
@@ -18,6 +20,7 @@ mod volumes;
 mod workload;
 
 pub(crate) use budget::ByteBudget;
+pub(crate) use claims::PodClaims;
 pub(crate) use fetch::PodSources;
 pub(crate) use handlers::{http_get, probe_action};
 pub use offline::{Offline, Resolved};

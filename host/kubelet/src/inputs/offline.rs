@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use davit_lifecycle::{AdmittedPod, Allowances, Gate, ObjectKind, PodExt, Usage, Verdict, amounts};
+use davit_lifecycle::{AdmittedPod, Allowances, Gate, ObjectKind, PodExt, Usage, Verdict, amounts, claim_name};
 use davit_model::{Container, ProviderInfo, Workload, WorkloadId};
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolume, Pod, Secret};
 
+use super::bound_volume::BoundVolume;
 use super::pod_inputs::{Inputs, NodeInputs};
 use crate::config::NodeConfig;
 use crate::sources::objects;
@@ -21,6 +22,8 @@ const POD_IP: &str = "192.0.2.2";
 pub struct Offline {
     pub config_maps: Vec<ConfigMap>,
     pub secrets: Vec<Secret>,
+    /// By the name of the claim that each is bound to.
+    pub volumes: BTreeMap<String, PersistentVolume>,
     pub allow: Allowances,
 }
 
@@ -41,6 +44,7 @@ impl Offline {
         let node = NodeInputs { config: Arc::new(NodeConfig { allow: self.allow, ..config }), allocatable };
         let mut inputs = Inputs::new(admitted, node, provider, vec![POD_IP.to_owned()]);
         self.fetch(&mut inputs);
+        self.bind_claims(&mut inputs, provider)?;
 
         let id = WorkloadId {
             uid: pod.pod_uid().into(),
@@ -94,6 +98,21 @@ impl Offline {
             Verdict::DoesNotFit { refusal, .. } | Verdict::Forbidden(refusal) => return Err(refusal.message),
         };
         Ok((permit.admit(Arc::new(pod.clone())).ok_or("the permit is for another pod")?, warnings))
+    }
+
+    fn bind_claims(&self, inputs: &mut Inputs, provider: &ProviderInfo) -> Result<(), String> {
+        for volume in inputs.claimed_volumes().cloned().collect::<Vec<_>>() {
+            let claim = claim_name(&inputs.pod, &volume).unwrap_or_default();
+            let missing = || format!("no PersistentVolume is given for persistentVolumeClaim {claim}");
+            let bound = BoundVolume::new(&volume, self.volumes.get(&claim).ok_or_else(missing)?.clone());
+            bound.check_support(provider)?;
+            let name = bound.secret().map(|(_, name)| name);
+            if let Some(secret) = self.secrets.iter().find(|secret| secret.metadata.name.as_deref() == name) {
+                inputs.fetched.claim_secrets.insert(volume.name.clone(), objects::secret(secret.clone()));
+            }
+            inputs.fetched.claims.insert(volume.name, Arc::new(bound));
+        }
+        Ok(())
     }
 
     fn fetch(&self, inputs: &mut Inputs) {

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use davit_lifecycle::{
-    AUTOMATIC_TOKEN_PREFIX, AdmittedPod, ObjectKind, PodExt, Reference, is_automatic_token_mount, supports,
+    AUTOMATIC_TOKEN_PREFIX, AdmittedPod, ObjectKind, PodExt, Reference, is_automatic_token_mount, is_resolved_by_host,
+    supports,
 };
 use davit_model::{ProviderInfo, RegistryCredential};
-use k8s_openapi::api::core::v1::Volume;
+use k8s_openapi::api::core::v1::{Pod, Volume};
 
+use super::bound_volume::BoundVolume;
 use super::budget::ByteBudget;
 use super::keyring::Keyring;
 use crate::config::NodeConfig;
@@ -23,6 +25,8 @@ pub(crate) struct Inputs {
     pub(super) fetched: Fetched,
     /// The names of the volumes that the provider is not given.
     left_out: Vec<String>,
+    /// The names of the volumes whose claims the host resolves.
+    claimed: Vec<String>,
 }
 
 pub(crate) struct NodeInputs {
@@ -35,6 +39,9 @@ pub(super) struct Fetched {
     pub objects: HashMap<Reference, ObjectState>,
     /// By volume and path.
     pub tokens: HashMap<(String, String), Result<String, String>>,
+    /// By the name of the pod's volume, as are their Secrets.
+    pub claims: BTreeMap<String, Arc<BoundVolume>>,
+    pub claim_secrets: HashMap<String, Object>,
     pub service_variables: Vec<(String, String)>,
     keyring: Keyring,
 }
@@ -43,8 +50,11 @@ impl Inputs {
     pub fn new(pod: AdmittedPod, node: NodeInputs, provider: &ProviderInfo, pod_ips: Vec<String>) -> Self {
         let takes_token = node.config.gives_tokens(provider) && supports(provider, "volume.files");
         let volumes = pod.pod_spec().volumes.iter().flatten();
-        let left_out = volumes.filter(|volume| !takes_token && goes_with_the_token(volume, &node.config));
+        let claimed = volumes.clone().filter(|volume| is_resolved_by_host(volume, provider));
+        let unused = claimed.clone().filter(|volume| !is_used_from_the_start(&pod, volume));
+        let left_out = volumes.filter(|volume| !takes_token && goes_with_the_token(volume, &node.config)).chain(unused);
         Self {
+            claimed: claimed.map(|volume| volume.name.clone()).collect(),
             left_out: left_out.map(|volume| volume.name.clone()).collect(),
             pod,
             budget: ByteBudget::default(),
@@ -60,6 +70,19 @@ impl Inputs {
 
     pub(super) fn kept_volumes(&self) -> impl Iterator<Item = &Volume> {
         self.pod.pod_spec().volumes.iter().flatten().filter(|volume| self.keeps_volume(&volume.name))
+    }
+
+    pub(super) fn is_claimed(&self, volume: &str) -> bool {
+        self.claimed.iter().any(|claimed| claimed == volume)
+    }
+
+    pub(super) fn claimed_volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.kept_volumes().filter(|volume| self.is_claimed(&volume.name))
+    }
+
+    /// Each claimed volume that has been fetched, with what it is bound to.
+    pub fn bound_volumes(&self) -> impl Iterator<Item = (&Volume, &BoundVolume)> {
+        self.claimed_volumes().filter_map(|volume| Some((volume, self.fetched.claims.get(&volume.name)?.as_ref())))
     }
 
     pub(super) fn fs_group(&self) -> Option<u32> {
@@ -83,6 +106,15 @@ impl Inputs {
     pub fn credentials(&self, image: &str) -> Vec<RegistryCredential> {
         self.fetched.keyring.credentials(image)
     }
+}
+
+/// As with the kubelet, a claim that no container uses is never looked at.
+fn is_used_from_the_start(pod: &Pod, volume: &Volume) -> bool {
+    let spec = pod.pod_spec();
+    spec.init_containers.iter().flatten().chain(&spec.containers).any(|container| {
+        container.volume_mounts.iter().flatten().any(|mount| mount.name == volume.name)
+            || container.volume_devices.iter().flatten().any(|device| device.name == volume.name)
+    })
 }
 
 /// Whether a volume is left out when the provider gets no token. Release 0.1.0 left out every volume with the token's

@@ -54,22 +54,29 @@ impl Inputs {
         })
     }
 
-    /// The volumes without their contents, which needs nothing fetched.
+    /// The volumes without their contents, which needs nothing fetched but their claims.
     pub fn volume_outlines(&self) -> Vec<Volume> {
-        self.kept_volumes().map(|volume| Volume { name: volume.name.clone(), source: outline(volume) }).collect()
+        self.kept_volumes().map(|volume| Volume { name: volume.name.clone(), source: self.outline(volume) }).collect()
     }
 
-    fn is_mounted(&self, volume: &core::Volume) -> bool {
+    fn outline(&self, volume: &core::Volume) -> VolumeSource {
+        self.fetched.claims.get(&volume.name).map_or_else(|| outline(volume), |bound| bound.source())
+    }
+
+    pub(super) fn is_mounted(&self, volume: &core::Volume) -> bool {
         let mounts =
             |spec: &core::Container| spec.volume_mounts.iter().flatten().any(|mount| mount.name == volume.name);
         self.pod.all_containers().any(|(_, spec)| mounts(&spec))
     }
 
     fn storage(&self, volume: &core::Volume) -> Result<VolumeSource, String> {
-        let mut source = outline(volume);
+        let mut source = self.outline(volume);
+        let secret = match storage_secret(volume) {
+            Some(name) => self.fetched.object(ObjectKind::Secret, &name, None)?,
+            None => self.fetched.claim_secrets.get(&volume.name),
+        };
         if let VolumeSource::Other(other) = &mut source
-            && let Some(name) = storage_secret(volume)
-            && let Some(secret) = self.fetched.object(ObjectKind::Secret, &name, None)?
+            && let Some(secret) = secret
         {
             for (key, content) in &secret.data {
                 self.budget.charge(key.len() + content.len())?;

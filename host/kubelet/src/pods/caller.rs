@@ -34,7 +34,11 @@ pub(super) struct Caller {
 impl Caller {
     pub async fn call(self, call: Call) -> Result<Reply, Failure> {
         let provider = self.manager.provider();
-        match self.send(&call).await? {
+        let sent = self.send(&call).await;
+        if call == Call::Create && matches!(sent, Ok(Err(_))) {
+            self.state.sources.claims.forget();
+        }
+        match sent? {
             Ok(reply) => Ok(reply),
             // Refused pods are judged again at a swap, which this one would have missed.
             Err(error) if error.is_permanent() && call == Call::Create && self.was_swapped(&provider) => {
@@ -59,11 +63,11 @@ impl Caller {
         Ok(match call {
             Call::Observe => self.manager.observer.observe(id.clone()).await.map(Reply::Observed),
             Call::Prepare => {
-                Box::pin(self.resolver()?.workload(id)).await?;
+                Box::pin(self.resolver()?.new_workload(id)).await?;
                 Ok(Reply::Done)
             }
             Call::Create => {
-                let workload = Box::pin(self.resolver()?.workload(id)).await?;
+                let workload = Box::pin(self.resolver()?.new_workload(id)).await?;
                 // An earlier owner may have made the workload, with files that a repeated create leaves as they are.
                 if self.state.arrival == Arrival::New {
                     self.state.delivered.lock().sent_in_create(&workload.value.volumes);

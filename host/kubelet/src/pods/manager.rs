@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use super::burst::Burst;
 use super::observer::Observer;
 use super::pacing::Pacing;
+use super::sole_users::SoleUsers;
 use crate::context::{NodeContext, Packer};
 use crate::probes::ExecShares;
 
@@ -25,6 +26,7 @@ pub(super) struct PodManager {
     pub backend: Arc<dyn Backend>,
     pub facts: Mutex<Arc<NodeFacts>>,
     pub usage: Mutex<Usage>,
+    pub sole_users: SoleUsers,
     pub burst: Burst,
     pub observer: Observer,
     pub pacing: Pacing,
@@ -44,6 +46,7 @@ impl PodManager {
             backend,
             facts: Mutex::new(Arc::new(facts)),
             usage: Mutex::default(),
+            sole_users: SoleUsers::default(),
             burst: Burst::default(),
             observer,
             pacing: Pacing::default(),

@@ -15,6 +15,7 @@ mod observer;
 mod pacing;
 mod resolver;
 mod service;
+mod sole_users;
 mod sweep;
 mod worker;
 mod writer;

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use davit_lifecycle::{AdmittedPod, Event, Failure, PodExt};
+use davit_lifecycle::{AdmittedPod, Event, Failure, PodExt, claim_name};
 use davit_model::{Container, ProviderInfo, RegistryCredential, Role, Volume, Workload, WorkloadId};
 use k8s_openapi::api::core::v1 as core;
 use tokio::sync::SemaphorePermit;
 
 use super::manager::PodManager;
 use crate::events::Subject;
-use crate::inputs::{ByteBudget, Inputs, NodeInputs, PodSources};
+use crate::inputs::{ByteBudget, Inputs, NodeInputs, PodClaims, PodSources};
 
 /// Inputs up to this size need no place among the node's large ones.
 const SMALL_INPUTS_BYTES: usize = 1 << 20;
@@ -42,10 +42,20 @@ impl<'a> Resolver<'a> {
         Self { manager, sources, subject, provider, inputs }
     }
 
-    /// What `create` takes: for a pod run whole, everything.
+    /// What `create` takes, once the pod's claims are bound to volumes that it can use here.
+    pub async fn new_workload(mut self, id: &WorkloadId) -> Result<Resolution<'a, Workload>, Failure> {
+        self.fetch_claims().await?;
+        self.check_claims().inspect_err(|_| self.sources.claims.forget())?;
+        self.take_claims().await?;
+        self.workload(id).await
+    }
+
+    /// For a pod run whole, everything.
     pub async fn workload(mut self, id: &WorkloadId) -> Result<Resolution<'a, Workload>, Failure> {
         let pod = self.inputs.pod.clone();
         let is_supervised = self.provider.capabilities.containers;
+        self.fetch_claims().await?;
+        PodClaims::fetch_secrets(&self.manager.node, &mut self.inputs).await.map_err(Failure::Mount)?;
         self.fetch_volumes().await;
         self.fetch_pull_secrets().await;
         let whole_containers: Vec<_> = pod.all_containers().filter(|_| !is_supervised).collect();
@@ -75,6 +85,8 @@ impl<'a> Resolver<'a> {
         let pod = self.inputs.pod.clone();
         let found = pod.all_containers().find(|(_, spec)| spec.name == name);
         let (role, spec) = found.ok_or_else(|| misconfigured(name, "the pod has no such container".into()))?;
+        self.fetch_claims().await?;
+        self.take_claims().await?;
         self.fetch_env(role, &spec).await?;
         self.within_budget(|inputs| {
             let container = resolve_container(inputs, role, &spec, Some(image_user))?;
@@ -87,8 +99,10 @@ impl<'a> Resolver<'a> {
     pub async fn volumes(mut self) -> Result<Resolution<'a, Vec<Result<Volume, String>>>, Failure> {
         self.fetch_volumes().await;
         if self.provider.capabilities.containers {
-            // An adopted pod has fetched no env yet, and may have to restart while the API server is away.
+            // An adopted pod has fetched no env or claim yet, and may have to restart while the API server is away.
             self.sources.follow_env(&self.manager.node, &self.inputs.pod).await;
+            // A failure is for the start that needs the claim to report.
+            let _ = self.fetch_claims().await;
         }
         self.within_budget(|inputs| Ok(inputs.volumes().collect())).await
     }
@@ -113,6 +127,44 @@ impl<'a> Resolver<'a> {
         let value = resolve(&self.inputs);
         self.inputs.budget.check().map_err(Failure::TooLarge)?;
         Ok(Resolution { value: value?, _place: place })
+    }
+
+    async fn fetch_claims(&mut self) -> Result<(), Failure> {
+        self.sources.claims.fetch(&self.manager.node, &mut self.inputs).await.map_err(Failure::Mount)
+    }
+
+    fn check_claims(&self) -> Result<(), Failure> {
+        for (volume, bound) in self.inputs.bound_volumes() {
+            bound.check_support(&self.provider).map_err(|why| {
+                Failure::Unsupported(format!("spec.volumes{{{}}}: {why}; use another volume or node", volume.name))
+            })?;
+            let is_here = |selector| self.manager.node.with_gate(&self.provider, |gate| gate.matches(selector));
+            if !bound.node_affinity.as_ref().is_none_or(is_here) {
+                return Err(Failure::Mount(format!(
+                    "MountVolume.NodeAffinity check failed for volume {:?} : no matching NodeSelectorTerms",
+                    bound.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the pod the one user of its `ReadWriteOncePod` volumes.
+    async fn take_claims(&self) -> Result<(), Failure> {
+        let (node, pod) = (&self.manager.node, &self.inputs.pod);
+        let for_one_pod = self.inputs.bound_volumes().filter(|(_, bound)| bound.is_for_one_pod);
+        for (volume, bound) in for_one_pod.collect::<Vec<_>>() {
+            // This fails only if the sender has gone, and the node has it.
+            let _ = node.has_listed_pods.subscribe().wait_for(|has_listed| *has_listed).await;
+            if !self.manager.sole_users.take(&node.pods, pod, &claim_name(pod, volume).unwrap_or_default()) {
+                return Err(Failure::Mount(format!(
+                    "MountVolume.SetUp failed for volume {:?} : volume uses the ReadWriteOncePod access mode and is \
+                     already in use by another pod",
+                    bound.name
+                )));
+            }
+        }
+        Ok(())
     }
 
     async fn fetch_volumes(&mut self) {

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::budget::{Budget, CacheRoom, MEBIBYTES_PER_NAMESPACE, NamespaceBudget};
+use super::budget::{Budget, CacheRoom, MEBIBYTES_PER_NAMESPACE, NamespaceBudget, Permit};
 use super::following::follow;
 
 const FIRST_ANSWER_WITHIN: Duration = Duration::from_secs(3);
@@ -69,6 +69,13 @@ pub(crate) struct Subscription {
 impl Objects {
     pub fn new(client: Client) -> Self {
         Self { client, budget: Budget::default(), watched: Registry::default() }
+    }
+
+    /// For a read of something else that the pod names, which counts against the same limits.
+    /// The budget comes with the permit, because a namespace's limits last only while somebody has them.
+    pub(super) async fn turn_to_read(&self, pod: &AdmittedPod) -> (Permit, Arc<NamespaceBudget>) {
+        let budget = self.budget.of(pod.pod_namespace());
+        (budget.room_to_read().await, budget)
     }
 
     /// Takes the pod, and not only its namespace, so that nothing can be read for one that was not admitted.

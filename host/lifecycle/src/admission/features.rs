@@ -29,7 +29,7 @@ const fn supervised(name: &'static str) -> Feature {
     Feature { supervised: true, ..refuse(name) }
 }
 
-/// Besides these there are `resource.NAME` and `volume.KIND`, which refuse.
+/// Besides these there are `resource.NAME`, `volume.KIND` and `claim.KIND`, which refuse.
 pub const FEATURES: &[Feature] = &[
     supervised("init-containers"),
     supervised("sidecars"),
@@ -60,6 +60,11 @@ pub const FEATURES: &[Feature] = &[
     refuse("volume.propagation"),
     refuse("volume.recursive-read-only"),
     refuse("volume.devices"),
+    refuse("claim.host-path"),
+    refuse("claim.local"),
+    refuse("claim.nfs"),
+    refuse("claim.provisioned"),
+    refuse("claim.mount-options"),
     refuse("tokens"),
     refuse("security.user"),
     refuse("security.groups"),

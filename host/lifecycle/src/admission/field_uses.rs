@@ -77,6 +77,8 @@ impl FieldUses {
                 self.note(limited, "storage-limits", "emptyDir.sizeLimit");
             }
             "hostPath" => self.note(true, "volume.host-path", &kind),
+            // What a claim needs is known only once it is bound.
+            "persistentVolumeClaim" | "ephemeral" => {}
             _ => self.note(true, &format!("volume.{kind}"), &kind),
         }
         for source in volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten()) {

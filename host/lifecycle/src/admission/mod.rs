@@ -13,7 +13,7 @@ mod usage;
 mod verdict;
 
 use davit_model::Role;
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, NodeSelector, Pod};
 
 pub use allowances::Allowances;
 pub use features::{FEATURES, Feature, Severity, supports};
@@ -51,6 +51,11 @@ impl Gate<'_> {
         Ok(())
     }
 
+    /// Whether the node is one of those that a pod's or a volume's node affinity requires.
+    pub fn matches(&self, selector: &NodeSelector) -> bool {
+        placement::selects(self, selector)
+    }
+
     /// The rules that protect the machine and the other tenants.
     fn check_policy(&self, pod: &Pod) -> Result<(), Refusal> {
         let namespace = pod.pod_namespace();
@@ -77,9 +82,13 @@ impl Gate<'_> {
 /// A permit for a pod whose status shows that an owner of this node admitted it and began it. The status is the only
 /// evidence that counts, because neither the pod's author nor a backend can write it.
 pub(crate) fn adopt(pod: &Pod) -> Option<Permit> {
+    has_begun(pod).then(|| Permit::for_pod(pod))
+}
+
+/// Whether the pod's status shows that its workload was made, or may have been.
+pub fn has_begun(pod: &Pod) -> bool {
     // A refused pod that is deleted shows its containers as terminated, though none ran.
-    let has_begun = Record::of(pod) != Record::default() && stored_refusal_reason(pod).is_none();
-    has_begun.then(|| Permit::for_pod(pod))
+    Record::of(pod) != Record::default() && stored_refusal_reason(pod).is_none()
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The kubelet's checks that a pod belongs on this node at all.
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Pod, Taint, Toleration};
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Pod, Taint, Toleration};
 
 use super::gate::Gate;
 use super::refusal::{Refusal, RefusalReason};
@@ -53,7 +53,7 @@ pub(super) fn check_selectors_and_taints(gate: &Gate<'_>, pod: &Pod) -> Result<(
     let affinity = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
     let required = affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
     let selected = spec.node_selector.iter().flatten().all(|(key, value)| gate.labels.get(key) == Some(value))
-        && required.is_none_or(|selector| selector.node_selector_terms.iter().any(|term| term_matches(gate, term)));
+        && required.is_none_or(|selector| selects(gate, selector));
     if !selected {
         let message = "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector";
         return Err(Refusal::new(RefusalReason::NodeAffinity, message));
@@ -66,6 +66,10 @@ pub(super) fn check_selectors_and_taints(gate: &Gate<'_>, pod: &Pod) -> Result<(
         return Err(Refusal::new(RefusalReason::TaintToleration, message));
     }
     Ok(())
+}
+
+pub(super) fn selects(gate: &Gate<'_>, selector: &NodeSelector) -> bool {
+    selector.node_selector_terms.iter().any(|term| term_matches(gate, term))
 }
 
 fn term_matches(gate: &Gate<'_>, term: &NodeSelectorTerm) -> bool {

@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::{
 use super::allowances::Privilege;
 use super::gate::Gate;
 use super::refusal::{Refusal, RefusalReason};
+use crate::claims::PROVISIONED_DRIVER;
 use crate::spec::{PodExt, capability_name, field_path};
 use crate::volumes::is_automatic_token_mount;
 
@@ -119,6 +120,11 @@ impl Fields<'_> {
     }
 
     fn check_volume(&self, volume: &Volume) -> Result<(), Refusal> {
+        // A provider cannot tell this from a claim's volume, so it would be a way into anybody's.
+        if volume.csi.as_ref().is_some_and(|csi| csi.driver.eq_ignore_ascii_case(PROVISIONED_DRIVER)) {
+            let message = format!("{}.csi may not name driver {PROVISIONED_DRIVER}; use a claim", self.path);
+            return Err(Refusal::new(RefusalReason::NotAllowedOnNode, message));
+        }
         self.require(volume.host_path.is_some(), Privilege::HostPath, "hostPath")?;
         // A kubelet runs git, or a FlexVolume driver, as root on the machine, with arguments from the pod. A backend
         // with no host paths, such as a cloud's container service, offers no machine for a repository to reach.

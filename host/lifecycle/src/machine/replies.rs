@@ -237,6 +237,7 @@ fn refusal_for(failure: &Failure) -> Option<Refusal> {
             let reason = Some(error.reason.clone()).filter(|reason| !reason.is_empty());
             Some(Refusal::new(RefusalReason::ByProvider(reason), &error.message))
         }
+        Failure::Unsupported(message) => Some(Refusal::new(RefusalReason::UnsupportedByProvider, message)),
         Failure::TooLarge(message) => Some(Refusal::new(RefusalReason::PodTooLarge, message)),
         _ => None,
     }
