@@ -13,3 +13,4 @@
       - {Source: /VOLUMES/POD, Destination: /pod}
       - {Source: /VOLUMES/FILES, Destination: /files}
       - {Source: /VOLUMES/MEMORY, Destination: /memory}
+      - {Source: /CLAIMS, Destination: /claims}

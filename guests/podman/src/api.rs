@@ -40,6 +40,7 @@ pub struct Inspected {
     pub network_settings: NetworkSettings,
     #[serde(rename = "OCIConfigPath")]
     pub oci_config_path: String,
+    pub conmon_pid_file: String,
     /// The major version of the Podman that answered.
     #[serde(skip)]
     pub podman_major: u32,

@@ -14,6 +14,8 @@ use crate::api;
 /// A link to the root, which the last entry of an archive breaks; see [`pack`].
 const DETOUR: &str = "detour";
 const END_OF_ARCHIVE: [u8; 1024] = [0; 1024];
+/// As an entry's user or group, leaves that as it is.
+pub const UNCHANGED: u32 = u32::MAX;
 
 /// Something to write, at an absolute path.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +32,11 @@ pub enum Content {
     Folder,
     File(Vec<u8>),
     Link(String),
+    /// The entry's owner and mode are applied to `target`, as is this time, in seconds.
+    HardLink {
+        target: String,
+        modified: u64,
+    },
 }
 
 #[derive(Deserialize)]
@@ -68,6 +75,13 @@ impl Entry {
 }
 
 impl Stat {
+    /// As `chmod` takes them.
+    pub fn permissions(&self) -> u32 {
+        let special =
+            [(23, 0o4000), (22, 0o2000), (20, 0o1000)].into_iter().filter(|(bit, _)| self.mode >> bit & 1 == 1);
+        special.fold(self.mode & 0o777, |mode, (_, bit)| mode | bit)
+    }
+
     pub fn kind(&self) -> Kind {
         let bits = [
             (31, Kind::Folder),
@@ -94,6 +108,11 @@ fn upload(container: &str, folder: &str, archive: io::Result<Vec<u8>>) -> Result
 /// Writes entries in order, below `folder`. Missing parents are made, and whatever is in the way is replaced.
 pub fn put(container: &str, folder: &str, entries: &[Entry]) -> Result<()> {
     api::change(&upload(container, folder, pack(entries))?)
+}
+
+/// Like [`put`] at the root, but fails rather than replace a file with a folder, or a folder with a file.
+pub fn put_gently(container: &str, entries: &[Entry]) -> Result<()> {
+    api::change(&upload(container, "/", pack(entries))?.query("noOverwriteDirNonDir", true))
 }
 
 /// Removes a file or a tree, which the API has no call for. Podman clears the place for a hard link before it makes
@@ -201,6 +220,7 @@ fn pack(entries: &[Entry]) -> io::Result<Vec<u8>> {
             Content::Folder => (EntryType::Directory, &[][..]),
             Content::File(data) => (EntryType::Regular, &data[..]),
             Content::Link(_) => (EntryType::Symlink, &[][..]),
+            Content::HardLink { .. } => (EntryType::Link, &[][..]),
         };
         let mut header = header(kind);
         header.set_size(data.len() as u64);
@@ -209,6 +229,10 @@ fn pack(entries: &[Entry]) -> io::Result<Vec<u8>> {
         header.set_gid(entry.gid.into());
         match &entry.content {
             Content::Link(target) => builder.append_link(&mut header, path, target)?,
+            Content::HardLink { target, modified } => {
+                header.set_mtime(*modified);
+                builder.append_link(&mut header, path, target.trim_start_matches('/'))?;
+            }
             _ => builder.append_data(&mut header, path, data)?,
         }
     }

@@ -10,7 +10,7 @@ use crate::names::{self, Names};
 use crate::status::START_ERROR;
 use crate::translate::container::Instance;
 use crate::translate::layout;
-use crate::{Podman, images, observe, pausing, sub_paths};
+use crate::{Podman, images, observe, pausing, stray_mounts, sub_paths};
 
 const CREATE_ERROR: &str = "CreateContainerError";
 
@@ -27,7 +27,7 @@ impl Containers for Podman {
         let names = Names::of(&workload.id);
         let gone = || Error::unavailable("the pod's infra container is not running");
         let pod = observe::pod(&names)?.ok_or_else(gone)?;
-        if has_run(&names, &pod, &container.name, number)? {
+        if has_run(&workload.id, &pod, &container.name, number)? {
             return observe::outcome(&names);
         }
         // Podman would bring a dead infra container back, with another address.
@@ -88,7 +88,8 @@ pub fn signal(name: &str, kind: Signal) -> Result<()> {
 ///
 /// Podman starts a container that has ended all over again, so a start is never repeated: an earlier one may still
 /// be on its way.
-fn has_run(names: &Names, pod: &Pod, container: &str, number: u32) -> Result<bool> {
+fn has_run(id: &WorkloadId, pod: &Pod, container: &str, number: u32) -> Result<bool> {
+    let names = &Names::of(id);
     if names::instances(pod).any(|(name, _)| name.container == container && name.number > number) {
         return Ok(true);
     }
@@ -103,8 +104,10 @@ fn has_run(names: &Names, pod: &Pod, container: &str, number: u32) -> Result<boo
     }
     host::sleep(pausing::SETTLE_MS);
     // Inspecting waits for the lock that a start holds.
-    if has_started()? {
-        return Ok(true);
+    match api::inspect(&member.id)? {
+        Some(inspected) if inspected.started().is_some() => return Ok(true),
+        Some(inspected) => stray_mounts::check_container(id, &inspected)?,
+        None => {}
     }
     api::change(&api::container("DELETE", &member.id, "").query("v", true))?;
     Ok(false)

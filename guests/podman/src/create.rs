@@ -4,17 +4,23 @@ use davit_sdk::*;
 use serde_json::Value;
 
 use crate::names::{self, Names};
+use crate::translate::claims::{Claim, Source};
 use crate::translate::pod as translate;
-use crate::{api, archive, ending, host_paths, observe, volumes};
+use crate::{api, archive, claims, ending, host_paths, observe, volumes};
 
 pub fn create(workload: &Workload) -> Result<Outcome> {
     let names = Names::of(&workload.id);
+    let claims = Claim::all(workload)?;
     if !claim_pod(&workload.id, &names)? {
         return observe::outcome(&names);
     }
-    let filled = fill_pod(workload, &names);
-    if filled.as_ref().is_err_and(|error| error.kind == ErrorKind::NoCapacity) {
-        // Half-made workloads could hold every lock between them, and then none would ever be completed.
+    let filled = fill_pod(workload, &claims, &names);
+    // Half-made workloads could hold every lock between them, and then none would ever be completed. And an NFS volume
+    // would keep its options after they had been mended.
+    let has_nfs = claims.iter().any(|claim| matches!(claim.source, Source::Nfs { .. }));
+    let must_go =
+        |error: &Error| error.kind == ErrorKind::NoCapacity || has_nfs && error.reason == host_paths::FAILED_MOUNT;
+    if filled.as_ref().is_err_and(must_go) {
         ending::remove_attempt(&workload.id, ending::Disk::KeepIfInherited)?;
     }
     Ok(Outcome::done().with_report(filled?))
@@ -36,7 +42,7 @@ fn claim_pod(id: &WorkloadId, names: &Names) -> Result<bool> {
     Ok(true)
 }
 
-fn fill_pod(workload: &Workload, names: &Names) -> Result<Report> {
+fn fill_pod(workload: &Workload, claims: &[Claim], names: &Names) -> Result<Report> {
     let disk_volume = volumes::disk(&workload.id)?;
     let disk = volumes::ensure(&workload.id, &disk_volume)?;
     host_paths::prepare_volumes(workload, &disk)?;
@@ -45,8 +51,12 @@ fn fill_pod(workload: &Workload, names: &Names) -> Result<Report> {
         volumes::ensure(&workload.id, volume)?;
     }
     mounted.push(disk_volume);
+    mounted.extend(claims::prepare(&workload.id, claims, &disk)?);
 
-    let infra = run(&translate::infra(workload, &mounted, &disk, Settings::load().get("network")))?;
+    let mut infra = translate::infra(workload, &mounted, &disk, Settings::load().get("network"));
+    infra["mounts"] = claims.iter().filter_map(Claim::bind).collect();
+    let infra = run(&infra).map_err(|error| claims::blame(&workload.id, claims, error))?;
+    claims::apply_fs_group(workload, claims, &infra)?;
     let ips = api::inspect(&infra)?.map(|infra| infra.ips()).unwrap_or_default();
     let contents = translate::contents(workload, &ips, host::now());
     archive::put(&infra, "/", &contents)?;

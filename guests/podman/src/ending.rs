@@ -4,7 +4,7 @@ use davit_sdk::*;
 
 use crate::api::{self, Member};
 use crate::names::{self, Names};
-use crate::{containers, finished, locks, observe, volumes};
+use crate::{containers, finished, locks, observe, stray_mounts, volumes};
 
 const STOP_POLL_MS: u32 = 250;
 
@@ -100,7 +100,8 @@ fn may_be_replaced(id: &WorkloadId, names: &Names) -> Result<bool> {
 /// Removes all of an attempt that takes a lock.
 pub fn remove_attempt(id: &WorkloadId, disk: Disk) -> Result<()> {
     let names = Names::of(id);
-    if observe::pod(&names)?.is_some() {
+    if let Some(pod) = observe::pod(&names)? {
+        stray_mounts::check_pod(id, &pod)?;
         api::request("DELETE", "/pods").segment(&names.pod).query("force", true).query("timeout", 0).call_optional()?;
     }
     for volume in volumes::list(Some(id))? {

@@ -1,11 +1,13 @@
 //! Checking and making `hostPath` volumes. They are on Podman's machine, which a guest sees only through a container.
 
 use davit_sdk::*;
+use serde_json::Value;
 
 use crate::api;
 use crate::archive::{self, Entry, Kind};
 use crate::translate::pod::host_view;
 
+pub const FAILED_MOUNT: &str = "FailedMount";
 const ROOT: &str = "/host";
 
 /// `disk` is where the pod's volume on disk lies.
@@ -13,21 +15,60 @@ pub fn prepare_volumes(workload: &Workload, disk: &str) -> Result<()> {
     let is_mounted = |name: &str| workload.containers.iter().flat_map(|c| &c.mounts).any(|mount| mount.volume == name);
     for Volume { name, source } in workload.volumes.iter().filter(|volume| is_mounted(&volume.name)) {
         if let VolumeSource::HostPath(host_path) = source {
-            prepare(&workload.id, disk, host_path).map_err(|error| {
-                error.context(format!("MountVolume.SetUp failed for volume \"{name}\" ")).with_reason("FailedMount")
-            })?;
+            prepare(&workload.id, disk, host_path).map_err(|error| failed_mount(name, error))?;
         }
     }
     Ok(())
 }
 
+pub fn failed_mount(volume: &str, error: Error) -> Error {
+    error.context(format!("MountVolume.SetUp failed for volume \"{volume}\" ")).with_reason(FAILED_MOUNT)
+}
+
 pub fn prepare(id: &WorkloadId, disk: &str, host_path: &HostPath) -> Result<()> {
-    let view = api::create(&host_view(id, disk, ROOT))?;
-    let prepared = archive::stat(&view, &format!("{ROOT}{}", host_path.path))
-        .and_then(|stat| to_make(host_path, stat.map(|stat| stat.kind())))
-        .and_then(|entry| entry.map_or(Ok(()), |entry| archive::put(&view, ROOT, &[entry])));
+    through(&host_view(id, disk, ROOT), |view| {
+        let entry = to_make(host_path, kind_of(view, &host_path.path)?)?;
+        entry.map_or(Ok(()), |entry| archive::put(view, ROOT, &[entry]))
+    })
+}
+
+/// A `local` volume is never made, since an empty folder would hide that its disk is missing.
+pub fn require_folder(id: &WorkloadId, disk: &str, path: &str) -> Result<()> {
+    match through(&host_view(id, disk, ROOT), |view| kind_of(view, path))? {
+        Some(Kind::Folder) => Ok(()),
+        Some(_) => {
+            Err(Error::unavailable(format!("path {path:?} is not a directory; mount the device, and name that")))
+        }
+        None => Err(Error::unavailable(format!("path {path:?} does not exist"))),
+    }
+}
+
+/// Whether the folder holds anything whose path below it passes the test. This needs no Podman pod.
+pub fn holds_any(id: &WorkloadId, folder: &str, test: impl Fn(&str) -> bool) -> Result<bool> {
+    // The container's own root is never used, and this one is always there.
+    let mut spec = host_view(id, "/proc", ROOT);
+    spec["pod"].take();
+    through(&spec, |view| {
+        let mut found = false;
+        archive::read(view, &format!("{ROOT}{folder}"), |entry| {
+            let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+            found = name.trim_end_matches('/').split_once('/').is_some_and(|(_, below)| test(below));
+            Ok(!found)
+        })?;
+        // A missing folder and a missing container get the same answer.
+        api::inspect(view)?.map(|_| found).ok_or_else(|| Error::unavailable(format!("examining {folder} was cut off")))
+    })
+}
+
+fn through<T>(view: &Value, look: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let view = api::create(view)?;
+    let seen = look(&view);
     api::remove(&view)?;
-    prepared
+    seen
+}
+
+fn kind_of(view: &str, path: &str) -> Result<Option<Kind>> {
+    Ok(archive::stat(view, &format!("{ROOT}{path}"))?.map(|stat| stat.kind()))
 }
 
 /// What must be made for the path to be of its type, given what is there.

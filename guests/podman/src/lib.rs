@@ -10,11 +10,13 @@
 
 mod api;
 mod archive;
+mod claims;
 mod containers;
 mod create;
 mod ending;
 mod finished;
 mod frames;
+mod fs_group;
 mod host_paths;
 mod images;
 mod locks;
@@ -27,6 +29,7 @@ mod provider;
 mod sessions;
 mod stats;
 mod status;
+mod stray_mounts;
 mod sub_paths;
 mod translate;
 mod update;

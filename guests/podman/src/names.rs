@@ -22,6 +22,8 @@ const LABELS: Scheme = Scheme::new(&[
 /// On an instance: its image as the pod spelt it.
 pub const IMAGE: &str = "davit.dev/image";
 pub const IMAGE_ID: &str = "davit.dev/image-id";
+/// On an instance that has Podman mount a `subPath` of a claim.
+pub const SUB_PATHS: &str = "davit.dev/sub-paths";
 /// Holds the images that keep finished pods' logs.
 pub const FINISHED_REPOSITORY: &str = "localhost/davit-finished";
 
@@ -77,6 +79,10 @@ impl Names {
 
     pub fn files_volume(&self) -> String {
         self.part("files")
+    }
+
+    pub fn nfs_volume(&self, volume: &str) -> String {
+        self.part(&format!("nfs_{volume}"))
     }
 
     pub fn memory_volume(&self, volume: &str) -> String {

@@ -1,14 +1,15 @@
 //! A workload's Podman volumes.
 //!
-//! Those in memory end with their attempt. The one on disk holds `emptyDir` volumes and logs, which belong to the pod,
+//! Those in memory and on NFS end with their attempt. The one on disk holds `emptyDir` volumes and logs, which belong to the pod,
 //! so each attempt takes it over from the one before. It keeps the name and marks of the attempt that made it.
 
 use davit_sdk::*;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::{self, Labels};
 use crate::names::{self, Names};
+use crate::stray_mounts;
 use crate::translate::pod::{self as translate, PodVolume};
 
 const IN_USE: u16 = 409;
@@ -20,11 +21,14 @@ struct Stored {
     labels: Option<Labels>,
     #[serde(default)]
     mountpoint: String,
+    #[serde(default)]
+    needs_chown: bool,
 }
 
 /// One of this node's volumes.
 pub struct Listed {
     name: String,
+    mountpoint: String,
     pub made_by: WorkloadId,
 }
 
@@ -35,6 +39,11 @@ impl Listed {
 
     /// The volume on disk stays while a container has it, since that is a later attempt's.
     pub fn remove(&self) -> Result<()> {
+        let is_nfs = self.name.starts_with(&Names::of(&self.made_by).nfs_volume(""));
+        if is_nfs && stray_mounts::is_at(&self.made_by, &self.mountpoint)? {
+            host::warn(format!("volume {} is kept until you unmount {}", self.name, self.mountpoint));
+            return Ok(());
+        }
         let request = api::request("DELETE", "/volumes").segment(&self.name);
         let response = request.query("force", !self.is_disk()).query("timeout", 0).send()?;
         if response.is_success() || response.status == 404 || response.status == IN_USE && self.is_disk() {
@@ -47,7 +56,9 @@ impl Listed {
 /// This node's volumes, or only those of one pod's attempts.
 pub fn list(of_pod: Option<&WorkloadId>) -> Result<Vec<Listed>> {
     let stored: Option<Vec<Stored>> = api::get("/volumes/json").query("filters", names::filter(of_pod)).fetch()?;
-    let own = |Stored { name, labels, .. }| Some(Listed { name, made_by: names::marked(labels.as_ref())? });
+    let own = |Stored { name, labels, mountpoint, .. }| {
+        Some(Listed { name, mountpoint, made_by: names::marked(labels.as_ref())? })
+    };
     // Podman's filter is looser than this: it takes an empty value to mean any.
     let is_wanted = |volume: &Listed| of_pod.is_none_or(|id| id.uid == volume.made_by.uid);
     Ok(stored.into_iter().flatten().filter_map(own).filter(is_wanted).collect())
@@ -63,12 +74,30 @@ pub fn disk(id: &WorkloadId) -> Result<PodVolume> {
 
 /// Makes the volume unless it exists, and returns where it lies on Podman's machine.
 pub fn ensure(id: &WorkloadId, volume: &PodVolume) -> Result<String> {
-    let spec = json!({ "Name": volume.name, "Labels": names::marks(id), "Options": volume.options });
-    let response = api::post("/volumes/create").json(&spec).send()?;
+    Ok(create(volume, &spec(id, volume))?.mountpoint)
+}
+
+/// Podman gives a new volume's top folder to root when it is first used, which for NFS is the export's. Naming an
+/// owner switches that off, but an older Podman ignores the field.
+pub fn ensure_nfs(id: &WorkloadId, volume: &PodVolume) -> Result<()> {
+    let mut spec = spec(id, volume);
+    spec["UID"] = 0.into();
+    if create(volume, &spec)?.needs_chown {
+        return Err(Error::unsupported("NFS needs Podman 5.6 or later; this one would change the export's owner"));
+    }
+    Ok(())
+}
+
+fn spec(id: &WorkloadId, volume: &PodVolume) -> Value {
+    json!({ "Name": volume.name, "Labels": names::marks(id), "Options": volume.options })
+}
+
+fn create(volume: &PodVolume, spec: &Value) -> Result<Stored> {
+    let response = api::post("/volumes/create").json(spec).send()?;
     if response.is_success() {
-        return Ok(response.json::<Stored>()?.mountpoint);
+        return response.json();
     }
     let existing = api::get("/volumes").segment(&volume.name).path("/json").fetch_optional::<Stored>()?;
     let existing = existing.filter(|volume| names::marked(volume.labels.as_ref()).is_some());
-    existing.map(|volume| volume.mountpoint).ok_or_else(|| api::refusal(&response))
+    existing.ok_or_else(|| api::refusal(&response))
 }

@@ -11,8 +11,23 @@ use super::{layout, network, security};
 use crate::api::Inspected;
 use crate::names::{self, Names};
 
+pub const SUB_PATH_OPTION: &str = "subpath=";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const CPU_PERIOD_MICROSECONDS: u64 = 100_000;
+
+/// What one mount binds, on Podman's machine.
+#[derive(Clone)]
+pub struct Bind {
+    pub source: String,
+    /// Besides those that every mount has.
+    pub options: Vec<String>,
+}
+
+impl From<String> for Bind {
+    fn from(source: String) -> Self {
+        Self { source, options: Vec::new() }
+    }
+}
 
 /// An instance, with all that had to be looked up for it.
 pub struct Instance<'a> {
@@ -21,8 +36,8 @@ pub struct Instance<'a> {
     pub number: u32,
     pub infra: &'a Inspected,
     pub image: &'a LocalImage,
-    /// For each of the container's mounts, its source on Podman's machine.
-    pub sources: &'a [String],
+    /// One for each of the container's mounts.
+    pub sources: &'a [Bind],
     /// The process whose neighbours an ephemeral container should see.
     pub target_pid: Option<u32>,
     pub seccomp_dir: &'a str,
@@ -37,6 +52,9 @@ impl Instance<'_> {
         let mut labels = names::marks(&workload.id);
         labels.insert(names::IMAGE.into(), container.image.clone());
         labels.insert(names::IMAGE_ID.into(), reference.id_of(image));
+        if self.sources.iter().flat_map(|bind| &bind.options).any(|option| option.starts_with(SUB_PATH_OPTION)) {
+            labels.insert(names::SUB_PATHS.into(), "true".into());
+        }
         let log = layout::on_host(self.infra, &layout::log(&container.name, number));
         let mut spec = json!({
             "name": names.instance(&container.name, number),
@@ -123,7 +141,7 @@ impl Instance<'_> {
             (!container.termination_message_path.is_empty(), &message, &container.termination_message_path, false),
         ];
         let provided = provided.into_iter().filter(|(wanted, ..)| *wanted).filter_map(|(_, path, at, read_only)| {
-            Some((absolute(at), (layout::on_host(self.infra, path)?, read_only)))
+            Some((absolute(at), (Bind::from(layout::on_host(self.infra, path)?), read_only)))
         });
         // Podman 5 makes /dev/shm read-only along with the root, unless it is a mount like any other.
         let shm = if workload.host_ipc {
@@ -131,13 +149,14 @@ impl Instance<'_> {
         } else {
             self.infra.oci_config_path.strip_suffix("config.json").map(|bundle| format!("{bundle}shm"))
         };
-        let provided = provided.chain(shm.filter(|_| read_only_root).map(|shm| ("/dev/shm".into(), (shm, false))));
+        let provided =
+            provided.chain(shm.filter(|_| read_only_root).map(|shm| ("/dev/shm".into(), (shm.into(), false))));
         let asked = container.mounts.iter().zip(self.sources);
         let asked = asked.map(|(mount, source)| (absolute(&mount.path), (source.clone(), mount.read_only)));
         // Podman refuses two mounts in one place; the pod's own wins.
         let mounts: BTreeMap<_, _> = provided.chain(asked).collect();
-        let bind = |(destination, (source, read_only))| {
-            let options = ["rbind", "rprivate", if read_only { "ro" } else { "rw" }];
+        let bind = |(destination, (Bind { source, options }, read_only))| {
+            let options = [strings(["rbind", "rprivate", if read_only { "ro" } else { "rw" }]), options].concat();
             json!({ "type": "bind", "source": source, "destination": destination, "options": options })
         };
         mounts.into_iter().map(bind).collect()
@@ -194,7 +213,7 @@ mod tests {
             number: 2,
             infra: &Inspected { mounts, ..Inspected::default() },
             image: &LocalImage { config, ..LocalImage::default() },
-            sources: &strings(["/source"]),
+            sources: &["/source".to_owned().into()],
             target_pid: None,
             seccomp_dir: "",
             confinement: None,

@@ -22,6 +22,10 @@ pub fn memory(volume: &str) -> String {
     format!("/memory/{volume}")
 }
 
+pub fn claim(volume: &str) -> String {
+    format!("/claims/{volume}")
+}
+
 /// None for a volume that is not the pod's own.
 pub fn volume(volume: &Volume) -> Option<String> {
     match &volume.source {
