@@ -45,7 +45,7 @@ pub fn format_amount(resource: &str, amount: u64) -> String {
     if resource == "cpu" {
         return if amount.is_multiple_of(1000) { (amount / 1000).to_string() } else { format!("{amount}m") };
     }
-    let in_bytes = matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-");
+    let in_bytes = matches!(resource, "memory" | "storage" | "ephemeral-storage") || resource.starts_with("hugepages-");
     let steps = if in_bytes && amount > 0 { amount.trailing_zeros() as usize / 10 } else { 0 };
     match steps.checked_sub(1).and_then(|index| BINARY_SUFFIXES.get(index)) {
         Some(suffix) => format!("{}{suffix}", amount >> (10 * steps)),

@@ -53,6 +53,8 @@ defaults! {
     Image { id, user, size }
     LogRequest { container, instance, previous, timestamps, follow, tail, since, cursor }
     ContainerUsage { name, time, cpu_nanoseconds, working_set_bytes, memory_bytes, rss_bytes }
+    VolumeRequest { name, claim, bytes, access_modes, parameters }
+    VolumeOutcome { bytes, again_ms }
     InstanceFailure { code, message, out_of_resources }
     Instance { id, state: InstanceState::Creating, failure }
     NodeGroup { id, name, min, max, instances, handle }

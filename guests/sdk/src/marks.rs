@@ -55,6 +55,24 @@ impl Scheme {
         self.0.iter().map(|(mark, key)| ((*key).to_owned(), value(*mark))).collect()
     }
 
+    /// The marks of this cluster and node alone, for an object that belongs to no workload, such as a volume.
+    pub fn write_owner(&self) -> BTreeMap<String, String> {
+        let owner = host::identity();
+        let entry = |(mark, key): &(Mark, &str)| match mark {
+            Mark::Cluster => Some(((*key).to_owned(), owner.cluster.clone())),
+            Mark::Node => Some(((*key).to_owned(), owner.node.clone())),
+            _ => None,
+        };
+        self.0.iter().filter_map(entry).collect()
+    }
+
+    /// Whether an object's marks name this cluster and node.
+    pub fn is_own<'a>(&self, stored: impl Fn(&str) -> Option<&'a str>) -> bool {
+        let owner = host::identity();
+        self.value(Mark::Cluster, &stored) == Some(&owner.cluster)
+            && self.value(Mark::Node, &stored) == Some(&owner.node)
+    }
+
     /// The workload that an object's marks name, given the value `stored` under each key. None unless they have a UID
     /// and an attempt and name this cluster and node, so what this gives is safe for `Workloads::list`.
     pub fn read<'a>(&self, stored: impl Fn(&str) -> Option<&'a str>) -> Option<WorkloadId> {
@@ -70,8 +88,8 @@ impl Scheme {
         attempt: u32,
         stored: impl Fn(&str) -> Option<&'a str>,
     ) -> Option<WorkloadId> {
-        let (value, owner) = (|mark| self.value(mark, &stored), host::identity());
-        if uid.is_empty() || value(Mark::Cluster)? != owner.cluster || value(Mark::Node)? != owner.node {
+        let value = |mark| self.value(mark, &stored);
+        if uid.is_empty() || !self.is_own(&stored) {
             return None;
         }
         let joined = value(Mark::Pod).and_then(|pod| pod.split_once('/'));

@@ -11,8 +11,9 @@ mod provider;
 mod script;
 #[cfg(test)]
 mod tests;
+mod volumes;
 mod workloads;
 
 pub struct Sim;
 
-davit_sdk::export!(Sim: provider, workloads, containers, logs, exec, stats, node_groups);
+davit_sdk::export!(Sim: provider, workloads, containers, logs, exec, stats, volumes, node_groups);

@@ -22,7 +22,7 @@ impl SimulatedPod {
 
     fn created(annotations: &[(&str, &str)]) -> Self {
         let mut simulated = Self::scripted(annotations);
-        simulated.keep(Sim::create(simulated.0.clone()));
+        simulated.keep(<Sim as Workloads>::create(simulated.0.clone()));
         simulated
     }
 
@@ -123,7 +123,7 @@ fn a_pod_may_be_evicted() {
 fn a_pod_is_gone_when_it_vanishes_or_is_deleted() {
     let mut pod = SimulatedPod::running(&[("vanish-after", "1s")]);
     assert_eq!([pod.at(1000), pod.at(999)], ["gone", "ready +1"]);
-    pod.keep(Sim::delete(pod.0.id.clone()));
+    pod.keep(<Sim as Workloads>::delete(pod.0.id.clone()));
     assert_eq!(pod.at(0), "gone");
 }
 
@@ -145,7 +145,7 @@ fn a_bad_annotation_is_named_with_its_fix() {
         ("exit-code", "256", "from 0 to 255"),
         ("create-error", "yes", "no-capacity"),
     ] {
-        let error = Sim::create(SimulatedPod::scripted(&[(key, value)]).0).unwrap_err();
+        let error = <Sim as Workloads>::create(SimulatedPod::scripted(&[(key, value)]).0).unwrap_err();
         assert!(error.kind == ErrorKind::Invalid && error.message.contains(advice), "{error:?}");
     }
 }
@@ -154,7 +154,7 @@ fn a_bad_annotation_is_named_with_its_fix() {
 fn addresses_rarely_repeat() {
     let address = |number: u32| {
         let id = WorkloadId { uid: format!("{number:08x}-2222-3333-4444-555555555555"), ..WorkloadId::default() };
-        Sim::create(Workload { id, ..testing::workload() }).unwrap().report.unwrap().ips
+        <Sim as Workloads>::create(Workload { id, ..testing::workload() }).unwrap().report.unwrap().ips
     };
     assert!((0..2000).map(address).collect::<std::collections::HashSet<_>>().len() > 1995);
 }

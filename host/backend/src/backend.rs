@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use davit_model::{
     Container, ContainerUsage, Health, Image, LogChunk, LogRequest, Outcome, ProviderInfo, RegistryCredential, Report,
-    Result, Signal, Volume, Workload, WorkloadId,
+    Result, Signal, Volume, VolumeOutcome, VolumeRequest, Workload, WorkloadId,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -77,4 +77,8 @@ pub trait Backend: Send + Sync + 'static {
     async fn attach(&self, id: &WorkloadId, container: &str, instance: u32, terminal: Terminal) -> Result<()>;
     async fn port_forward(&self, id: &WorkloadId, port: u16, connection: Pipe) -> Result<()>;
     async fn stats(&self, ids: &[WorkloadId]) -> Result<Vec<Vec<ContainerUsage>>>;
+
+    async fn create_volume(&self, request: &VolumeRequest) -> Result<VolumeOutcome>;
+    async fn delete_volume(&self, name: &str) -> Result<VolumeOutcome>;
+    async fn list_volumes(&self) -> Result<Vec<String>>;
 }

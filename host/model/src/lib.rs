@@ -13,6 +13,7 @@ mod network;
 mod node_groups;
 mod pods;
 mod provider;
+mod provisioning;
 mod report;
 pub mod text;
 mod workload;
@@ -29,6 +30,7 @@ pub use provider::{
     Capabilities, Description, Health, Polling, Profile, ProviderInfo, Setting, SettingKind, WantedCredential,
     WantedEndpoint,
 };
+pub use provisioning::{VolumeOutcome, VolumeRequest};
 pub use report::{ContainerReport, ContainerState, Outcome, Report, Termination, Waiting, WorkloadState};
 pub use workload::{
     Container, Dns, EmptyDir, EnvValue, EnvVar, File, HostPath, HttpGet, Mount, OtherVolume, Port, Probe, ProbeAction,

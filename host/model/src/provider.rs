@@ -97,6 +97,7 @@ pub struct Capabilities {
     pub stats: bool,
     pub node_groups: bool,
     pub preflight: bool,
+    pub volumes: bool,
 }
 
 /// The component that serves at the moment.

@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use davit_backend::{Backend, Pipe, Terminal};
 use davit_model::{
     Container, ContainerUsage, GroupListing, Growth, Health, Image, LogChunk, LogRequest, NodeGroup, NodeGroups,
-    NodeTemplate, Outcome, ProviderInfo, RegistryCredential, Report, Result, Signal, Volume, Workload, WorkloadId,
+    NodeTemplate, Outcome, ProviderInfo, RegistryCredential, Report, Result, Signal, Volume, VolumeOutcome,
+    VolumeRequest, Workload, WorkloadId,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use wasmtime::Store;
@@ -205,6 +206,18 @@ impl Backend for Provider {
             answers.iter().try_for_each(|containers| validate::usage(containers))
         };
         self.call(Call::Stats, export!(stats.call_read(&to_wit(ids))), check).await
+    }
+
+    async fn create_volume(&self, request: &VolumeRequest) -> Result<VolumeOutcome> {
+        self.call(Call::CreateVolume, export!(volumes.call_create(&to_wit(request))), validate::volume_outcome).await
+    }
+
+    async fn delete_volume(&self, name: &str) -> Result<VolumeOutcome> {
+        self.call(Call::DeleteVolume, export!(volumes.call_delete(name)), validate::volume_outcome).await
+    }
+
+    async fn list_volumes(&self) -> Result<Vec<String>> {
+        self.serve(Call::ListVolumes, |generation| async move { generation.list_volumes().await }).await
     }
 }
 

@@ -31,6 +31,9 @@ pub(crate) enum Call {
     Attach,
     PortForward,
     Stats,
+    CreateVolume,
+    DeleteVolume,
+    ListVolumes,
     Groups,
     Grow,
     Remove,
@@ -62,6 +65,9 @@ impl Call {
             Self::Attach => "attach.run",
             Self::PortForward => "port-forward.run",
             Self::Stats => "stats.read",
+            Self::CreateVolume => "volumes.create",
+            Self::DeleteVolume => "volumes.delete",
+            Self::ListVolumes => "volumes.list",
             Self::Groups => "node-groups.list",
             Self::Grow => "node-groups.grow",
             Self::Remove => "node-groups.remove",
@@ -88,7 +94,7 @@ impl Call {
 
     /// Belongs to the holder of the node's Lease.
     pub fn is_fenced(self) -> bool {
-        ["workloads.", "containers.", "update."].iter().any(|interface| self.name().starts_with(interface))
+        ["workloads.", "containers.", "update.", "volumes."].iter().any(|interface| self.name().starts_with(interface))
     }
 
     pub fn changes(self) -> bool {
@@ -96,7 +102,7 @@ impl Call {
         matches!(
             self,
             Create | Stop | Delete | Start | Signal | UpdateFiles | UpdateSpec | Exec | ExecProbe | Grow | Remove
-        )
+        ) || matches!(self, Self::CreateVolume | Self::DeleteVolume)
     }
 
     pub fn timeout_seconds(self, limits: &Limits) -> Option<u32> {

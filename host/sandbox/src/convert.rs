@@ -2,6 +2,7 @@
 //!
 //! Every field and case is named here, so the build fails if the two ever differ.
 
+use crate::bindings::exported::volumes;
 use crate::bindings::wit::types as wit;
 
 /// Turns a value into its counterpart on the other side of the sandbox.
@@ -156,3 +157,6 @@ records! {
     Taint { key, value, effect }
     NodeTemplate { labels, capacity, allocatable; taints }
 }
+
+records!(@from davit_model to volumes, VolumeRequest { name, claim, bytes, access_modes, parameters });
+records!(@from volumes to davit_model, VolumeOutcome { bytes, again_ms });

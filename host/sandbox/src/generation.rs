@@ -211,6 +211,15 @@ impl Generation {
         Ok(answer)
     }
 
+    pub async fn list_volumes(&self) -> Result<Result<Vec<String>>, Fault> {
+        let answer: Result<Vec<String>> =
+            self.scope.run(&self.component.code, Call::ListVolumes, export!(volumes.call_list())).await?;
+        if let Ok(names) = &answer {
+            validate::volume_names(names)?;
+        }
+        Ok(answer)
+    }
+
     /// A senseless report fails only the workload that it is about.
     pub async fn observe(&self, ids: &[WorkloadId]) -> Result<Result<Vec<Result<Option<Report>>>>, Fault> {
         let mut answer =

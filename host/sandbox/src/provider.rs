@@ -150,6 +150,9 @@ impl Provider {
         let may_move = new.scope.provider != old.scope.provider
             || new.config.settings != old.config.settings
             || new.config.grants.endpoints != old.config.grants.endpoints;
+        if may_move {
+            swap_trial::try_volumes(new, old).await?;
+        }
         if may_move && !swap_trial::sample_of(&**pods).iter().any(|workload| workload.has_started) {
             // What these make belongs in the sample. `is_still_safe` notices any that outlast the wait.
             let mut creates = self.creates.subscribe();

@@ -3,6 +3,7 @@
 //! The danger is a provider that looks at another backend: it finds none of the node's workloads, so their pods are
 //! reported lost while they run on. The trial therefore asks both generations about a sample of the workloads.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -143,6 +144,28 @@ pub(crate) async fn try_pod_networks(new: &Generation, old: &Generation) -> Resu
         || matches!(timeout(OLD_TIMEOUT, old.check()).await, Ok(Ok(Ok(_))))
             && old.missing_pod_networks.lock().is_empty();
     ensure!(!old_lacks_nothing, missing_pod_networks_message(&new.scope.provider, &missing));
+    Ok(())
+}
+
+/// Fails if the new generation lacks a volume that the old one has. It would call that volume deleted when asked to
+/// delete it, and leave it behind. A component that makes no volumes is never asked, so it may take over.
+pub(crate) async fn try_volumes(new: &Generation, old: &Generation) -> Result<()> {
+    if !new.info.capabilities.volumes || !old.info.capabilities.volumes {
+        return Ok(());
+    }
+    let list = async |generation: &Generation, limit| timeout(limit, generation.list_volumes()).await.ok()?.ok()?.ok();
+    // A backend that is away must not keep the operator from mending the settings.
+    let Some(before) = list(old, OLD_TIMEOUT).await.filter(|names| !names.is_empty()) else { return Ok(()) };
+    let found: HashSet<_> = list(new, NEW_TIMEOUT).await.into_iter().flatten().collect();
+    // Asked again, since a volume may have been made or deleted between the two answers.
+    let after: HashSet<_> = list(old, OLD_TIMEOUT).await.unwrap_or_else(|| before.clone()).into_iter().collect();
+    if let Some(name) = before.iter().find(|name| after.contains(*name) && !found.contains(*name)) {
+        bail!(
+            "provider {} cannot find volume {name}, whose data would be left behind; \
+             check its settings, or delete the node's volumes first",
+            new.scope.provider
+        );
+    }
     Ok(())
 }
 

@@ -7,13 +7,14 @@ use anyhow::ensure;
 use davit_model::text::{line, paragraph};
 use davit_model::{
     ContainerState, ContainerUsage, Description, Error, GroupListing, Growth, Health, Image, Instance, NodeTemplate,
-    Outcome, Profile, Report, Termination, WorkloadId,
+    Outcome, Profile, Report, Termination, VolumeOutcome, WorkloadId,
 };
 
 use crate::fault::Fault;
 
 pub(crate) const MAX_NAME_BYTES: usize = 253;
 pub(crate) const MAX_WORKLOADS: usize = 100_000;
+const MAX_VOLUMES: usize = 10_000;
 const MAX_ID_BYTES: usize = 1024;
 const MAX_HANDLE_BYTES: usize = 16 << 10;
 const MAX_GROUP_HANDLE_BYTES: usize = 1 << 20;
@@ -123,6 +124,21 @@ pub(crate) fn listing(ids: &[WorkloadId]) -> Result<(), Fault> {
         handle(id.handle.as_ref())?;
     }
     Ok(())
+}
+
+pub(crate) fn volume_outcome(outcome: &mut VolumeOutcome) -> Result<(), Fault> {
+    outcome.again_ms = outcome.again_ms.map(|ms| ms.clamp(MIN_DELAY_MS, MAX_RETRY_MS));
+    Ok(())
+}
+
+/// The host puts these names into the paths of its requests to the API server.
+pub(crate) fn volume_names(names: &[String]) -> Result<(), Fault> {
+    at_most("the number of volumes", names.len(), MAX_VOLUMES)?;
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    match names.iter().find(|name| !(1..=63).contains(&name.len()) || !name.bytes().all(is_allowed)) {
+        Some(name) => Err(Fault::Nonsense(format!("{:?} is no volume's name", line(name, 64)))),
+        None => Ok(()),
+    }
 }
 
 pub(crate) fn image(image: &mut Image) -> Result<(), Fault> {

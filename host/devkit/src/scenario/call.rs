@@ -2,7 +2,8 @@
 
 use davit_backend::{Backend, Message, Pipe, PipeReader, Terminal};
 use davit_model::{
-    Container, LogRequest, NodeGroup, NodeGroups, RegistryCredential, Result, Signal, Volume, Workload, WorkloadId,
+    Container, LogRequest, NodeGroup, NodeGroups, RegistryCredential, Result, Signal, Volume, VolumeRequest, Workload,
+    WorkloadId,
 };
 use davit_sandbox::Provider;
 use serde::{Deserialize, Serialize};
@@ -44,6 +45,9 @@ calls! {
     "attach.run" => Attach(SessionArgs),
     "port-forward.run" => PortForward(PortForwardArgs),
     "stats.read" => Stats(IdsArgs),
+    "volumes.create" => CreateVolume(CreateVolumeArgs),
+    "volumes.delete" => DeleteVolume(DeleteVolumeArgs),
+    "volumes.list" => ListVolumes(NoArgs),
     "node-groups.list" => Groups(NoArgs),
     "node-groups.grow" => Grow(GrowArgs),
     "node-groups.remove" => Remove(RemoveArgs),
@@ -73,6 +77,8 @@ arguments! {
         resize: Vec<[u16; 2]>
     }
     PortForwardArgs { id: WorkloadId, port: u16, stdin: Option<Data> }
+    CreateVolumeArgs { request: VolumeRequest }
+    DeleteVolumeArgs { name: String }
     GrowArgs { group: NodeGroup, count: u32 }
     RemoveArgs { group: NodeGroup, instance: String }
     TemplateArgs { group: NodeGroup }
@@ -113,6 +119,9 @@ impl Call {
             Self::UpdateFiles(args) => plain(provider.update_files(&args.id, &args.volumes).await),
             Self::UpdateSpec(args) => plain(provider.update_spec(&args.workload).await),
             Self::Stats(args) => plain(provider.stats(&args.ids).await),
+            Self::CreateVolume(args) => plain(provider.create_volume(&args.request).await),
+            Self::DeleteVolume(args) => plain(provider.delete_volume(&args.name).await),
+            Self::ListVolumes(NoArgs {}) => plain(provider.list_volumes().await),
             Self::Groups(NoArgs {}) => plain(provider.groups().await),
             Self::Grow(args) => plain(provider.grow(&args.group, args.count).await),
             Self::Remove(args) => plain(provider.remove(&args.group, &args.instance).await),

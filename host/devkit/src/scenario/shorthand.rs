@@ -105,6 +105,10 @@ fn defaults(record: &str, given: &Value, handles: &Handles) -> Value {
         "Port" => json!({ "protocol": "TCP" }),
         "HttpGet" => json!({ "scheme": "http", "path": "/" }),
         "LogRequest" | "SignalArgs" | "SessionArgs" => json!({ "container": "main" }),
+        "VolumeRequest" => {
+            json!({ "name": "pvc-1", "claim": "default/data", "bytes": 1 << 30, "access_modes": ["ReadWriteOnce"] })
+        }
+        "DeleteVolumeArgs" => json!({ "name": "pvc-1" }),
         "IdsArgs" => json!({ "ids": [{}] }),
         _ => Value::Null,
     }
