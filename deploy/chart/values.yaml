@@ -45,6 +45,8 @@ env: []
 
 rbac:
   create: true
+  # Lets nodes make volumes for claims, for which Davit must be able to write PersistentVolumes.
+  volumes: true
 serviceAccount:
   create: true
   # Empty for the Deployment's name. Required if `create` is false.

@@ -20,6 +20,7 @@ _GROUPS = {
     "coordination.k8s.io/v1": "leases",
     "node.k8s.io/v1": "runtimeclasses",
     "rbac.authorization.k8s.io/v1": "clusterrolebindings clusterroles rolebindings roles",
+    "storage.k8s.io/v1": "storageclasses",
 }
 _PREFIXES = {resource: f"/apis/{group}" for group, resources in _GROUPS.items() for resource in resources.split()}
 

@@ -20,7 +20,7 @@ settings:
   kubernetes:
     [kubeconfig, context, namespace, read-nodes, fit-check, node-selector, tolerations, limit-headroom, cpu-headroom,
      memory-headroom, default-memory, default-disk, image, script, script-config-map, shell, files, extra-files,
-     program, shared-dir, ship-image, user, dns-servers, state-interval, debug]
+     program, shared-dir, ship-image, user, dns-servers, storage-class, state-interval, debug]
   nomad:
     [address, token-file, client-cert, client-key, ca-cert, namespace, region, datacenters, node-pool, driver, network,
      mhz-per-core, memory-mib]

@@ -55,6 +55,13 @@ subjects:
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 {{- end }}
 
+{{- define "davit.rules.volumes" }}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+# A claim of any namespace can select a node, and must then be told that the node does not serve it.
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+{{- end }}
+
 {{- define "davit.rules.certificates" }}
 - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [create, get]}
 {{- end }}
@@ -72,6 +79,9 @@ subjects:
 {{- range $needs.namespaces }}
 {{- include "davit.role" (dict "root" $ "suffix" ":inputs" "namespace" . "rules" (include "davit.rules.inputs" $of)) }}
 {{- end }}
+{{- end }}
+{{- if dig "rbac" "volumes" true .Values.AsMap }}
+{{- include "davit.role" (dict "root" . "suffix" ":volumes" "rules" (include "davit.rules.volumes" $of)) }}
 {{- end }}
 {{- if $needs.certificates }}
 {{- include "davit.role" (dict "root" . "suffix" ":certificates" "rules" (include "davit.rules.certificates" $of)) }}

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 
 use crate::requests::with_timeout;
 use crate::sources::{Objects, Services};
+use crate::storage::Storage;
 use crate::write_queue::WritePool;
 
 const CONCURRENT_EVENTS: usize = 32;
@@ -20,6 +21,7 @@ pub struct Cluster {
     pub(crate) client: Client,
     pub(crate) objects: Objects,
     pub(crate) services: Services,
+    pub(crate) storage: Storage,
     pub(crate) writes: Arc<WritePool>,
     /// Bounds what the events of all nodes take together.
     pub(crate) event_turns: Semaphore,
@@ -30,6 +32,7 @@ impl Cluster {
         Arc::new(Self {
             objects: Objects::new(client.clone()),
             services: Services::new(client.clone()),
+            storage: Storage::new(client.clone()),
             client,
             writes: WritePool::new(),
             event_turns: Semaphore::new(CONCURRENT_EVENTS),

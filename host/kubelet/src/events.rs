@@ -40,7 +40,8 @@ const RETRIES: ExponentialBuilder =
 /// What an event is about.
 #[derive(Debug)]
 pub(crate) struct Subject {
-    /// None for the Node.
+    pub kind: &'static str,
+    /// None for the Node and for a PersistentVolume.
     pub namespace: Option<String>,
     pub name: String,
     pub uid: Arc<str>,
@@ -198,8 +199,8 @@ async fn send(cluster: &Cluster, node: &str, queued: &Queued) -> kube::Result<()
     let whole = core::Event {
         metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
         involved_object: ObjectReference {
-            api_version: subject.namespace.as_ref().map(|_| "v1".into()),
-            kind: Some(if subject.namespace.is_some() { "Pod" } else { "Node" }.into()),
+            api_version: (subject.kind != "Node").then(|| "v1".into()),
+            kind: Some(subject.kind.into()),
             namespace: subject.namespace.clone(),
             name: Some(subject.name.clone()),
             uid: Some(subject.uid.to_string()),
@@ -228,7 +229,7 @@ mod tests {
     async fn repeats_are_counted_and_a_flood_of_one_type_leaves_room_for_the_other() {
         let recorder = Recorder::default();
         let record = |warning| {
-            let subject = Subject { namespace: Some("ns".into()), name: "pod".into(), uid: "uid".into() };
+            let subject = Subject { kind: "Pod", namespace: Some("ns".into()), name: "pod".into(), uid: "uid".into() };
             recorder.record(
                 subject.into(),
                 Event { warning, reason: format!("{warning}"), message: "m".into(), field_path: None },

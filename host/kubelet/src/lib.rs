@@ -5,6 +5,8 @@
 //! node's pods (`pods`). Each pod gets a worker, which resolves the pod's ConfigMaps, Secrets and tokens into a
 //! workload (`inputs`, from `sources`), calls the provider, runs `probes`, and writes the status. A node's tasks share
 //! a `context`, and all the nodes of one API server share a [`Cluster`].
+//!
+//! `provisioning` has the provider make and delete volumes for the claims that the shared watches in `storage` find.
 
 mod cluster;
 mod config;
@@ -14,8 +16,10 @@ mod inputs;
 mod node;
 mod pods;
 mod probes;
+mod provisioning;
 mod requests;
 mod sources;
+mod storage;
 mod watching;
 mod write_queue;
 

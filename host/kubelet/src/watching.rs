@@ -25,7 +25,14 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let config = watcher::Config::default();
-    let config = if fields.is_empty() { config } else { config.fields(fields) };
+    watch_with(api, if fields.is_empty() { config } else { config.fields(fields) })
+}
+
+/// Like [`watch`], with any selectors.
+pub(crate) fn watch_with<K>(api: Api<K>, config: watcher::Config) -> BoxStream<'static, Result<Event<K>, String>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
     with_pauses(watcher::watcher(api, config).boxed()).boxed()
 }
 

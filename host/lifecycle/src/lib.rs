@@ -5,7 +5,7 @@
 //! writing the status that it derives. [`run_pod_worker`] is the loop between a machine and its [`PodHost`].
 //!
 //! Two decisions concern a whole node: [`LeaseHolder`] says which replica may act, and [`strays`] says which workloads
-//! belong to no pod.
+//! belong to no pod. [`provisioning`] decides when a provider makes or deletes a volume.
 
 mod admission;
 mod backoff;
@@ -15,6 +15,7 @@ mod image;
 mod lease;
 mod machine;
 mod protocol;
+pub mod provisioning;
 mod quantity;
 mod record;
 mod references;

@@ -100,7 +100,8 @@ impl NodeContext {
 
     pub fn record_node_event(&self, event: Event) {
         // kubectl looks for a Node's events under its name, as the kubelet files them.
-        let subject = Subject { namespace: None, name: self.name.clone(), uid: self.name.as_str().into() };
+        let subject =
+            Subject { kind: "Node", namespace: None, name: self.name.clone(), uid: self.name.as_str().into() };
         self.record(Arc::new(subject), event);
     }
 

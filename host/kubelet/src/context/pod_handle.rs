@@ -38,6 +38,7 @@ impl PodHandle {
     pub fn new(machine: &Machine, reservation: Option<Reservation>) -> Self {
         let pod = machine.pod();
         let subject = Subject {
+            kind: "Pod",
             namespace: Some(pod.pod_namespace().into()),
             name: pod.pod_name().into(),
             uid: pod.pod_uid().into(),

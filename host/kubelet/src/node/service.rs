@@ -17,7 +17,7 @@ use super::snapshot::NodeSnapshot;
 use crate::cluster::Cluster;
 use crate::config::NodeConfig;
 use crate::context::NodeContext;
-use crate::pods;
+use crate::{pods, provisioning};
 
 const LAST_EVENTS_WITHIN: Duration = Duration::from_secs(1);
 
@@ -66,6 +66,7 @@ impl Node {
             () = pods::run(node, backend, ending) => Ok(()),
             refused = registration::run(node, backend.info(), health) => refused,
             () = health::run(node, backend.as_ref(), health_sender) => Ok(()),
+            () = provisioning::run(node, backend.as_ref()) => Ok(()),
             () = node.events.deliver(&node.cluster, &node.name) => Ok(()),
         };
         // What is left is dropped: events are not worth holding up a hand-over for.

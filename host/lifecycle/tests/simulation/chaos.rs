@@ -146,9 +146,13 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
+pub fn seeds() -> std::ops::Range<u64> {
+    setting("DAVIT_SEED").map_or(0..setting("DAVIT_SCHEDULES").unwrap_or(3000), |seed| seed..seed + 1)
+}
+
 #[test]
 fn the_invariants_hold_under_random_faults() {
-    let seeds = setting("DAVIT_SEED").map_or(0..setting("DAVIT_SCHEDULES").unwrap_or(3000), |seed| seed..seed + 1);
+    let seeds = seeds();
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| {
         for thread in 0..threads {

@@ -15,5 +15,6 @@ mod pods;
 mod run;
 mod stories;
 mod sweep;
+mod volumes;
 mod worker;
 mod world;
