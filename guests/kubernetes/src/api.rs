@@ -68,6 +68,17 @@ impl Remote {
         Ok(())
     }
 
+    /// None if it exists already. Makes the namespace if that is what is missing.
+    pub fn create(&self, resource: &str, object: &Value) -> Result<Option<Response>> {
+        let request = self.post(resource, object);
+        let response = request.send()?;
+        if response.status != 404 {
+            return unless(response, &["AlreadyExists"]);
+        }
+        self.create_namespace(&self.apply_namespace())?;
+        request.unless(&["AlreadyExists"])
+    }
+
     pub fn pod(&self, marks: &Marks) -> Result<Option<RemotePod>> {
         self.get("pods").segment(&marks.name).if_present()?.map(|response| response.json()).transpose()
     }

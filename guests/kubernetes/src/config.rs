@@ -48,6 +48,10 @@ pub fn settings() -> Vec<Setting> {
         ),
         Setting::text("user", "Who runs a pod that names no user, as UID, UID:GID, NAME:UID[:GID] or root"),
         Setting::text("dns-servers", "Name servers to add to every pod, separated by commas"),
+        Setting::text(
+            "storage-class",
+            "The remote StorageClass of the volumes made for claims; without it none are made",
+        ),
         Setting::integer("state-interval", "Seconds between full reads of the pods and nodes, besides the watch")
             .default_to("60"),
         Setting::boolean("debug", "Scale CPU and disk requests down, and keep failed remote pods").default_to("false"),
@@ -74,6 +78,7 @@ pub struct Config {
     pub ship_image: Option<String>,
     pub user: Option<User>,
     pub dns_servers: Vec<String>,
+    pub storage_class: Option<String>,
     pub state_interval_ms: u32,
     pub debug: bool,
 }
@@ -158,6 +163,9 @@ impl Config {
                 user,
             )?,
             dns_servers: checked(settings, "dns-servers", "up to three IP addresses", addresses)?.unwrap_or_default(),
+            storage_class: checked(settings, "storage-class", "the name of a remote StorageClass", |name| {
+                is_domain(name).then(|| name.to_owned())
+            })?,
             state_interval_ms: settings.parse::<u32>("state-interval")?.unwrap_or_default().saturating_mul(1000),
             debug: settings.flag("debug"),
         })
@@ -183,8 +191,12 @@ fn label(pair: &str) -> Option<(String, String)> {
 /// Kubernetes' "qualified name", which is the form of a taint's key too.
 fn is_label_key(key: &str) -> bool {
     let Some((domain, name)) = key.split_once('/') else { return is_label_text(key) };
-    let is_domain_part = |part: &str| has_form(part, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-");
-    domain.len() <= 253 && domain.split('.').all(is_domain_part) && is_label_text(name)
+    is_domain(domain) && is_label_text(name)
+}
+
+fn is_domain(text: &str) -> bool {
+    let is_part = |part: &str| has_form(part, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-");
+    text.len() <= 253 && text.split('.').all(is_part)
 }
 
 fn is_label_text(text: &str) -> bool {
@@ -251,6 +263,7 @@ pub mod tests {
             ("tolerations", "good,a b!!"),
             ("tolerations", "Example.com/a"),
             ("tolerations", "a/b/c"),
+            ("storage-class", "Fast SSD"),
             ("state-interval", "-1"),
         ] {
             let message = config(&[(name, value)]).err().unwrap().message;

@@ -3,14 +3,14 @@
 use davit_sdk::*;
 use serde_json::Value;
 
-use crate::api::{self, ApiRequest, Remote};
+use crate::api::{ApiRequest, Remote};
 use crate::files::PodFiles;
 use crate::fit::Nodes;
 use crate::marks::Marks;
 use crate::remote_pod::RemotePod;
 use crate::script::Script;
 use crate::translate::{self, Inputs, Plan};
-use crate::{ending, messages, upload};
+use crate::{ending, messages, provisioned, upload};
 
 pub fn create(workload: &Workload) -> Result<Outcome> {
     let (remote, marks) = (Remote::connect()?, Marks::of(&workload.id));
@@ -29,6 +29,7 @@ pub fn create(workload: &Workload) -> Result<Outcome> {
 
 fn make(remote: &Remote, marks: &Marks, workload: &Workload) -> Result<RemotePod> {
     let config = &remote.config;
+    provisioned::require_all(remote, workload)?;
     let script = Script::choose(remote, workload)?;
     let pod_files = PodFiles::gather(&config.files, &workload.id.uid)?;
     let local = translate::local_pod(&workload.id)?;
@@ -63,7 +64,7 @@ fn send(remote: &Remote, marks: &Marks, plan: &Plan, script: Option<&Script>) ->
     if let Some(script) = script {
         script.hold(remote, marks)?;
     }
-    match post(remote, "pods", &plan.pod)? {
+    match remote.create("pods", &plan.pod)? {
         Some(created) => created.json(),
         None => remote.pod(marks)?.ok_or_else(|| Error::unknown_outcome("the remote pod was made and at once deleted")),
     }
@@ -71,19 +72,8 @@ fn send(remote: &Remote, marks: &Marks, plan: &Plan, script: Option<&Script>) ->
 
 /// Makes a Secret, or replaces the one that an earlier try left.
 pub fn put_secret(remote: &Remote, secret: &Value) -> Result<()> {
-    if post(remote, "secrets", secret)?.is_none() {
+    if remote.create("secrets", secret)?.is_none() {
         remote.put("secrets", secret).checked()?;
     }
     Ok(())
-}
-
-/// None if it exists already. Makes the namespace if that is what is missing.
-fn post(remote: &Remote, resource: &str, object: &Value) -> Result<Option<http::Response>> {
-    let request = remote.post(resource, object);
-    let response = request.send()?;
-    if response.status != 404 {
-        return api::unless(response, &["AlreadyExists"]);
-    }
-    remote.create_namespace(&remote.apply_namespace())?;
-    request.unless(&["AlreadyExists"])
 }

@@ -2,7 +2,7 @@
 //!
 //! `translate` turns a workload into a `Plan` of remote objects, which `create` sends through `api`. `watch` hears of
 //! changes, `status` turns a `RemotePod` into a report, and `ending` stops and removes it. The operator's `files`
-//! travel in a Secret, or by `upload` if they are large.
+//! travel in a Secret, or by `upload` if they are large. `provisioned` makes a remote claim for a local one.
 
 mod api;
 mod channels;
@@ -14,6 +14,7 @@ mod fit;
 mod marks;
 mod messages;
 mod preflight;
+mod provisioned;
 mod remote_pod;
 mod script;
 mod stats;
@@ -36,14 +37,15 @@ pub struct Kubernetes;
 
 davit_sdk::answers!("../answers.yaml");
 
-export!(Kubernetes: provider, preflight, workloads, watch, update, logs, exec, attach, port_forward, stats);
+export!(Kubernetes: provider, preflight, workloads, watch, update, logs, exec, attach, port_forward, stats, volumes);
 
-/// Claims and volumes that name other objects are left out: those objects are not in the remote cluster.
+/// Volumes that name other objects are left out, as are claims that this provider did not fill: those objects and
+/// disks are not in the remote cluster.
 const FEATURES: &str = "init-containers sidecars ephemeral-containers image-edits probe.* hooks args-without-command \
     working-dir stdin tty env.pod-ip host-ports limits pod-limits resource.* volume.files volume.modes volume.empty-dir \
     volume.empty-dir.memory volume.host-path volume.sub-path volume.propagation tokens security.* sysctls host-network \
     host-pid host-ipc share-processes user-namespaces runtime-class hostname host-aliases dns termination-message \
-    storage-limits volume.recursive-read-only logs.*";
+    storage-limits volume.recursive-read-only claim.provisioned logs.*";
 
 /// High enough never to bind: the remote API server does its own rationing, and says when to come back.
 const REQUESTS_PER_MINUTE: u32 = 60_000;

@@ -11,7 +11,7 @@ pub const OWNER: &str = "davit.dev/owner";
 pub const WORKLOAD: &str = "davit.dev/workload";
 pub const UID: &str = "davit.dev/uid";
 /// The UID is a label. These values may be too long for one.
-const ANNOTATIONS: Scheme = Scheme::new(&[
+pub const ANNOTATIONS: Scheme = Scheme::new(&[
     (Mark::Cluster, "davit.dev/cluster"),
     (Mark::Node, "davit.dev/node"),
     (Mark::Pod, "davit.dev/pod"),
@@ -36,6 +36,11 @@ pub fn owner() -> String {
 /// Selects all of this node's objects.
 pub fn owned() -> String {
     format!("{OWNER}={}", owner())
+}
+
+/// The remote claim of a volume. Nodes that share a remote namespace never name the same one.
+pub fn claim_name(volume: &str) -> String {
+    format!("davit-{}", digest(&[&owner(), volume]))
 }
 
 pub struct Marks<'a> {

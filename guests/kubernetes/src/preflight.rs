@@ -50,11 +50,13 @@ fn require_rights(remote: &Remote) -> Result<()> {
     use Verb::{Create, Delete, Get, List, Patch, Update};
 
     let has_script = remote.config.script.is_some() || remote.config.script_config_map.is_some();
-    let needed: [(&str, &[Verb]); 3] = [
+    let makes_volumes = remote.config.storage_class.is_some();
+    let needed: [(&str, &[Verb]); 4] = [
         ("pods", &[Create, Get, Patch, Delete]),
         ("secrets", &[Create, List, Update, Delete]),
         // Every deletion looks for a script to release.
         ("configmaps", if has_script { &[Create, List, Patch, Delete] } else { &[List] }),
+        ("persistentvolumeclaims", if makes_volumes { &[Create, Get, List, Delete] } else { &[] }),
     ];
     let mut lacking = Vec::new();
     for (resource, verbs) in needed {

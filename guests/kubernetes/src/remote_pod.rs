@@ -31,6 +31,7 @@ objects! {
         pub finalizers: Vec<String>,
         /// Present once the pod is being deleted.
         pub deletion_grace_period_seconds: Option<i64>,
+        pub deletion_timestamp: Option<String>,
     }
     pub struct Spec {
         pub node_name: String,

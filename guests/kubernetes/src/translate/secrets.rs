@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use davit_sdk::*;
 use serde_json::{Map, Value, json};
 
-use crate::marks::{Marks, digest};
+use crate::marks::{Marks, claim_name, digest};
 
 pub fn secret<'a>(marks: &Marks, name: &str, data: impl IntoIterator<Item = (String, &'a [u8])>) -> Value {
     let data: Map<_, _> = data.into_iter().map(|(key, bytes)| (key, STANDARD.encode(bytes).into())).collect();
@@ -51,6 +51,10 @@ pub fn env(marks: &Marks, container: &Container, original: &Value) -> (Vec<Value
 }
 
 pub fn volume(marks: &Marks, volume: &Volume, original: Option<&Value>) -> Result<(Value, Option<Value>)> {
+    if let Some(provisioned) = volume.provisioned() {
+        let claim = json!({"claimName": claim_name(&provisioned.name), "readOnly": provisioned.read_only});
+        return Ok((json!({"name": volume.name, "persistentVolumeClaim": claim}), None));
+    }
     match (&volume.source, original) {
         (VolumeSource::Files(files), _) => {
             let secret = files_secret(marks, &volume.name, files);
