@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from harness import DAVIT, PROVIDERS, ROOT, container, pod, run, uid, wait_for
+from harness import DAVIT, PROVIDERS, ROOT, container, pod, run, uid, unique, wait_for
 from harness.configured import digest, replace, served_digest
 from isolation.server import Server
 
@@ -64,7 +64,12 @@ def test_the_released_podman_provider_runs_and_todays_adopts_its_pods(
     assert b"davit:provider/pods@" in current
     assert b"davit:provider/pods@" not in released_podman
     file.write_bytes(released_podman)
-    node = davit(file, {"socket": podman.socket}, args=["--grant=requested"])
+    # As today's provider leaves a claim's volume. The released one must not take it for a pod's remains.
+    name = unique("node")
+    cluster_id = uid(cluster.api.within("default").get("services", "kubernetes"))
+    marks = {"cluster": cluster_id, "node": name, "volume": "pvc-1", "claim": "default/data"}
+    podman.cli("volume", "create", *(f"--label=davit.dev/{key}={value}" for key, value in marks.items()), "davit-pvc-1")
+    node = davit(file, {"socket": podman.socket}, name=name, args=["--grant=requested", "--sweep-interval=1s"])
     main = container(
         "echo kept >/own/file; echo up; exec sleep 9999", volumeMounts=[{"name": "own", "mountPath": "/own"}]
     )
@@ -94,6 +99,7 @@ def test_the_released_podman_provider_runs_and_todays_adopts_its_pods(
     for name in ("service", "job", "new"):
         ns.wait_gone(name)
     wait_for(lambda: not podman.remains_of(uid(service)) + podman.remains_of(uid(job)), "their objects to go")
+    assert podman.cli("volume", "rm", "davit-pvc-1").stdout == "davit-pvc-1\n"
 
 
 def test_the_guest_imports_or_exports_every_function():

@@ -1,10 +1,11 @@
 //! Getting a pod's claims ready to be mounted.
 
 use davit_sdk::*;
+use serde_json::json;
 
 use crate::translate::claims::{Claim, Source};
 use crate::translate::pod::PodVolume;
-use crate::{fs_group, host_paths, volumes};
+use crate::{fs_group, host_paths, provisioned, volumes};
 
 /// Checks each claim's source, and returns the Podman volumes that the infra container is to mount for them.
 ///
@@ -21,6 +22,13 @@ pub fn prepare(id: &WorkloadId, claims: &[Claim], disk: &str) -> Result<Vec<PodV
                 let Some(volume) = claim.nfs_volume(id) else { continue };
                 volumes::ensure_nfs(id, &volume)?;
                 mounted.push(volume);
+            }
+            Source::Provisioned { name, .. } => {
+                mounted.push(PodVolume {
+                    name: provisioned::podman_name(name),
+                    path: claim.path(),
+                    options: json!({}),
+                });
             }
         }
     }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::names::{self, Names};
 use crate::translate::claims::{Claim, Source};
 use crate::translate::pod as translate;
-use crate::{api, archive, claims, ending, host_paths, observe, volumes};
+use crate::{api, archive, claims, ending, host_paths, observe, provisioned, volumes};
 
 pub fn create(workload: &Workload) -> Result<Outcome> {
     let names = Names::of(&workload.id);
@@ -55,7 +55,10 @@ fn fill_pod(workload: &Workload, claims: &[Claim], names: &Names) -> Result<Repo
 
     let mut infra = translate::infra(workload, &mounted, &disk, Settings::load().get("network"));
     infra["mounts"] = claims.iter().filter_map(Claim::bind).collect();
+    provisioned::require_all(workload)?;
     let infra = run(&infra).map_err(|error| claims::blame(&workload.id, claims, error))?;
+    // Podman has made an empty volume if one went just after the first look.
+    provisioned::require_all(workload)?;
     claims::apply_fs_group(workload, claims, &infra)?;
     let ips = api::inspect(&infra)?.map(|infra| infra.ips()).unwrap_or_default();
     let contents = translate::contents(workload, &ips, host::now());

@@ -26,6 +26,7 @@ mod names;
 mod observe;
 mod pausing;
 mod provider;
+mod provisioned;
 mod sessions;
 mod stats;
 mod status;
@@ -41,4 +42,4 @@ pub struct Podman;
 
 davit_sdk::answers!("../answers.yaml");
 
-davit_sdk::export!(Podman: provider, workloads, containers, watch, update, logs, exec, attach, port_forward, stats);
+davit_sdk::export!(Podman: provider, workloads, containers, watch, update, logs, exec, attach, port_forward, stats, volumes);

@@ -7,7 +7,7 @@ use crate::{Podman, api, locks};
 
 const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip host-ports limits \
     volume.files volume.modes volume.empty-dir volume.empty-dir.memory volume.host-path volume.sub-path tokens \
-    claim.host-path claim.local claim.nfs claim.mount-options \
+    claim.host-path claim.local claim.nfs claim.provisioned claim.mount-options \
     security.user security.groups security.capabilities security.privileged security.no-new-privileges \
     security.read-only-root security.seccomp security.selinux security.apparmor sysctls host-network host-pid \
     host-ipc share-processes hostname host-aliases dns termination-message logs.*";

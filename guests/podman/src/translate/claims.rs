@@ -22,8 +22,19 @@ pub struct Claim {
 #[derive(Debug, PartialEq)]
 pub enum Source {
     HostPath(HostPath),
-    Local { path: String, options: Vec<String> },
-    Nfs { export: String, options: Vec<String> },
+    Local {
+        path: String,
+        options: Vec<String>,
+    },
+    Nfs {
+        export: String,
+        options: Vec<String>,
+    },
+    /// A named volume that the provider made.
+    Provisioned {
+        name: String,
+        options: Vec<String>,
+    },
 }
 
 #[derive(Default, Deserialize)]
@@ -47,7 +58,9 @@ impl Claim {
                 return Ok(None);
             }
             VolumeSource::HostPath(host_path) => (Source::HostPath(host_path.clone()), false),
-            VolumeSource::Other(other) => source(other).map_err(|it| it.context(format!("volume {}", volume.name)))?,
+            VolumeSource::Other(other) => {
+                source(other, volume.provisioned()).map_err(|it| it.context(format!("volume {}", volume.name)))?
+            }
             VolumeSource::Files(_) | VolumeSource::EmptyDir(_) => return Ok(None),
         };
         Ok(Some(Self { volume: volume.name.clone(), source, read_only }))
@@ -65,7 +78,10 @@ impl Claim {
 
     /// The options for each container's mount of it.
     pub fn bind_options(&self) -> &[String] {
-        if let Source::Local { options, .. } = &self.source { options } else { &[] }
+        match &self.source {
+            Source::Local { options, .. } | Source::Provisioned { options, .. } => options,
+            Source::HostPath(_) | Source::Nfs { .. } => &[],
+        }
     }
 
     /// The infra container's mount, if the volume is a path on Podman's machine.
@@ -87,8 +103,11 @@ impl Claim {
 }
 
 /// The source, and whether it is read-only.
-fn source(volume: &OtherVolume) -> Result<(Source, bool)> {
+fn source(volume: &OtherVolume, provisioned: Option<ProvisionedVolume>) -> Result<(Source, bool)> {
     let fields: Fields = serde_json::from_str(&volume.json).map_err(|error| Error::invalid(error.to_string()))?;
+    if let Some(ProvisionedVolume { name, read_only, .. }) = provisioned {
+        return Ok((Source::Provisioned { name, options: bind_options(fields.mount_options)? }, read_only));
+    }
     let source = match volume.kind.as_str() {
         "local" => Source::Local { path: absolute(fields.path)?, options: bind_options(fields.mount_options)? },
         "nfs" => {

@@ -14,6 +14,6 @@ mod volume;
 
 pub use agenda::{Agenda, MOST_VOLUMES, NodeTerms, Progress, Task};
 pub use claim::{Claim, Classes};
-pub use names::{DRIVER, PROVISIONER, SELECTOR};
+pub use names::{PROVISIONER, SELECTOR};
 pub use steps::{VolumeHost, orphans, perform};
 pub use volume::Provisioned;

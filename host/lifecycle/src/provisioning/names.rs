@@ -1,8 +1,6 @@
 //! The names that tie StorageClasses, claims and PersistentVolumes to Davit.
 
 pub const PROVISIONER: &str = "davit.dev/volumes";
-/// In a PersistentVolume's `csi` source, where a slash is not allowed.
-pub const DRIVER: &str = "volumes.davit.dev";
 /// The label on each PersistentVolume, which lets the API server leave all others out of the watch.
 pub const SELECTOR: &str = "davit.dev/provisioned";
 

@@ -7,7 +7,8 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::claim::Claim;
-use super::names::{DRIVER, FINALIZER, NODE, PROVISIONED_BY, PROVISIONER, SELECTOR};
+use super::names::{FINALIZER, NODE, PROVISIONED_BY, PROVISIONER, SELECTOR};
+use crate::claims::PROVISIONED_DRIVER;
 use crate::quantity::to_quantity;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -32,7 +33,7 @@ pub(super) enum Fate {
 impl Provisioned {
     /// None for a PersistentVolume that is not Davit's.
     pub fn of(object: &PersistentVolume) -> Option<Self> {
-        let source = object.spec.as_ref()?.csi.as_ref().filter(|source| source.driver == DRIVER)?;
+        let source = object.spec.as_ref()?.csi.as_ref().filter(|source| source.driver == PROVISIONED_DRIVER)?;
         Some(Self {
             name: object.metadata.name.clone()?,
             uid: object.metadata.uid.clone()?,
@@ -99,7 +100,7 @@ pub(super) fn describe(claim: &Claim, bytes: u64, node: &str, hostname: &str) ->
                 ..ObjectReference::default()
             }),
             csi: Some(CSIPersistentVolumeSource {
-                driver: DRIVER.into(),
+                driver: PROVISIONED_DRIVER.into(),
                 volume_handle: claim.request.name.clone(),
                 volume_attributes: Some([(NODE.into(), node.into())].into()),
                 ..CSIPersistentVolumeSource::default()
