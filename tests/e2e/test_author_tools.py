@@ -86,6 +86,8 @@ def test_podman_keeps_the_contract(podman):
     printed = contract("podman", {"socket": podman.socket}, "--allow=host-path,host-namespaces,privileged")
     assert "ok   only its own cluster and node list a workload" in printed
     assert "ok   feature volume.sub-path" in printed
+    assert "ok   a volume's data outlives its pod" in printed
+    assert not [entry for entry in podman.listing("volumes/json") if "contract" in entry["Labels"].values()]
     assert not [entry for entry in podman.pods() if entry["Labels"].get("davit.dev/node") == "contract"]
 
 

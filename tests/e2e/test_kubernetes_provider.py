@@ -35,7 +35,9 @@ from harness import (
     unique,
     wait_for,
 )
+from harness.claims import claimed, on_node
 from harness.davit import contract
+from harness.provisioning import new_claim, storage_class, visitor, volume_name
 
 SCRIPT = "kubernetes.davit.dev/script"
 # The Role that docs/providers/kubernetes.md gives.
@@ -44,6 +46,7 @@ RULES = [
     {"resources": ["pods", "events"], "verbs": ["list", "watch"]},
     {"resources": ["pods/log", "pods/exec", "pods/attach", "pods/portforward"], "verbs": ["get", "create"]},
     {"resources": ["pods/ephemeralcontainers"], "verbs": ["patch"]},
+    {"resources": ["persistentvolumeclaims"], "verbs": ["create", "get", "list", "delete"]},
 ]
 
 
@@ -397,6 +400,42 @@ def test_statistics_pass_through(ns, davit, remote, far, cluster):
     assert usage()["name"] == "main"
 
 
+def remote_class(remote):
+    """The name of a remote class that has one volume to give, and that volume's folder."""
+    name, folder = unique("class"), scratch("remote-volume")
+    spec = {"storageClassName": name, "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}}
+    spec |= {"local": {"path": str(folder)}, **on_node(remote.api.items("nodes")[0]["metadata"]["name"])}
+    remote.api.create({"kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec})
+    return name, folder
+
+
 def test_it_keeps_the_contract(remote, far):
-    printed = contract("kubernetes", {"kubeconfig": remote.kubeconfig, "namespace": far.name})
+    settings = {"kubeconfig": remote.kubeconfig, "namespace": far.name, "storage-class": remote_class(remote)[0]}
+    printed = contract("kubernetes", settings)
     assert "ok   an exit code is reported" in printed
+    assert "ok   a volume's data outlives its pod" in printed
+
+
+def test_a_claim_of_davits_class_becomes_a_remote_claim(cluster, ns, davit, remote, far):
+    theirs, folder = remote_class(remote)
+    kubeconfig = remote.service_account_kubeconfig(far.name, "davit")
+    node = davit("kubernetes", {"kubeconfig": kubeconfig, "storage-class": theirs}, args=["--sweep-interval=1s"]).node
+    ours = storage_class(cluster)
+    volume = volume_name(ns.create(new_claim("data", ours, node)))
+    identity = {"runAsUser": 1000, "fsGroup": 2000}
+    writer = visitor("writer", node, "data", "echo kept >/data/file", {"subPath": "part"}, securityContext=identity)
+    local = ns.create(writer)
+    ns.wait_phase("writer", "Succeeded")
+    ns.api.delete("pods", "writer")
+    wait_for(lambda: not remains_of(far, local), "the remote pod to go")
+    assert (folder / "part/file").stat().st_gid == 2000
+
+    script = "cat /data/part/file; touch /data/new 2>&1 | grep -c Read-only"
+    ns.create(visitor("reader", node, "data", script, volumes=[claimed("data", readOnly=True)]))
+    ns.wait_phase("reader", "Succeeded")
+    assert ns.logs("reader") == "kept\n1\n"
+    ns.api.delete("pods", "reader")
+    ns.api.delete("persistentvolumeclaims", "data")
+    cluster.api.delete("storageclasses", ours)
+    wait_for(lambda: not cluster.api.get("persistentvolumes", volume), "the PersistentVolume to go")
+    assert far.api.items("persistentvolumeclaims") == []

@@ -3,6 +3,7 @@
 //! Scenarios, recordings, dry runs and the contract's outages differ only in their [`Responder`].
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -116,6 +117,21 @@ impl<R: Responder> Script for FakeBackend<R> {
 pub enum Outage {
     RefusesConnections,
     Answers(u16),
+}
+
+impl Outage {
+    pub fn each() -> impl Iterator<Item = Self> {
+        [Self::RefusesConnections].into_iter().chain([401, 403, 429, 500, 503].map(Self::Answers))
+    }
+}
+
+impl fmt::Display for Outage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::RefusesConnections => write!(formatter, "every request gets no answer"),
+            Self::Answers(status) => write!(formatter, "every request gets HTTP {status}"),
+        }
+    }
 }
 
 #[async_trait]

@@ -8,9 +8,10 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use davit_backend::Backend;
 use davit_config::{Allowance, ProviderSpec};
 use davit_kubelet::{Offline, Resolved};
+use davit_lifecycle::PROVISIONED_DRIVER;
 use davit_model::{
     ContainerReport, ErrorKind, LogRequest, Outcome, PodDirectory, PodEntry, PodNetwork, ProviderInfo, Report,
-    WorkloadId,
+    VolumeOutcome, WorkloadId,
 };
 use davit_registry::Loader;
 use davit_sandbox::{Budget, Context, Provider, Script};
@@ -19,10 +20,13 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::options::Options;
+use crate::fake::{FakeBackend, Outage};
 use crate::manifests;
 use crate::streams::gather;
 
 pub const NODE: &str = "contract";
+/// The claim by which a pod mounts the one volume that the checks make.
+pub const CLAIM: &str = "contract";
 const POLL: Duration = Duration::from_millis(250);
 
 pub struct Driver {
@@ -62,6 +66,17 @@ impl Driver {
         self.loader.open(&mut self.spec.clone(), context).await
     }
 
+    /// The same owner, with a backend that fails.
+    pub async fn twin_in(&self, outage: Outage) -> Result<Arc<Provider>> {
+        let mut backend = FakeBackend::new(outage, jiff::Timestamp::now());
+        backend.facts.extend(self.provider.facts().await.map_err(explain)?);
+        self.twin(&self.cluster, NODE, Some(Arc::new(backend))).await
+    }
+
+    pub fn volume_name(&self) -> String {
+        format!("pvc-{}", self.cluster)
+    }
+
     pub fn has_backend(&self) -> bool {
         !self.info.profile.endpoints.is_empty()
     }
@@ -85,8 +100,14 @@ impl Driver {
         let mut pod = manifests::pod(&object, &new_uid(), NODE)?.context("it is no pod")?;
         pod.metadata.creation_timestamp = Some(jiff::Timestamp::now().into());
         let files = serde_json::from_value(json!({ "metadata": { "name": "files" }, "data": { "a": "1" } }))?;
-        let offline =
-            Offline { config_maps: vec![files], allow: Allowance::combine(&self.options.allow), ..Offline::default() };
+        let source = json!({ "driver": PROVISIONED_DRIVER, "volumeHandle": self.volume_name() });
+        let volumes = [(CLAIM.into(), serde_json::from_value(json!({ "spec": { "csi": source } }))?)].into();
+        let offline = Offline {
+            config_maps: vec![files],
+            volumes,
+            allow: Allowance::combine(&self.options.allow),
+            ..Offline::default()
+        };
         Ok(offline.resolve(&pod, &self.info).inspect(|resolved| {
             let id = resolved.workload.id.clone();
             let entry = PodEntry { pod: pod.into(), workload: Some(id.clone()), earlier_restarts: Vec::new() };
@@ -110,9 +131,28 @@ impl Driver {
                 Err(error) if error.kind == ErrorKind::Throttled => error.retry_after_ms.unwrap_or(1_000),
                 Err(error) => return Err(explain(error)),
             };
-            ensure!(Instant::now() < deadline, "it was still under way after {} s", self.options.timeout);
-            sleep(Duration::from_millis(pause.into()).clamp(POLL, 8 * POLL)).await;
+            self.pause(pause, deadline).await?;
         }
+    }
+
+    /// Makes a change to a volume until it is done.
+    pub async fn change_volume(&self, call: impl AsyncFn() -> davit_model::Result<VolumeOutcome>) -> Result<()> {
+        let deadline = self.deadline();
+        loop {
+            let pause = match call().await {
+                Ok(VolumeOutcome { again_ms: None, .. }) => return Ok(()),
+                Ok(VolumeOutcome { again_ms: Some(pause), .. }) => pause,
+                Err(error) if error.kind == ErrorKind::Throttled => error.retry_after_ms.unwrap_or(1_000),
+                Err(error) => return Err(explain(error)),
+            };
+            self.pause(pause, deadline).await?;
+        }
+    }
+
+    async fn pause(&self, millis: u32, deadline: Instant) -> Result<()> {
+        ensure!(Instant::now() < deadline, "it was still under way after {} s", self.options.timeout);
+        sleep(Duration::from_millis(millis.into()).clamp(POLL, 8 * POLL)).await;
+        Ok(())
     }
 
     pub async fn create(&self, pod: &mut Resolved) -> Result<()> {
@@ -191,6 +231,12 @@ impl Driver {
 
     /// Deletes a pod for good.
     pub async fn remove(&self, id: &mut WorkloadId) -> Result<()> {
+        // Otherwise a provider may keep something for the pod's next attempt.
+        if let Some(entry) = self.pods.0.lock().get_mut(&id.uid) {
+            let metadata = &mut Arc::make_mut(&mut entry.pod).metadata;
+            metadata.deletion_timestamp = Some(jiff::Timestamp::now().into());
+            metadata.deletion_grace_period_seconds = Some(0);
+        }
         self.delete(id).await?;
         self.pods.0.lock().remove(&id.uid);
         Ok(())

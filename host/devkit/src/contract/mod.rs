@@ -5,6 +5,7 @@ mod features;
 mod options;
 mod promises;
 mod verdict;
+mod volumes;
 
 use anyhow::{Result, anyhow};
 use davit_config::ProviderSpec;
@@ -17,7 +18,7 @@ pub use self::verdict::{Reporter, Verdict};
 /// How many pods run at once.
 const CONCURRENCY: usize = 4;
 
-/// Runs every check, and deletes the pods that they made even if `interrupted` resolves first.
+/// Runs every check, and deletes the pods and the volume that they made even if `interrupted` resolves first.
 pub async fn run(
     spec: ProviderSpec,
     options: Options,
@@ -31,7 +32,8 @@ pub async fn run(
     };
     let checks = async {
         promises::check(&driver, reporter).await?;
-        let trials = features::declared(&driver)?.into_iter();
+        volumes::check(&driver, reporter).await?;
+        let trials = features::declared(&driver)?.into_iter().filter(|(name, _)| name != volumes::FEATURE);
         let trials = trials.map(async |(name, trial)| (name.clone(), features::check(&driver, &name, trial).await));
         let mut verdicts = futures::stream::iter(trials).buffered(CONCURRENCY);
         while let Some((name, verdict)) = verdicts.next().await {
@@ -43,5 +45,5 @@ pub async fn run(
         ended = Box::pin(checks) => ended,
         () = interrupted => Err(anyhow!("interrupted")),
     };
-    driver.clean_up().await.and(ended)
+    driver.clean_up().await.and(volumes::clean_up(&driver).await).and(ended)
 }

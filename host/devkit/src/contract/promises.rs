@@ -1,7 +1,5 @@
 //! What every provider promises, whatever its features.
 
-use std::sync::Arc;
-
 use anyhow::{Result, anyhow, bail, ensure};
 use davit_backend::Backend;
 use davit_kubelet::Resolved;
@@ -11,7 +9,7 @@ use serde_json::json;
 
 use super::driver::{Driver, NODE, explain};
 use super::verdict::{Reporter, Verdict};
-use crate::fake::{FakeBackend, Outage};
+use crate::fake::Outage;
 
 pub(super) async fn check(driver: &Driver, reporter: &mut impl Reporter) -> Result<()> {
     let mut never = scripted(driver, "never", "true")?.workload.id;
@@ -51,7 +49,7 @@ pub async fn run(driver: &Driver, pod: &mut Resolved) -> Result<ContainerReport>
     driver.wait(&mut pod.workload.id, |main| !matches!(main.state, ContainerState::Waiting(_))).await
 }
 
-fn no_backend() -> Result<Verdict> {
+pub fn no_backend() -> Result<Verdict> {
     Ok(Verdict::Unchecked("it has no backend".into()))
 }
 
@@ -108,11 +106,8 @@ async fn failures(driver: &Driver, id: &WorkloadId) -> Result<Verdict> {
     if !driver.has_backend() {
         return no_backend();
     }
-    let facts = driver.provider.facts().await.map_err(explain)?;
-    for outage in [Outage::RefusesConnections].into_iter().chain([401, 403, 429, 500, 503].map(Outage::Answers)) {
-        let mut backend = FakeBackend::new(outage, jiff::Timestamp::now());
-        backend.facts.extend(facts.iter().cloned());
-        let provider = driver.twin(&driver.cluster, NODE, Some(Arc::new(backend))).await?;
+    for outage in Outage::each() {
+        let provider = driver.twin_in(outage).await?;
         let claim = if matches!(provider.observe(std::slice::from_ref(id)).await.as_deref(), Ok([Ok(None)])) {
             "observe says that the workload is absent"
         } else if provider.list().await.is_ok() {
@@ -122,10 +117,7 @@ async fn failures(driver: &Driver, id: &WorkloadId) -> Result<Verdict> {
         } else {
             continue;
         };
-        match outage {
-            Outage::RefusesConnections => bail!("{claim} when every request gets no answer"),
-            Outage::Answers(status) => bail!("{claim} when every request gets HTTP {status}"),
-        }
+        bail!("{claim} when {outage}");
     }
     Ok(Verdict::Kept)
 }
