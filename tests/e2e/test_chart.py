@@ -25,6 +25,7 @@ from harness import (
 )
 from harness.chart import CHART
 from harness.configured import http_get, node_table, toml
+from harness.provisioning import new_claim, storage_class, volume_name
 
 MOUNTED_ACCOUNT = Path("/run/secrets/kubernetes.io/serviceaccount")
 
@@ -125,6 +126,12 @@ def test_the_chart_runs_as_it_comes(cluster, ns, install, tmp_path):
     assert "started" in ns.logs("p")
     ns.api.delete("pods", "p")
     ns.wait_gone("p")
+    class_name = storage_class(cluster)
+    volume = volume_name(ns.create(new_claim("data", class_name, node["name"])))
+    ns.wait_event("data", "ProvisioningSucceeded")
+    ns.api.delete("persistentvolumeclaims", "data")
+    cluster.api.delete("storageclasses", class_name)
+    wait_for(lambda: not cluster.api.get("persistentvolumes", volume), "the PersistentVolume to go")
     assert davit.stop() == 0
     assert refused(cluster, account) == []
     cluster.remove_node(node["name"])
@@ -133,7 +140,7 @@ def test_the_chart_runs_as_it_comes(cluster, ns, install, tmp_path):
 def test_the_chart_grants_what_its_nodes_need_and_no_more(cluster, ns, install, podman, tmp_path):
     node = node_table("podman", settings={"socket": podman.socket}, namespaces=[ns.name])
     (tmp_path / "davit.toml").write_text(toml(node))
-    davit, account = install(tmp_path, f"--set-file=config={tmp_path / 'davit.toml'}")
+    davit, account = install(tmp_path, f"--set-file=config={tmp_path / 'davit.toml'}", "--set=rbac.volumes=false")
     cluster.wait_node(node["name"])
     script = "echo $A $B; test -s /var/run/secrets/kubernetes.io/serviceaccount/token && exec sleep 1000"
     main = container(script, envFrom=[{"configMapRef": {"name": "a"}}, {"secretRef": {"name": "b"}}])
@@ -157,6 +164,7 @@ def test_the_chart_grants_what_its_nodes_need_and_no_more(cluster, ns, install, 
         ("list", "secrets", "kube-system"),
         ("get", "namespaces", other.name, other.name),
         ("create", "pods", ns.name),
+        ("create", "persistentvolumes"),
         ("patch", "pods", ns.name),
         ("patch", "nodes", "", "another"),
         ("delete", "nodes", "", node["name"]),
