@@ -237,6 +237,27 @@ def test_a_crash_just_after_the_backends_change_loses_and_hides_nothing(cluster,
         assert not [line for line in process.log().splitlines() if "no PersistentVolume" in line and volume in line]
 
 
+def test_only_the_replica_that_holds_the_lease_acts(cluster, ns, podman, deleting):
+    table = node_table("podman", settings={"socket": podman.socket})
+    users = [unique("owner"), unique("standby")]
+    tables = [{**table, "kubeconfig": cluster.user_kubeconfig(user)} for user in users]
+
+    def writes(user):
+        asked = [it for it in cluster.requests(user) if it.get("objectRef", {}).get("resource") == VOLUMES]
+        return [it["verb"] for it in asked if it["verb"] not in ("get", "list", "watch")]
+
+    with (
+        Configured(cluster, tables[0], ip="127.0.0.2").wait_ready() as owner,
+        Configured(cluster, tables[1], ip="127.0.0.3") as standby,
+    ):
+        standby.wait_log("standing by")
+        volume = bind(ns, deleting, table["name"])
+        assert owner.stop() == 0
+        ns.api.delete(CLAIMS, "data")
+        wait_deleted(cluster, podman, volume)
+        wait_for(lambda: [writes(user) for user in users] == [["create"], ["patch", "delete"]], "each one's writes")
+
+
 def test_nodes_share_three_watches(cluster, ns, deleting):
     tables = [node_table() for _ in range(5)]
     user = unique("fleet")

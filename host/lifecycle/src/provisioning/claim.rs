@@ -9,6 +9,8 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use super::names::{BETA_CLASS, SELECTED_NODE};
 use crate::quantity::amounts;
 
+const LONGEST_NODE_NAME: usize = 253;
+
 /// The StorageClasses whose provisioner is Davit, by name.
 pub type Classes = BTreeMap<String, StorageClass>;
 
@@ -34,7 +36,9 @@ impl Claim {
         let (class_name, class) =
             classes.get_key_value(annotation(BETA_CLASS).or(spec.storage_class_name.as_ref())?)?;
         let waits_for_pod = class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer");
-        let node = if waits_for_pod { Some(annotation(SELECTED_NODE)?.clone()) } else { None };
+        // The claim's author can write this annotation too, at any length.
+        let selected = annotation(SELECTED_NODE).filter(|node| (1..=LONGEST_NODE_NAME).contains(&node.len()));
+        let node = if waits_for_pod { Some(selected?.clone()) } else { None };
         let (namespace, name, uid) = (metadata.namespace.clone()?, metadata.name.clone()?, metadata.uid.clone()?);
         let requests = amounts(spec.resources.as_ref().and_then(|resources| resources.requests.as_ref()));
         Some(Self {
