@@ -1,4 +1,4 @@
-"""Kills a real Davit at random moments, among other faults, while Jobs run on Podman, and counts what went wrong."""
+"""Kills a real Davit at random, among other faults, while Jobs and claims use Podman, and counts what went wrong."""
 
 import argparse
 import random
@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from chaos.claims import Claims
 from chaos.faults import FAULTS, Machine, schedule
 from chaos.work import Work
 from harness import Cluster, DavitNode, Namespace, Podman, box, unique, wait_for
@@ -17,11 +18,13 @@ from harness.proxy import SilenceableRelay
 _SWEEP_SECONDS = 10
 
 
-def _live_once(machine: Machine, fault: str | None) -> None:
+def _live_once(machine: Machine, claims: Claims, fault: str | None) -> None:
     """One life of Davit: it works for a while, perhaps through a fault, and is killed."""
     davit, work, chance = machine.davit, machine.work, machine.chance
     work.collect()
     work.top_up()
+    claims.collect()
+    claims.top_up()
     lease = davit.cluster.lease(davit.node)["spec"]
     davit.start()
     # Some are killed while they may still be starting.
@@ -48,6 +51,10 @@ def _settle(namespace: Namespace, podman: Podman, work: Work) -> dict[str, list[
         work.collect()
         return not work.under_way
 
+    def remains() -> list[str]:
+        """Of pods. The volumes of claims are named differently, and judged apart."""
+        return [name for name in podman.remains_of("") if not name.startswith("davit-pvc-")]
+
     with suppress(TimeoutError):
         wait_for(all_judged, timeout=180, pause=1)
         work.wait_for_steady_pods()
@@ -56,11 +63,11 @@ def _settle(namespace: Namespace, podman: Podman, work: Work) -> dict[str, list[
     namespace.api.delete("pods")
     with suppress(TimeoutError):
         wait_for(lambda: not namespace.pods(), timeout=180, pause=1)
-        wait_for(lambda: not podman.remains_of(""), timeout=3 * _SWEEP_SECONDS, pause=1)
+        wait_for(lambda: not remains(), timeout=3 * _SWEEP_SECONDS, pause=1)
     return {
         "lost": work.lost + [f"{name} never ended" for name in work.under_way],
         "run twice": work.run_twice(),
-        "orphaned": podman.remains_of(""),
+        "orphaned": remains(),
         "healthy pods disturbed": disturbed,
         "terminal phases changed": sorted(work.changed_phase),
         "pods stuck terminating": [each["metadata"]["name"] for each in namespace.pods()],
@@ -92,14 +99,16 @@ def main() -> int:
         )
         namespace = Namespace(cluster)
         work = Work(namespace, davit.wait_ready().node, random.Random(options.seed))
+        claims = Claims(namespace, davit.node, podman, random.Random(options.seed))
         work.start_steady_pods()
         davit.kill()
         for kills, fault in enumerate(faults, 1):
-            _live_once(Machine(davit, podman, relay, work, chance), fault)
+            _live_once(Machine(davit, podman, relay, work, chance), claims, fault)
             if kills % 10 == 0:
                 print(f"{kills} kills, {work.finished} Jobs ended, {len(work.lost)} lost", flush=True)
         davit.start()
-        violations = _settle(namespace, podman, work)
+        of_volumes = claims.settle(davit.log)
+        violations = _settle(namespace, podman, work) | of_volumes
         if options.log:
             options.log.write_text(davit.log())
 
@@ -110,6 +119,7 @@ def main() -> int:
     print(
         f"{work.finished} Jobs ended, {work.cancelled} were deleted midway, {work.starts().total()} containers started"
     )
+    print(claims.summary())
     print(", ".join(f"{len(cases)} {kind}" for kind, cases in violations.items()))
     return int(any(violations.values()))
 
