@@ -8,6 +8,7 @@ dependencies:
   - kubernetes-client=1.34.3
   - kubernetes-helm
   - etcd
+  - coredns=1.8.4
   - podman=5.8.2
   - nomad=1.11.3
   - oras=1.2.3

@@ -18,6 +18,7 @@ _GROUPS = {
     "batch/v1": "cronjobs jobs",
     "certificates.k8s.io/v1": "certificatesigningrequests",
     "coordination.k8s.io/v1": "leases",
+    "discovery.k8s.io/v1": "endpointslices",
     "node.k8s.io/v1": "runtimeclasses",
     "rbac.authorization.k8s.io/v1": "clusterrolebindings clusterroles rolebindings roles",
     "storage.k8s.io/v1": "storageclasses",
@@ -40,17 +41,18 @@ def _resource_of(manifest: Object) -> str:
 class Api:
     """Resources go by their plural names (`pods`), and a subresource follows the object's name (`web/status`)."""
 
-    def __init__(self, port: int, tls: ssl.SSLContext, namespace: str | None = None) -> None:
+    def __init__(self, port: int, tls: ssl.SSLContext, namespace: str | None = None, host: str = "127.0.0.1") -> None:
+        self._host = host
         self._port = port
         self._tls = tls
         self._namespace = namespace
         self._thread = threading.local()
 
     def within(self, namespace: str) -> "Api":
-        return Api(self._port, self._tls, namespace)
+        return Api(self._port, self._tls, namespace, self._host)
 
     def _connect(self) -> http.client.HTTPSConnection:
-        return http.client.HTTPSConnection("127.0.0.1", self._port, context=self._tls, timeout=TIMEOUT)
+        return http.client.HTTPSConnection(self._host, self._port, context=self._tls, timeout=TIMEOUT)
 
     def request(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> str:
         connection = vars(self._thread).pop("connection", None) or self._connect()

@@ -1,4 +1,4 @@
-"""A real control plane on loopback."""
+"""A real control plane, by default on loopback."""
 
 import base64
 import json
@@ -16,6 +16,10 @@ from harness.pki import Authority, KeyPair
 from harness.process import Daemon, Environment, Word, run
 from harness.waiting import TIMEOUT, wait_for
 
+_LOOPBACK = "127.0.0.1"
+_POD_RANGES = ["10.244.0.0/16", "fd00:10:244::/56"]
+_SERVICE_RANGES = ["10.96.0.0/16", "fd00:10:96::/112"]
+_KUBERNETES_SERVICE = "10.96.0.1"
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -42,15 +46,21 @@ class Cluster:
         audit: bool = True,
         thrifty: bool = True,
         api_server_flags: Sequence[str] = (),
+        address: str = _LOOPBACK,
+        dual_stack: bool = False,
     ) -> None:
+        """With an `address`, pods and other hosts can reach the API server there, and Nodes are given pod ranges."""
+        self.address = address
+        self.pod_ranges = _POD_RANGES[: 1 + dual_stack]
+        self.service_ranges = _SERVICE_RANGES[: 1 + dual_stack]
         # Collecting garbage less often saves these programs a good part of their CPU time.
         self._env: Environment = {"GOGC": 400} if thrifty else {}
         self.folder = scratch("cluster")
         self.ca = Authority()
         self.admin = self.ca.issue("admin", ["system:masters"])
         self.port = free_port()
-        self.url = f"https://127.0.0.1:{self.port}"
-        self.api = Api(self.port, self.ca.client_context(self.admin))
+        self.url = f"https://{address}:{self.port}"
+        self.api = Api(self.port, self.ca.client_context(self.admin), host=address)
         self.kubeconfig = self.kubeconfig_with(self.admin)
         self._token_key = self.ca.issue("service-accounts").key
         self._audit_log = self.folder / "audit.log"
@@ -86,7 +96,7 @@ class Cluster:
         return flags(audit_policy_file=policy, audit_log_path=self._audit_log, audit_log_maxsize=2000)
 
     def _start_api_server(self, etcd: str, extra: Sequence[str]) -> Daemon:
-        serving = self.ca.issue("kube-apiserver")
+        serving = self.ca.issue("kube-apiserver", serves=[self.address, _KUBERNETES_SERVICE])
         public_key = self.folder / "service-accounts.pub"
         public_key.write_bytes(
             serialization.load_pem_private_key(self._token_key.read_bytes(), None)
@@ -95,11 +105,11 @@ class Cluster:
         )
         options = flags(
             etcd_servers=etcd,
-            bind_address="127.0.0.1",
-            advertise_address="127.0.0.1",
+            bind_address=self.address,
+            advertise_address=self.address,
             secure_port=self.port,
-            endpoint_reconciler_type="none",
-            service_cluster_ip_range="10.96.0.0/16",
+            endpoint_reconciler_type="none" if self.address == _LOOPBACK else "lease",
+            service_cluster_ip_range=",".join(self.service_ranges),
             tls_cert_file=serving.cert,
             tls_private_key_file=serving.key,
             client_ca_file=self.ca.cert,
@@ -127,6 +137,8 @@ class Cluster:
             cluster_signing_key_file=self.ca.key,
             flex_volume_plugin_dir=self.folder / "volume-plugins",
         )
+        if self.address != _LOOPBACK:
+            own += flags(allocate_node_cidrs="true", cluster_cidr=",".join(self.pod_ranges))
         self._start("kube-scheduler", common)
         self._start("kube-controller-manager", common + own)
 
@@ -199,6 +211,9 @@ class Cluster:
 
     def node(self, name: str) -> Object:
         return self.api.get("nodes", name)
+
+    def pod_cidrs(self, node: str) -> list[str]:
+        return list(wait_for(lambda: self.node(node)["spec"]["podCIDRs"], f"the podCIDRs of node {node}"))
 
     def lease(self, node: str) -> Object:
         return self.api.within("kube-node-lease").get("leases", node)

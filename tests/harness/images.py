@@ -5,7 +5,10 @@ import hashlib
 import io
 import json
 import platform
+import re
 import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.machine import scratch
@@ -40,7 +43,8 @@ def _add(archive: tarfile.TarFile, name: str, content: bytes = b"", **attributes
     archive.addfile(entry, io.BytesIO(content))
 
 
-def _layer() -> bytes:
+@functools.cache
+def _busybox_layer() -> bytes:
     busybox = Path("/bin/busybox")
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w") as archive:
@@ -54,24 +58,57 @@ def _layer() -> bytes:
     return layer.getvalue()
 
 
-@functools.cache
-def archive() -> Path:
-    """Every image in one file, in the format of `docker save`."""
-    layer = _layer()
-    common = {
-        "created": "2020-01-01T00:00:00Z",
-        "os": "linux",
-        "architecture": "arm64" if platform.machine() == "aarch64" else "amd64",
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
-    }
+def _libraries(program: Path) -> list[str]:
+    return re.findall(r"(/\S+) \(0x", run("ldd", program, check=False).stdout)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What an image has on top of busybox."""
+
+    # This machine's programs, by their path in the image. Their libraries come along.
+    programs: Mapping[str, Path] = field(default_factory=dict)
+    links: Mapping[str, str] = field(default_factory=dict)
+    config: Mapping[str, object] = field(default_factory=dict)
+
+    def layers(self) -> list[bytes]:
+        if not self.programs:
+            return [_busybox_layer()]
+        libraries = {path: Path(path) for program in self.programs.values() for path in _libraries(program)}
+        layer = io.BytesIO()
+        with tarfile.open(fileobj=layer, mode="w") as archive:
+            for path, source in {**libraries, **self.programs}.items():
+                _add(archive, path.lstrip("/"), source.read_bytes(), mode=0o755)
+            for path, target in self.links.items():
+                _add(archive, path.lstrip("/"), type=tarfile.SYMTYPE, linkname=target)
+        return [_busybox_layer(), layer.getvalue()]
+
+
+def build(recipes: Mapping[str, Recipe]) -> Path:
+    """These images in one file, in the format of `docker save`."""
+    files: dict[str, bytes] = {}
+    manifest = []
+    for image, recipe in recipes.items():
+        layers = {hashlib.sha256(layer).hexdigest(): layer for layer in recipe.layers()}
+        description = {
+            "created": "2020-01-01T00:00:00Z",
+            "os": "linux",
+            "architecture": "arm64" if platform.machine() == "aarch64" else "amd64",
+            "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}" for digest in layers]},
+            "config": {**_DEFAULTS, **recipe.config},
+        }
+        config = json.dumps(description).encode()
+        name = f"{hashlib.sha256(config).hexdigest()}.json"
+        files |= {f"{digest}.tar": layer for digest, layer in layers.items()} | {name: config}
+        manifest.append({"Config": name, "RepoTags": [image], "Layers": [f"{digest}.tar" for digest in layers]})
     file = scratch("images") / "images.tar"
     with tarfile.open(file, "w") as images:
-        _add(images, "layer.tar", layer)
-        manifest = []
-        for image, overrides in _CONFIGS.items():
-            config = json.dumps({**common, "config": _DEFAULTS | overrides}).encode()
-            name = f"{hashlib.sha256(config).hexdigest()}.json"
-            _add(images, name, config)
-            manifest.append({"Config": name, "RepoTags": [image], "Layers": ["layer.tar"]})
-        _add(images, "manifest.json", json.dumps(manifest).encode())
+        for name, content in (files | {"manifest.json": json.dumps(manifest).encode()}).items():
+            _add(images, name, content)
     return file
+
+
+@functools.cache
+def archive() -> Path:
+    """The busybox images, which every Podman and kubelet starts with."""
+    return build({image: Recipe(config=config) for image, config in _CONFIGS.items()})

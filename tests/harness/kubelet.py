@@ -8,6 +8,7 @@ from typing import Self
 from harness import box, images
 from harness.api import Object
 from harness.cluster import Cluster, flags
+from harness.lan import Host, prefix_of
 from harness.machine import NODE_IP, SYSTEM_PATH, free_port, scratch, tool
 from harness.process import Daemon, run
 
@@ -42,20 +43,31 @@ class Kubelet:
     subnet = "10.244.0.0/16"
 
     def __init__(
-        self, cluster: Cluster, name: str = "real", cluster_dns: Sequence[str] = (), config: Object | None = None
+        self,
+        cluster: Cluster,
+        name: str = "real",
+        cluster_dns: Sequence[str] = (),
+        config: Object | None = None,
+        host: Host | None = None,
     ) -> None:
-        """`config` overrides fields of the KubeletConfiguration."""
+        """`config` overrides fields of the KubeletConfiguration. On a `host`, pods get the Node's `podCIDRs`."""
         if not box.inside():
             raise RuntimeError("the real kubelet runs only in a box, which needs root and a writable /sys/fs/cgroup")
         self.name = name
         self.port = free_port()
+        self._ip = host.address if host else NODE_IP
+        self._on_host = prefix_of(host)
         self._folder = scratch("kubelet")
         self._socket = self._folder / "containerd.sock"
         for sysctl, value in _SYSCTLS.items():
             copy = self._folder / Path(sysctl).name
             copy.write_text(f"{value}\n")
             box.mount("--bind", copy, f"/proc/sys/{sysctl}")
+        (self._folder / "cni").mkdir()
+        if not host:
+            self._define_network([self.subnet])
         self.containerd = self._start_containerd()
+        self.load(images.archive())
 
         file = self._folder / "kubelet.json"
         file.write_text(json.dumps(self._config(cluster) | {"clusterDNS": list(cluster_dns)} | (config or {})))
@@ -63,34 +75,48 @@ class Kubelet:
             config=file,
             kubeconfig=cluster.node_kubeconfig(name),
             hostname_override=name,
-            node_ip=NODE_IP,
+            node_ip=f"{host.address},{host.address6}" if host else NODE_IP,
             root_dir=self._folder / "root",
         )
-        self.daemon = Daemon("kubelet", [tool("kubelet"), *options], quiet=True)
+        self.daemon = Daemon("kubelet", [*self._on_host, tool("kubelet"), *options], quiet=True)
+        if host:
+            self._define_network(cluster.pod_cidrs(name))
         self.daemon.wait_until(lambda: cluster.node_ready(name), "a Ready node")
 
-    def _start_containerd(self) -> Daemon:
-        addresses = {"type": "host-local", "subnet": self.subnet, "routes": [{"dst": "0.0.0.0/0"}]}
+    def load(self, archive: Path) -> None:
+        run("ctr", "--address", self._socket, "--namespace", "k8s.io", "images", "import", archive)
+
+    def running_containers(self) -> list[str]:
+        return run("ctr", "--address", self._socket, "--namespace", "k8s.io", "tasks", "list", "--quiet").stdout.split()
+
+    def _define_network(self, subnets: Sequence[str]) -> None:
+        addresses = {
+            "type": "host-local",
+            "ranges": [[{"subnet": subnet}] for subnet in subnets],
+            "routes": [{"dst": "::/0" if ":" in subnet else "0.0.0.0/0"} for subnet in subnets],
+        }
         plugins = [
-            {"type": "bridge", "bridge": "cni0", "isGateway": True, "ipam": addresses},
+            {"type": "bridge", "bridge": "cni0", "isGateway": True, "hairpinMode": True, "ipam": addresses},
             {"type": "portmap", "capabilities": {"portMappings": True}},
         ]
-        (self._folder / "cni").mkdir()
         network = {"cniVersion": "1.0.0", "name": "pods", "plugins": plugins}
         (self._folder / "cni/pods.conflist").write_text(json.dumps(network))
+
+    def _start_containerd(self) -> Daemon:
         file = self._folder / "containerd.toml"
         file.write_text(_CONTAINERD_CONF.format(folder=self._folder, socket=self._socket, pause=images.BUSYBOX))
-        daemon = Daemon("containerd", ["containerd", "--config", file], {"PATH": SYSTEM_PATH}, quiet=True)
+        daemon = Daemon(
+            "containerd", [*self._on_host, "containerd", "--config", file], {"PATH": SYSTEM_PATH}, quiet=True
+        )
         daemon.wait_log("containerd successfully booted")
-        run("ctr", "--address", self._socket, "--namespace", "k8s.io", "images", "import", images.archive())
         return daemon
 
     def _config(self, cluster: Cluster) -> Object:
-        serving = cluster.ca.issue(self.name)
+        serving = cluster.ca.issue(self.name, serves=[self._ip])
         return {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
-            "address": NODE_IP,
+            "address": self._ip,
             "port": self.port,
             "healthzPort": 0,
             "tlsCertFile": str(serving.cert),

@@ -14,6 +14,7 @@ from typing import Any
 
 from harness import box, images, registry
 from harness.api import Object
+from harness.lan import Host, prefix_of
 from harness.machine import SYSTEM_PATH, TOOLS, scratch
 from harness.process import Daemon, Environment, Word, run
 from harness.waiting import TIMEOUT
@@ -60,9 +61,10 @@ _REGISTRIES_CONF = "".join(f'[[registry]]\nlocation = "127.0.0.1:{port}"\ninsecu
 class Podman(Daemon):
     """Holds the test images. Stopping or killing the service leaves its containers running, as on a real machine."""
 
-    def __init__(self, version: str = "5.8", locks: int | None = None) -> None:
+    def __init__(self, version: str = "5.8", locks: int | None = None, host: Host | None = None) -> None:
         """With `locks` it has only so many. They are kept in /dev/shm, so one service at a time may ask for that."""
         self.version = version
+        self._on_host = prefix_of(host)
         self.folder = scratch("podman")
         self.socket = self.folder / "podman.sock"
         prefix = _PREFIXES[version]
@@ -86,7 +88,7 @@ class Podman(Daemon):
             "PODMAN_IGNORE_CGROUPSV1_WARNING": 1,
         }
         run(self._program, "load", "--quiet", "--input", images.archive(), env=env)
-        service: list[Word] = [self._program, "system", "service", "--time=0", f"unix://{self.socket}"]
+        service: list[Word] = [*self._on_host, self._program, "system", "service", "--time=0", f"unix://{self.socket}"]
         # After a memory kill, conmon leaves a file in its working folder.
         super().__init__(f"podman-{version}", service, env, quiet=True, cwd=self.folder)
 
@@ -159,6 +161,9 @@ class Podman(Daemon):
         tags = (tag for image in self.listing("images/json") for tag in image["RepoTags"] or [])
         return holders + [tag for tag in tags if tag.startswith("localhost/davit-finished:") and uid in tag]
 
+    def load(self, archive: Path) -> None:
+        self.cli("load", "--quiet", "--input", archive)
+
     def reboot(self) -> None:
         """Does to this Podman what a power cut does: ends its processes, and drops its mounts and run-time state."""
         self.kill()
@@ -184,7 +189,7 @@ class Podman(Daemon):
 
     def cli(self, *arguments: Word, check: bool = True) -> subprocess.CompletedProcess[str]:
         """Runs `podman` on the same storage. Works while the service is down."""
-        return run(self._program, *arguments, env=self.env, check=check)
+        return run(*self._on_host, self._program, *arguments, env=self.env, check=check)
 
     def close(self) -> None:
         self.kill()

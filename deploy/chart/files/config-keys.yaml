@@ -6,6 +6,7 @@
 #   value               anything but a list or a table
 #   taint               "KEY=VALUE:EFFECT", or a table of those three
 #   {words: [...]}      one of these, in any letter case and with `_` or `-`
+#                       (with `scoped: true` beside it, `:NAMESPACE` may follow)
 #   {list: TYPE}        a list
 #   {map: TYPE}         a table whose keys the operator chooses
 #   {table: NAME}       one of the tables below
@@ -37,9 +38,11 @@ node:
   labels: {map: value}
   taints: {list: taint}
   disable_taint: boolean
-  allow: {list: {words: [host-path, host-namespaces, host-ports, capabilities, unconfined, privileged]}}
+  allow: {list: {words: [host-path, host-namespaces, host-ports, capabilities, unconfined, privileged], scoped: true}}
   service_account_tokens: boolean
   os: {words: [linux, windows]}
+  network: {words: [backend, bridge]}
+  cluster_cidr: {list: text}
   cluster_dns: {list: text}
   cluster_domain: value
   cluster_id: text

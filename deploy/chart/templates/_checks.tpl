@@ -20,7 +20,9 @@ They quote names and keys, but never a setting's value, which may be a credentia
     {{- include "davit.check.taint" . -}}
   {{- end -}}
 {{- else if .type.words -}}
-  {{- if not (has (toString $value | trim | lower | replace "_" "-") .type.words) -}}
+  {{- $word := toString $value -}}
+  {{- if .type.scoped }}{{ $word = splitList ":" $word | first }}{{ end -}}
+  {{- if not (has ($word | trim | lower | replace "_" "-") .type.words) -}}
     {{- fail (printf "%s cannot be `%v`; use one of %s" .path $value (join ", " .type.words)) -}}
   {{- end -}}
 {{- else if .type.list -}}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use davit_sdk::http::{Request, Response};
-use davit_sdk::{Error, ErrorKind, Result, Timestamp, time};
+use davit_sdk::{Error, ErrorKind, Result, Timestamp, network, time};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -38,6 +38,8 @@ pub struct Inspected {
     pub host_config: HostConfig,
     pub mounts: Vec<MountedVolume>,
     pub network_settings: NetworkSettings,
+    /// Empty unless Podman wrote the container's `resolv.conf`.
+    pub resolv_conf_path: String,
     #[serde(rename = "OCIConfigPath")]
     pub oci_config_path: String,
     pub conmon_pid_file: String,
@@ -144,8 +146,10 @@ impl Inspected {
     }
 
     pub fn ips(&self) -> Vec<String> {
+        let ipv6_first = network::pod_ranges().is_some_and(|ranges| ranges.first().is_some_and(|it| it.contains(':')));
         let networks = self.network_settings.networks.iter().flat_map(BTreeMap::values);
-        networks.flat_map(|addresses| [&addresses.v4, &addresses.v6]).filter(|ip| !ip.is_empty()).cloned().collect()
+        let ips = networks.flat_map(|Addresses { v4, v6 }| if ipv6_first { [v6, v4] } else { [v4, v6] });
+        ips.filter(|ip| !ip.is_empty()).cloned().collect()
     }
 }
 

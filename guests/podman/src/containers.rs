@@ -9,7 +9,7 @@ use crate::archive::{self, Entry};
 use crate::names::{self, Names};
 use crate::status::START_ERROR;
 use crate::translate::container::Instance;
-use crate::translate::layout;
+use crate::translate::{self, layout};
 use crate::{Podman, images, observe, pausing, stray_mounts, sub_paths};
 
 const CREATE_ERROR: &str = "CreateContainerError";
@@ -37,7 +37,12 @@ impl Containers for Podman {
         let target_pid = target_pid(&pod, &container.target)?;
         let confinement = pods::container_confinement(&workload.id.uid, &container.name);
         let message_file = layout::message(&container.name, number);
-        archive::put(&infra.id, "/", &[Entry::file(&message_file, 0o666, "")])?;
+        let mut files = vec![Entry::file(&message_file, 0o666, "")];
+        if !infra.resolv_conf_path.is_empty() {
+            // The node may have learned of the cluster's DNS since the pod was made.
+            files.extend(translate::pod::resolv_conf(&workload));
+        }
+        archive::put(&infra.id, "/", &files)?;
 
         let writers = sub_paths::writers(&workload, &container, &pod);
         let refusal = pausing::paused(&names, &writers, || {

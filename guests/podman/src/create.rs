@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::names::{self, Names};
 use crate::translate::claims::{Claim, Source};
 use crate::translate::pod as translate;
-use crate::{api, archive, claims, ending, host_paths, observe, provisioned, volumes};
+use crate::{api, archive, claims, ending, host_paths, networks, observe, provisioned, volumes};
 
 pub fn create(workload: &Workload) -> Result<Outcome> {
     let names = Names::of(&workload.id);
@@ -53,7 +53,8 @@ fn fill_pod(workload: &Workload, claims: &[Claim], names: &Names) -> Result<Repo
     mounted.push(disk_volume);
     mounted.extend(claims::prepare(&workload.id, claims, &disk)?);
 
-    let mut infra = translate::infra(workload, &mounted, &disk, Settings::load().get("network"));
+    let network = if workload.host_network { None } else { networks::prepare()? };
+    let mut infra = translate::infra(workload, &mounted, &disk, network.as_deref());
     infra["mounts"] = claims.iter().filter_map(Claim::bind).collect();
     provisioned::require_all(workload)?;
     let infra = run(&infra).map_err(|error| claims::blame(&workload.id, claims, error))?;

@@ -23,6 +23,7 @@ mod locks;
 mod log_file;
 mod logs;
 mod names;
+mod networks;
 mod observe;
 mod pausing;
 mod provider;

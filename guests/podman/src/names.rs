@@ -117,6 +117,16 @@ pub fn marked(labels: Option<&Labels>) -> Option<WorkloadId> {
     LABELS.read(|key| labels?.get(key).map(String::as_str))
 }
 
+/// For an object that belongs to the node and not to one workload.
+pub fn owner_marks() -> Labels {
+    let owner = davit_sdk::host::identity();
+    [(CLUSTER.into(), owner.cluster), (NODE.into(), owner.node)].into()
+}
+
+pub fn is_this_clusters(labels: Option<&Labels>) -> bool {
+    labels.and_then(|labels| labels.get(CLUSTER)) == Some(&davit_sdk::host::identity().cluster)
+}
+
 /// A filter for listings. It names one label, since Podman 4 joins several with "or" for volumes.
 pub fn filter(id: Option<&WorkloadId>) -> serde_json::Value {
     let label = id.map_or_else(|| NODE.to_owned(), |id| format!("{UID}={}", id.uid));

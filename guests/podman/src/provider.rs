@@ -3,14 +3,14 @@
 use davit_sdk::*;
 use serde::Deserialize;
 
-use crate::{Podman, api, locks};
+use crate::{Podman, api, locks, networks};
 
 const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip host-ports limits \
     volume.files volume.modes volume.empty-dir volume.empty-dir.memory volume.host-path volume.sub-path tokens \
     claim.host-path claim.local claim.nfs claim.provisioned claim.mount-options \
     security.user security.groups security.capabilities security.privileged security.no-new-privileges \
     security.read-only-root security.seccomp security.selinux security.apparmor sysctls host-network host-pid \
-    host-ipc share-processes hostname host-aliases dns termination-message logs.*";
+    host-ipc share-processes hostname host-aliases dns termination-message logs.* network.bridge";
 
 /// Podman runs the package manager to answer `info`, so the answer is kept.
 const INFO_LIFETIME_MS: u32 = 600_000;
@@ -35,17 +35,6 @@ struct HostInfo {
 #[derive(Deserialize)]
 struct HostSecurity {
     rootless: bool,
-}
-
-#[derive(Deserialize)]
-struct Network {
-    name: String,
-    subnets: Option<Vec<Subnet>>,
-}
-
-#[derive(Deserialize)]
-struct Subnet {
-    subnet: String,
 }
 
 impl Provider for Podman {
@@ -85,8 +74,14 @@ impl Provider for Podman {
             message: format!("{}; is `podman system service` listening on setting `socket`?", error.message),
             ..error
         })?;
-        let networks = pod_networks(response.json()?, Settings::load().get("network"))?;
+        let is_on_bridge = network::pod_ranges().is_some();
+        // On a bridge, the chosen network is made with the first pod.
+        let settings = Settings::load();
+        let networks = networks::own_ranges(response.json()?, settings.get("network").filter(|_| !is_on_bridge))?;
         let host = info()?.host;
+        if is_on_bridge && host.security.rootless {
+            return Err(Error::invalid("a rootless Podman cannot make a bridge; use root's, or network `backend`"));
+        }
         locks::check()?;
         Ok(Health {
             capacity: vec![("cpu".into(), host.cpus * 1000), ("memory".into(), host.mem_total)],
@@ -96,17 +91,6 @@ impl Provider for Podman {
             architecture: host.arch,
         })
     }
-}
-
-/// The API does not say which network is the default. It is `podman` if there is one, and could be any otherwise.
-fn pod_networks(mut networks: Vec<Network>, chosen: Option<&str>) -> Result<Vec<String>> {
-    let name = chosen.unwrap_or("podman");
-    if networks.iter().any(|network| network.name == name) {
-        networks.retain(|network| network.name == name);
-    } else if chosen.is_some() {
-        return Err(Error::invalid(format!("Podman has no network `{name}`; create it, or change setting `network`")));
-    }
-    Ok(networks.into_iter().flat_map(|network| network.subnets).flatten().map(|subnet| subnet.subnet).collect())
 }
 
 fn info() -> Result<Info> {

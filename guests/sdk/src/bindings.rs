@@ -24,7 +24,7 @@ pub mod imports {
     });
 }
 
-pub use imports::davit::provider::{host, http, io, pods, session, sink};
+pub use imports::davit::provider::{host, http, io, network, pods, session, sink};
 pub use values::davit::provider::types;
 
 macro_rules! capability {

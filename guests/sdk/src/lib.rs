@@ -21,6 +21,7 @@ pub mod lines;
 pub mod logs;
 mod macros;
 pub mod marks;
+pub mod network;
 mod pipe;
 pub mod pods;
 mod provisioned;

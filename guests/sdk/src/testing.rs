@@ -56,6 +56,7 @@ struct State {
     events: Vec<PodEvent>,
     pods: HashMap<String, String>,
     facts: HashMap<String, PodFacts>,
+    pod_ranges: Option<Vec<String>>,
     /// Each value with its expiry.
     cache: HashMap<String, (Vec<u8>, Timestamp)>,
 }
@@ -79,6 +80,11 @@ pub fn set_pod_json(uid: &str, json: &str) {
 
 pub fn set_pod_facts(uid: &str, facts: PodFacts) {
     STATE.with_borrow_mut(|state| state.facts.insert(uid.into(), facts));
+}
+
+/// Until this is called, the backend chooses pods' addresses.
+pub fn set_pod_ranges<T: Into<String>>(ranges: impl IntoIterator<Item = T>) {
+    STATE.with_borrow_mut(|state| state.pod_ranges = Some(ranges.into_iter().map(Into::into).collect()));
 }
 
 /// The pod events recorded since the last call.
@@ -109,6 +115,10 @@ pub(crate) mod stand_in {
 
     pub fn pod_json(uid: &str) -> Option<String> {
         STATE.with_borrow(|state| state.pods.get(uid).cloned())
+    }
+
+    pub fn pod_ranges() -> Option<Vec<String>> {
+        STATE.with_borrow(|state| state.pod_ranges.clone())
     }
 
     fn facts(uid: &str) -> Option<PodFacts> {

@@ -4,6 +4,7 @@
 //! virtual-kubelet's environment and files, into a [`Config`]: a [`NodeSpec`] for each node and an [`AutoscalerSpec`]
 //! for each autoscaler. Each of those has a [`ProviderSpec`], whose [`Source`] says where the component comes from.
 
+mod allowances;
 mod args;
 mod autoscaler;
 pub mod bundled;
@@ -20,6 +21,7 @@ pub mod text;
 mod values;
 mod virtual_kubelet;
 
+pub use allowances::Allowance;
 pub use args::RunArgs;
 pub use autoscaler::AutoscalerSpec;
 pub use file::{Config, ProcessConfig};
@@ -27,4 +29,4 @@ pub use node::{NodeSpec, namespace_label};
 pub use provider::{ProviderFlags, ProviderSpec, is_called};
 pub use remote::Remote;
 pub use source::{MAX_COMPONENT_MIB, Source};
-pub use values::{Address, Allowance, is_counted_in_bytes};
+pub use values::{Address, is_counted_in_bytes};

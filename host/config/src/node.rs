@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use davit_api::{ClientCa, ServingCertificate};
-use davit_kubelet::NodeConfig;
+use davit_kubelet::{Network, NodeConfig};
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 
 use crate::cluster::Credentials;
@@ -83,6 +84,18 @@ impl NodeSpec {
     /// The operator's figures, by resource: `cpu` in millicores, the rest in bytes or counts.
     pub fn capacity(&self) -> &BTreeMap<String, u64> {
         &self.kubelet.capacity
+    }
+
+    pub fn network(&self) -> Network {
+        self.kubelet.network
+    }
+
+    pub fn cluster_cidr(&self) -> &[IpNet] {
+        &self.kubelet.cluster_cidr
+    }
+
+    pub fn cluster_dns(&self) -> &[IpAddr] {
+        &self.kubelet.cluster_dns
     }
 
     /// None allows every namespace.

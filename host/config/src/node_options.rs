@@ -9,11 +9,12 @@ use davit_api::{ClientCa, ServingCertificate};
 use davit_kubelet::NodeConfig;
 use serde::Deserialize;
 
+use crate::allowances::ScopedAllowance;
 use crate::cluster::Credentials;
 use crate::files;
 use crate::node::{Endpoint, NodeSpec, ProviderTaint};
 use crate::provider::{ProviderSpec, Settings};
-use crate::values::{Allowance, Amount, Entry, Interval, Label, Name, Os, Outage, Port, Taint, entries};
+use crate::values::{Amount, Cidr, Entry, Interval, Label, Name, Network, Os, Outage, Port, Taint, entries};
 
 const DEFAULT_PORT: u16 = 10250;
 
@@ -59,16 +60,22 @@ pub struct NodeOptions {
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub disable_taint: Option<bool>,
     /// What pods may ask of the backend's machine: host-path, host-namespaces, host-ports, capabilities, unconfined,
-    /// privileged [default: none]
+    /// privileged. Add :NAMESPACE to allow one only there, as in privileged:kube-system [default: none]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    pub allow: Option<Vec<Allowance>>,
+    pub allow: Option<Vec<ScopedAllowance>>,
     /// Whether the provider is given pods' service-account tokens [default: if it keeps them private]
     #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub service_account_tokens: Option<bool>,
     /// linux or windows [default: the provider's]
     #[arg(long)]
     pub os: Option<Os>,
-    /// The cluster's DNS servers, for pods' resolv.conf
+    /// Where pods' addresses come from: backend, or bridge for the Node's podCIDRs on this machine [default: backend]
+    #[arg(long, value_name = "KIND")]
+    pub network: Option<Network>,
+    /// With --network bridge: the ranges of all the cluster's pods [default: the /16 or /56 around the Node's podCIDR]
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    pub cluster_cidr: Option<Vec<Cidr>>,
+    /// The cluster's DNS servers, for pods' resolv.conf [default: with --network bridge, Service kube-system/kube-dns]
     #[arg(long, value_name = "IP", value_delimiter = ',')]
     pub cluster_dns: Option<Vec<IpAddr>>,
     /// The cluster's DNS domain [default: cluster.local]
@@ -138,7 +145,7 @@ impl NodeOptions {
         }
         inherit!(name provider port node_ip listen namespaces disable_taint allow service_account_tokens os cluster_dns);
         inherit!(cluster_domain cluster_id normal_events sweep_interval client_ca_file cert_dir grants limits);
-        inherit!(verify_key backend_outage sole_replica);
+        inherit!(verify_key backend_outage sole_replica network cluster_cidr);
         self.capacity.splice(..0, base.capacity.iter().cloned());
         self.labels.splice(..0, base.labels.iter().cloned());
         self.taints.splice(..0, base.taints.iter().cloned());
@@ -167,7 +174,7 @@ impl NodeOptions {
         let name = self.name.clone().context("the node has no `name`")?.0;
         provider.source.require_signature(self.verify_key.clone())?;
         let mut kubelet = NodeConfig::new(name.clone(), IpAddr::from([0; 4]), 0);
-        kubelet.allow = Allowance::combine(self.allow.as_deref().unwrap_or_default());
+        kubelet.allow = ScopedAllowance::combine(self.allow.as_deref().unwrap_or_default());
         let endpoint = Endpoint {
             credentials: self.credentials(&name)?,
             cluster_id: self.cluster_id.clone(),
@@ -190,6 +197,8 @@ impl NodeOptions {
         kubelet.os = self.os.map(|os| os.0);
         provider.os.clone_from(&kubelet.os);
         kubelet.service_account_tokens = self.service_account_tokens;
+        kubelet.network = self.network.map_or(kubelet.network, |network| network.0);
+        kubelet.cluster_cidr = self.cluster_cidr.into_iter().flatten().map(|range| range.0).collect();
         kubelet.cluster_dns = self.cluster_dns.unwrap_or_default();
         kubelet.cluster_domain = self.cluster_domain.map_or(kubelet.cluster_domain, |domain| domain.0);
         kubelet.normal_events = self.normal_events.unwrap_or(kubelet.normal_events);

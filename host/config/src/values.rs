@@ -7,7 +7,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use davit_kubelet::{Allowances, BackendOutage};
+use davit_kubelet::BackendOutage;
+use ipnet::IpNet;
 use serde::de::{self, Deserialize, Deserializer};
 
 /// Lets a table give the value as the text that its flag takes.
@@ -20,7 +21,7 @@ macro_rules! deserialize_from_text {
         }
     )*};
 }
-deserialize_from_text!(Name, Allowance, Outage, Os, Interval, Port, Address);
+deserialize_from_text!(Name, Network, Cidr, Outage, Os, Interval, Port, Address);
 
 /// Text, or a number or boolean taken as text.
 #[derive(Debug, Clone, PartialEq)]
@@ -183,54 +184,29 @@ impl<'de> Deserialize<'de> for Taint {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Allowance {
-    HostPath,
-    HostNamespaces,
-    Privileged,
-    Capabilities,
-    Unconfined,
-    HostPorts,
-}
+pub struct Network(pub davit_kubelet::Network);
 
-impl Allowance {
-    pub const ALL: &[Self] = &[
-        Self::HostPath,
-        Self::HostNamespaces,
-        Self::Privileged,
-        Self::Capabilities,
-        Self::Unconfined,
-        Self::HostPorts,
-    ];
+impl FromStr for Network {
+    type Err = Error;
 
-    /// A list of allowances, in the form in which admission takes it.
-    pub fn combine(list: &[Self]) -> Allowances {
-        Allowances {
-            host_path: list.contains(&Self::HostPath),
-            host_namespaces: list.contains(&Self::HostNamespaces),
-            privileged: list.contains(&Self::Privileged),
-            capabilities: list.contains(&Self::Capabilities),
-            unconfined: list.contains(&Self::Unconfined),
-            host_ports: list.contains(&Self::HostPorts),
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_lowercase().as_str() {
+            "backend" => Ok(Self(davit_kubelet::Network::Backend)),
+            "bridge" => Ok(Self(davit_kubelet::Network::Bridge)),
+            _ => bail!("`{text}` is not a kind of network; use backend or bridge"),
         }
     }
 }
 
-impl FromStr for Allowance {
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Cidr(pub IpNet);
+
+impl FromStr for Cidr {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.trim().to_lowercase().replace('_', "-").as_str() {
-            "host-path" => Ok(Self::HostPath),
-            "host-namespaces" => Ok(Self::HostNamespaces),
-            "privileged" => Ok(Self::Privileged),
-            "capabilities" => Ok(Self::Capabilities),
-            "unconfined" => Ok(Self::Unconfined),
-            "host-ports" => Ok(Self::HostPorts),
-            _ => bail!(
-                "`{text}` cannot be allowed; use host-path, host-namespaces, host-ports, capabilities, unconfined or \
-                 privileged"
-            ),
-        }
+        let range = text.trim().parse().map(Self);
+        range.map_err(|_| anyhow!("`{text}` is not a range of addresses; write it like 10.244.0.0/16"))
     }
 }
 

@@ -49,6 +49,7 @@ pub struct FakeBackend<R> {
     /// The facts of each endpoint's credential.
     pub facts: BTreeMap<String, Pairs>,
     pub files: BTreeMap<String, Bytes>,
+    pub pod_ranges: Option<Vec<String>>,
     /// Each pod's JSON, by UID.
     pods: Mutex<BTreeMap<String, String>>,
     /// Moves only when a guest sleeps, or a scenario says so.
@@ -61,6 +62,7 @@ impl<R: Responder> FakeBackend<R> {
             responder,
             facts: BTreeMap::new(),
             files: BTreeMap::new(),
+            pod_ranges: None,
             pods: Mutex::default(),
             now: Mutex::new(nanoseconds(now)),
         }
@@ -92,6 +94,10 @@ impl<R: Responder> Script for FakeBackend<R> {
 
     fn pod_json(&self, uid: &str) -> Option<String> {
         self.pods.lock().get(uid).cloned()
+    }
+
+    fn pod_ranges(&self) -> Option<Vec<String>> {
+        self.pod_ranges.clone()
     }
 
     fn now(&self) -> u64 {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use davit_model::ProviderInfo;
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
 
 pub use davit_lifecycle::Allowances;
@@ -25,9 +26,13 @@ pub struct NodeConfig {
     pub os: Option<String>,
     /// None allows every namespace.
     pub namespaces: Option<Vec<String>>,
-    pub allow: Allowances,
+    pub allow: NodeAllowances,
     /// Whether the provider is given pods' service-account tokens. None leaves it to the provider's `tokens` feature.
     pub service_account_tokens: Option<bool>,
+    pub network: Network,
+    /// The ranges of all the cluster's pods, where the operator gave them.
+    pub cluster_cidr: Vec<IpNet>,
+    /// If empty, a node that is on the cluster's network uses Service `kube-system/kube-dns`.
     pub cluster_dns: Vec<IpAddr>,
     pub cluster_domain: String,
     /// Warning events are always sent.
@@ -38,6 +43,34 @@ pub struct NodeConfig {
     /// Whether no other replica can reach the backend, so that this one may keep pods running while the API server is
     /// away. None says yes if the backend is behind a Unix socket and no standby has shown itself.
     pub sole_replica: Option<bool>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct NodeAllowances {
+    pub everywhere: Allowances,
+    /// Each includes what is allowed everywhere.
+    pub by_namespace: BTreeMap<String, Allowances>,
+}
+
+impl NodeAllowances {
+    pub fn of(&self, namespace: &str) -> Allowances {
+        self.by_namespace.get(namespace).copied().unwrap_or(self.everywhere)
+    }
+}
+
+impl From<Allowances> for NodeAllowances {
+    fn from(everywhere: Allowances) -> Self {
+        Self { everywhere, by_namespace: BTreeMap::new() }
+    }
+}
+
+/// Where pods' addresses come from.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Network {
+    #[default]
+    Backend,
+    /// The Node's `podCIDRs`, on a bridge on this machine.
+    Bridge,
 }
 
 /// What the Node says while its backend does not answer.
@@ -61,8 +94,10 @@ impl NodeConfig {
             taints: Vec::new(),
             os: None,
             namespaces: None,
-            allow: Allowances::default(),
+            allow: NodeAllowances::default(),
             service_account_tokens: None,
+            network: Network::default(),
+            cluster_cidr: Vec::new(),
             cluster_dns: Vec::new(),
             cluster_domain: "cluster.local".into(),
             normal_events: true,

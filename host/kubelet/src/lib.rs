@@ -24,8 +24,8 @@ mod watching;
 mod write_queue;
 
 pub use cluster::{Cluster, cluster_id};
-pub use config::{Allowances, BackendOutage, NodeConfig};
+pub use config::{Allowances, BackendOutage, Network, NodeAllowances, NodeConfig};
 pub use context::RecentError;
 pub use davit_lifecycle::parse_amount;
 pub use inputs::{Offline, Resolved};
-pub use node::{Node, NodeSnapshot, Replica};
+pub use node::{Node, NodeSnapshot, Replica, require_bridge_support};

@@ -108,6 +108,8 @@ pub enum Failure {
     Backend(Error),
     /// A volume's contents could not be had. Nothing was started.
     Mount(String),
+    /// The node cannot give pods addresses yet. Nothing was sent.
+    NetworkNotReady(String),
     /// The instance was made and its process could not start, which counts as a failed run.
     ProcessDidNotStart(String),
     /// The pod's files and variables come to more than the limit. Nothing was sent.
@@ -139,6 +141,7 @@ impl Failure {
             Self::Backend(error) => &error.message,
             Self::Mount(message)
             | Self::ProcessDidNotStart(message)
+            | Self::NetworkNotReady(message)
             | Self::TooLarge(message)
             | Self::Unsupported(message) => message,
             Self::Config { message, .. } => message,

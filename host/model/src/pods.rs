@@ -41,6 +41,11 @@ pub trait PodDirectory: Send + Sync + 'static {
     /// Where pod IPs may be dialled.
     fn network(&self) -> PodNetwork;
 
+    /// Where new pods' addresses must come from, as in `network.pod-ranges`. None leaves it to the backend.
+    fn pod_ranges(&self) -> Option<Vec<String>> {
+        None
+    }
+
     /// Queues an event on a pod that was handed to the provider; ignored for any other. It is about `container` if
     /// the pod has one of that name.
     fn record_event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str);

@@ -27,6 +27,7 @@ pub(crate) trait Environment: Send + Sync {
     async fn open_file(&self, path: &str) -> io::Result<Pipe>;
     fn pod(&self, uid: &str) -> Option<Arc<Pod>>;
     fn pod_json(&self, uid: &str) -> Option<String>;
+    fn pod_ranges(&self) -> Option<Vec<String>>;
     fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str);
     fn log(&self, provider: &str, level: Level, line: &str);
     /// Whether anybody would see a line of this level.
@@ -74,6 +75,10 @@ impl Environment for Real {
 
     fn pod_json(&self, uid: &str) -> Option<String> {
         serde_json::to_string(&self.pod(uid)?).ok()
+    }
+
+    fn pod_ranges(&self) -> Option<Vec<String>> {
+        self.0.pods.as_ref()?.pod_ranges()
     }
 
     fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {
@@ -129,6 +134,10 @@ impl Environment for Scripted {
 
     fn pod_json(&self, uid: &str) -> Option<String> {
         self.0.pod_json(uid)
+    }
+
+    fn pod_ranges(&self) -> Option<Vec<String>> {
+        self.0.pod_ranges()
     }
 
     fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {

@@ -187,7 +187,9 @@ impl Generation {
             let PodNetworks { granted, missing } =
                 PodNetworks::decide(&health.pod_networks, trusted, &self.config.grants);
             health.pod_networks = granted.iter().map(IpNet::to_string).collect();
-            self.note_missing_pod_networks(missing);
+            // New pods on a bridge are in the Node's own ranges, which need no grant.
+            let is_needed = self.scope.environment.pod_ranges().is_none();
+            self.note_missing_pod_networks(if is_needed { missing } else { Vec::new() });
         }
         Ok(answer)
     }

@@ -18,6 +18,7 @@ pub trait Script: Send + Sync + 'static {
     /// Asked only for granted files.
     fn file(&self, path: &str) -> Option<Bytes>;
     fn pod_json(&self, uid: &str) -> Option<String>;
+    fn pod_ranges(&self) -> Option<Vec<String>>;
     /// Nanoseconds since 1970.
     fn now(&self) -> u64;
     /// Called in place of sleeping through a `wait` that times out.

@@ -153,6 +153,10 @@ pub fn folder_mode(workload: &Workload, volume: &Volume) -> u32 {
     0o777 | if sticky { 0o1000 } else { 0 } | if workload.fs_group.is_some() { 0o2000 } else { 0 }
 }
 
+pub fn resolv_conf(workload: &Workload) -> Option<Entry> {
+    network::own_resolver(workload).map(|dns| Entry::file(layout::RESOLV_CONF, 0o644, network::resolv_conf(dns)))
+}
+
 /// All that is written into the infra container before the workload counts as made.
 pub fn contents(workload: &Workload, ips: &[String], now: Timestamp) -> Vec<Entry> {
     let mut entries = vec![
@@ -160,9 +164,7 @@ pub fn contents(workload: &Workload, ips: &[String], now: Timestamp) -> Vec<Entr
         Entry::file(layout::HOSTS, 0o644, network::hosts(workload, ips)),
         Entry::file(layout::HOSTNAME, 0o644, format!("{}\n", workload.hostname)),
     ];
-    entries.extend(
-        network::own_resolver(workload).map(|dns| Entry::file(layout::RESOLV_CONF, 0o644, network::resolv_conf(dns))),
-    );
+    entries.extend(resolv_conf(workload));
     for volume in &workload.volumes {
         let Some(root) = layout::volume(volume) else { continue };
         entries.push(Entry::folder(&root, folder_mode(workload, volume), workload.fs_group.unwrap_or(0)));

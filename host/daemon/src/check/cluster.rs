@@ -20,8 +20,21 @@ const RIGHTS: [(&str, &str, &str, &str); 6] = [
 ];
 
 pub struct ReachedCluster {
-    client: davit_kubeconfig::Client,
+    pub client: davit_kubeconfig::Client,
     pub id: String,
+}
+
+impl ReachedCluster {
+    /// None if this user may not read it, as a node or a bootstrap token may not read much.
+    pub async fn read<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<Option<T>> {
+        let read = async {
+            match request.await {
+                Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
+                answer => answer.map(Some),
+            }
+        };
+        self.client.ask(read).await
+    }
 }
 
 pub async fn reach(credentials: &Credentials) -> Result<ReachedCluster> {
@@ -75,17 +88,11 @@ pub async fn read_namespaces(node: &NodeSpec, cluster: &ReachedCluster) -> Resul
     let api = Api::<Namespace>::all(cluster.client.kube().clone());
     let (mut found, mut missing) = (Vec::new(), Vec::new());
     for name in node.namespaces().unwrap_or_default() {
-        let read = async {
-            match api.get(name).await {
-                Ok(namespace) => found.push(namespace),
-                Err(kube::Error::Api(status)) if status.code == 404 => missing.push(name.as_str()),
-                // A node needs no right to read namespaces.
-                Err(kube::Error::Api(status)) if status.code == 403 => {}
-                Err(error) => return Err(error),
-            }
-            Ok(())
-        };
-        cluster.client.ask(read).await?;
+        match cluster.read(api.get_opt(name)).await? {
+            Some(Some(namespace)) => found.push(namespace),
+            Some(None) => missing.push(name.as_str()),
+            None => {}
+        }
     }
     ensure!(
         missing.is_empty(),

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod finding;
+mod network;
 mod provider;
 mod scheduling;
 
@@ -11,6 +12,7 @@ use anyhow::{Result, anyhow};
 use davit_config::cluster::Credentials;
 use davit_config::text::describe;
 use davit_config::{Config, NodeSpec};
+use davit_kubelet::Network;
 use davit_model::NodeGroups;
 use davit_registry::Loader;
 use futures::StreamExt;
@@ -61,6 +63,9 @@ async fn check_node(node: &NodeSpec, all: &[NodeSpec], loader: &Loader, clusters
     let reached = &clusters[&node.endpoint.credentials];
     let cluster_id = node.endpoint.cluster_id.clone().or_else(|| Some(reached.as_ref().ok()?.id.clone()));
     let mut findings = provider::check(node, loader, cluster_id.unwrap_or_default()).await;
+    if node.network() == Network::Bridge {
+        findings.extend(network::check(node, reached.as_ref().ok()).await);
+    }
     let reached = match reached {
         Ok(reached) => reached,
         Err(error) => {

@@ -2,6 +2,7 @@
 
 use davit_backend::Backend;
 use davit_config::NodeSpec;
+use davit_kubelet::{Network, require_bridge_support};
 use davit_registry::Loader;
 use davit_sandbox::{Context, Provider, missing_pod_networks_message};
 
@@ -23,11 +24,16 @@ pub async fn check(node: &NodeSpec, loader: &Loader, cluster_id: String) -> Vec<
     for mistake in capacity::mistakes(node.capacity(), &info) {
         findings.push(Finding::failure("capacity", mistake));
     }
-    findings.extend(check_backend(&provider).await);
+    if node.network() == Network::Bridge
+        && let Err(error) = require_bridge_support(&info)
+    {
+        findings.push(Finding::of("network", Err(error)));
+    }
+    findings.extend(check_backend(&provider, node.network()).await);
     findings
 }
 
-async fn check_backend(provider: &Provider) -> Vec<Finding> {
+async fn check_backend(provider: &Provider, network: Network) -> Vec<Finding> {
     let usable = async { Ok::<_, davit_model::Error>((provider.check().await?, provider.preflight().await?)) };
     let (health, warnings) = match usable.await {
         Ok(answers) => answers,
@@ -36,7 +42,7 @@ async fn check_backend(provider: &Provider) -> Vec<Finding> {
     let mut findings = vec![Finding::of("backend", Ok(health.runtime))];
     findings.extend(warnings.into_iter().map(|warning| Finding::warning("backend", warning)));
     let missing = provider.missing_pod_networks();
-    if !missing.is_empty() {
+    if network == Network::Backend && !missing.is_empty() {
         let message = missing_pod_networks_message(&provider.current().description.name, &missing);
         findings.push(Finding::failure("grants", message));
     }

@@ -28,6 +28,8 @@ pub struct Scenario {
     pub facts: BTreeMap<String, Scalars>,
     pub files: BTreeMap<String, Data>,
     pub pods: BTreeMap<String, Value>,
+    #[serde(rename = "pod-ranges")]
+    pub pod_ranges: Option<Vec<String>>,
     #[serde(rename = "define")]
     _anchors: IgnoredAny,
     pub steps: Vec<Spanned<Step>>,
@@ -100,6 +102,7 @@ impl Default for Scenario {
             facts: BTreeMap::new(),
             files: BTreeMap::new(),
             pods: BTreeMap::new(),
+            pod_ranges: None,
             _anchors: IgnoredAny,
             steps: Vec::new(),
         }

@@ -108,7 +108,8 @@ async fn record(
     let files: Value = scenario.files.iter().map(|(path, data)| (path, bytes(&data.0))).collect();
     let mut recording = tidy(json!({
         "name": scenario.name, "settings": settings, "cluster": scenario.cluster, "node": scenario.node, "now": now,
-        "facts": tidy(facts), "files": files, "pods": scenario.pods, "steps": steps,
+        "facts": tidy(facts), "files": files, "pods": scenario.pods, "pod-ranges": scenario.pod_ranges,
+        "steps": steps,
     }));
     redactions.learn(&recording["steps"]);
     redactions.apply_within(&mut recording);

@@ -27,6 +27,7 @@ pub fn backend<R: Responder>(scenario: &Scenario, responder: R, now: Timestamp) 
     let mut backend = FakeBackend::new(responder, now);
     backend.facts = scenario.facts.iter().map(|(endpoint, facts)| (endpoint.clone(), file::texts(facts))).collect();
     backend.files = scenario.files.iter().map(|(path, data)| (path.clone(), data.0.clone().into())).collect();
+    backend.pod_ranges.clone_from(&scenario.pod_ranges);
     for (uid, pod) in &scenario.pods {
         backend.add_pod(uid, shorthand::text(pod));
     }

@@ -10,6 +10,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::errors::RecentErrors;
+use super::network::NetworkState;
 use super::pod_registry::PodRegistry;
 use super::view::NodeView;
 use crate::cluster::Cluster;
@@ -22,6 +23,7 @@ pub(crate) struct NodeContext {
     pub cluster: Arc<Cluster>,
     pub config: watch::Sender<Arc<NodeConfig>>,
     pub view: watch::Sender<Arc<NodeView>>,
+    pub network: watch::Sender<NetworkState>,
     pub pods: PodRegistry,
     /// True from the first pod list until the node is given up.
     pub has_listed_pods: watch::Sender<bool>,
@@ -50,6 +52,7 @@ impl NodeContext {
             cluster,
             config: watch::Sender::new(Arc::new(config)),
             view: watch::Sender::default(),
+            network: watch::Sender::default(),
             pods: PodRegistry::default(),
             has_listed_pods: watch::Sender::new(false),
             events: Recorder::default(),
@@ -105,7 +108,8 @@ impl NodeContext {
         self.record(Arc::new(subject), event);
     }
 
-    pub fn with_gate<T>(&self, provider: &ProviderInfo, decide: impl FnOnce(&Gate<'_>) -> T) -> T {
+    /// The gate for pods of one namespace.
+    pub fn with_gate<T>(&self, provider: &ProviderInfo, namespace: &str, decide: impl FnOnce(&Gate<'_>) -> T) -> T {
         let (config, view) = (self.config(), self.view());
         decide(&Gate {
             name: &self.name,
@@ -114,7 +118,7 @@ impl NodeContext {
             taints: &view.taints,
             allocatable: &view.allocatable,
             namespaces: config.namespaces.as_deref(),
-            allow: config.allow,
+            allow: config.allow.of(namespace),
             tokens: config.gives_tokens(provider),
             provider,
         })

@@ -14,6 +14,10 @@ pub(crate) struct NodeView {
     pub cordoned: bool,
     /// Until the backend has answered, only the operator's figures: a guess must not refuse a pod.
     pub allocatable: BTreeMap<String, u64>,
+    /// As the Node has them, unchecked.
+    pub pod_cidrs: Vec<String>,
+    /// Those ranges, if pods take their addresses from them and they are fit for it.
+    pub pod_ranges: Vec<String>,
     pub network: PodNetwork,
     pub readiness: Readiness,
 }

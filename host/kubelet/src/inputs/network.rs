@@ -4,6 +4,8 @@ use davit_lifecycle::PodExt;
 use davit_model::Dns;
 
 use super::pod_inputs::Inputs;
+use crate::config::Network;
+use crate::context::NodeContext;
 
 const LONGEST_HOSTNAME: usize = 63;
 const MOST_SERVERS: usize = 3;
@@ -24,10 +26,20 @@ impl Inputs {
         }
     }
 
+    pub async fn fetch_cluster_dns(&mut self, node: &NodeContext) -> Result<(), String> {
+        let config = &self.node.config;
+        if config.network != Network::Backend && config.cluster_dns.is_empty() {
+            self.fetched.dns_service = node.cluster.services.cluster_ip("kube-system", "kube-dns").await?;
+        }
+        Ok(())
+    }
+
     /// Like the kubelet, this falls back to the backend's resolver where the node knows no cluster DNS.
     pub(super) fn dns(&self) -> Option<Dns> {
         let spec = self.pod.pod_spec();
-        let in_cluster = !self.node.config.cluster_dns.is_empty()
+        let configured = self.node.config.cluster_dns.iter().map(ToString::to_string);
+        let cluster_dns: Vec<_> = configured.chain(self.fetched.dns_service.clone()).collect();
+        let in_cluster = !cluster_dns.is_empty()
             && match spec.dns_policy.as_deref() {
                 Some("None" | "Default") => false,
                 Some("ClusterFirstWithHostNet") => true,
@@ -39,7 +51,7 @@ impl Inputs {
         let mut dns = Dns { servers: Vec::new(), searches: Vec::new(), options: Vec::new() };
         if in_cluster {
             let domain = &self.node.config.cluster_domain;
-            dns.servers = self.node.config.cluster_dns.iter().map(ToString::to_string).collect();
+            dns.servers = cluster_dns;
             dns.searches =
                 vec![format!("{}.svc.{domain}", self.pod.pod_namespace()), format!("svc.{domain}"), domain.clone()];
             dns.options = vec!["ndots:5".into()];

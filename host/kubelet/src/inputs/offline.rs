@@ -41,7 +41,7 @@ impl Offline {
         let config = NodeConfig::new(pod.pod_spec().node_name.clone().unwrap_or_default(), NODE_IP.into(), 10250);
         let (admitted, warnings) = self.admit(pod, &config, provider)?;
         let allocatable = BTreeMap::from([("cpu".into(), 4_000), ("memory".into(), 16 << 30)]);
-        let node = NodeInputs { config: Arc::new(NodeConfig { allow: self.allow, ..config }), allocatable };
+        let node = NodeInputs { config: Arc::new(NodeConfig { allow: self.allow.into(), ..config }), allocatable };
         let mut inputs = Inputs::new(admitted, node, provider, vec![POD_IP.to_owned()]);
         self.fetch(&mut inputs);
         self.bind_claims(&mut inputs, provider)?;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use davit_lifecycle::{
-    AUTOMATIC_TOKEN_PREFIX, AdmittedPod, ObjectKind, PodExt, Reference, is_automatic_token_mount, is_resolved_by_host,
-    supports,
+    AUTOMATIC_TOKEN_PREFIX, AdmittedPod, Allowances, ObjectKind, PodExt, Reference, is_automatic_token_mount,
+    is_resolved_by_host, supports,
 };
 use davit_model::{ProviderInfo, RegistryCredential};
 use k8s_openapi::api::core::v1::{Pod, Volume};
@@ -43,16 +43,19 @@ pub(super) struct Fetched {
     pub claims: BTreeMap<String, Arc<BoundVolume>>,
     pub claim_secrets: HashMap<String, Object>,
     pub service_variables: Vec<(String, String)>,
+    /// The address of the cluster's DNS Service, if the node has to find it.
+    pub dns_service: Option<String>,
     keyring: Keyring,
 }
 
 impl Inputs {
     pub fn new(pod: AdmittedPod, node: NodeInputs, provider: &ProviderInfo, pod_ips: Vec<String>) -> Self {
         let takes_token = node.config.gives_tokens(provider) && supports(provider, "volume.files");
+        let allow = node.config.allow.of(pod.pod_namespace());
         let volumes = pod.pod_spec().volumes.iter().flatten();
         let claimed = volumes.clone().filter(|volume| is_resolved_by_host(volume, provider));
         let unused = claimed.clone().filter(|volume| !is_used_from_the_start(&pod, volume));
-        let left_out = volumes.filter(|volume| !takes_token && goes_with_the_token(volume, &node.config)).chain(unused);
+        let left_out = volumes.filter(|volume| !takes_token && goes_with_the_token(volume, allow)).chain(unused);
         Self {
             claimed: claimed.map(|volume| volume.name.clone()).collect(),
             left_out: left_out.map(|volume| volume.name.clone()).collect(),
@@ -119,10 +122,10 @@ fn is_used_from_the_start(pod: &Pod, volume: &Volume) -> bool {
 
 /// Whether a volume is left out when the provider gets no token. Release 0.1.0 left out every volume with the token's
 /// name, so an adopted pod that hid a host path or another token under that name must not gain it when it restarts.
-fn goes_with_the_token(volume: &Volume, config: &NodeConfig) -> bool {
+fn goes_with_the_token(volume: &Volume, allow: Allowances) -> bool {
     let mut sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
-    let is_forbidden = volume.host_path.is_some() && !config.allow.host_path
-        || sources.any(|source| source.service_account_token.is_some());
+    let is_forbidden =
+        volume.host_path.is_some() && !allow.host_path || sources.any(|source| source.service_account_token.is_some());
     is_automatic_token_mount(volume) || is_forbidden && volume.name.starts_with(AUTOMATIC_TOKEN_PREFIX)
 }
 

@@ -66,7 +66,7 @@ impl Fixture {
             taints: &[],
             allocatable: &self.allocatable,
             namespaces: None,
-            allow: self.config.allow,
+            allow: self.config.allow.everywhere,
             tokens: false,
             provider: &provider,
         };
@@ -265,6 +265,6 @@ fn only_the_token_and_what_hid_under_its_name_are_left_out() {
     let mut fixture = Fixture::new(json!({"containers": [], "volumes": volumes}));
     let kept = |fixture: &Fixture| fixture.inputs().volume_outlines().into_iter().map(|it| it.name).collect::<Vec<_>>();
     assert_eq!(kept(&fixture), ["kube-api-access-scratch"]);
-    fixture.config.allow.host_path = true;
+    fixture.config.allow.everywhere.host_path = true;
     assert_eq!(kept(&fixture), ["kube-api-access-host", "kube-api-access-scratch"]);
 }

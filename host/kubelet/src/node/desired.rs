@@ -14,8 +14,8 @@ use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
 use super::health::BackendHealth;
-use crate::config::{BackendOutage, NodeConfig};
-use crate::context::Readiness;
+use crate::config::{BackendOutage, Network, NodeConfig};
+use crate::context::{NetworkState, Readiness};
 
 /// The configured labels and taints, so that one taken out of the configuration can be told from someone else's.
 const MANAGED_LABELS: &str = "davit.dev/labels";
@@ -28,6 +28,7 @@ pub(super) struct DesiredNode<'a> {
     pub config: &'a NodeConfig,
     pub provider: &'a ProviderInfo,
     pub health: &'a BackendHealth,
+    pub network: &'a NetworkState,
 }
 
 impl DesiredNode<'_> {
@@ -160,6 +161,22 @@ impl DesiredNode<'_> {
         Some(json!({"status": status}))
     }
 
+    /// Whether the network is unavailable, with the reason and the message.
+    fn network_condition<'a>(&'a self, stored: &'a NodeStatus) -> (bool, &'a str, &'a str) {
+        let earlier = stored.conditions.iter().flatten().find(|it| it.type_ == "NetworkUnavailable");
+        match (self.config.network, self.network, earlier) {
+            (Network::Backend, ..) => (false, "RouteCreated", "the backend provides the pod network"),
+            // A restart must not taint the Node for the moment that it takes to look.
+            (_, NetworkState::Starting, Some(NodeCondition { status, reason: Some(reason), message, .. })) => {
+                (status == "True", reason, message.as_deref().unwrap_or_default())
+            }
+            (_, network, _) => match network.fault() {
+                Some(why) => (true, "NetworkNotReady", why),
+                None => (false, "BridgeIsReady", "pods get their addresses from the Node's podCIDRs"),
+            },
+        }
+    }
+
     fn status(&self, stored: &NodeStatus) -> NodeStatus {
         let mut capacity: BTreeMap<_, _> = DEFAULT_CAPACITY.map(|(name, amount)| (name.to_owned(), amount)).into();
         if self.health.last_good.is_none() {
@@ -184,7 +201,7 @@ impl DesiredNode<'_> {
             }),
             allocatable: Some(allocatable),
             capacity: Some(capacity),
-            conditions: Some(conditions(&readiness, stored)),
+            conditions: Some(conditions(&readiness, self.network_condition(stored), stored)),
             node_info: Some(NodeSystemInfo {
                 architecture: self.architecture().into(),
                 operating_system: self.config.os(self.provider).into(),
@@ -199,7 +216,7 @@ impl DesiredNode<'_> {
     }
 }
 
-fn conditions(readiness: &Readiness, stored: &NodeStatus) -> Vec<NodeCondition> {
+fn conditions(readiness: &Readiness, network: (bool, &str, &str), stored: &NodeStatus) -> Vec<NodeCondition> {
     let now = Time(Timestamp::now());
     let condition = |kind: &str, is_true: bool, reason: &str, message: &str| {
         let status = if is_true { "True" } else { "False" };
@@ -213,9 +230,10 @@ fn conditions(readiness: &Readiness, stored: &NodeStatus) -> Vec<NodeCondition> 
             last_transition_time: unchanged.and_then(|it| it.last_transition_time.clone()).or(Some(now.clone())),
         }
     };
+    let (is_unavailable, network_reason, network_message) = network;
     let ready_reason = if readiness.is_ready() { "KubeletReady" } else { "KubeletNotReady" };
     vec![
-        condition("NetworkUnavailable", false, "RouteCreated", "the backend provides the pod network"),
+        condition("NetworkUnavailable", is_unavailable, network_reason, network_message),
         match readiness.backend_fault() {
             Some(fault) => condition("BackendUnavailable", true, "BackendCheckFailed", fault),
             None => condition("BackendUnavailable", false, "BackendIsAvailable", "the backend answers"),

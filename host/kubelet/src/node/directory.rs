@@ -4,6 +4,7 @@ use davit_lifecycle::{Authority, Event, PodExt, field_path};
 use davit_model::{PodDirectory, PodEntry, PodNetwork};
 
 use super::service::Node;
+use crate::config::Network;
 
 impl PodDirectory for Node {
     fn by_uid(&self, uid: &str) -> Option<PodEntry> {
@@ -28,6 +29,10 @@ impl PodDirectory for Node {
 
     fn network(&self) -> PodNetwork {
         self.context.view.borrow().network.clone()
+    }
+
+    fn pod_ranges(&self) -> Option<Vec<String>> {
+        (self.context.config().network == Network::Bridge).then(|| self.context.view().pod_ranges.clone())
     }
 
     fn record_event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {

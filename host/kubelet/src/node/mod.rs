@@ -1,4 +1,4 @@
-//! The node itself: its Lease, its Node object and its backend's health.
+//! The node itself: its Lease, its Node object, its pod network and its backend's health.
 //!
 //! Large futures that seldom run are boxed here and in `pods`, so that they take no room in a node at rest.
 
@@ -6,12 +6,14 @@ mod desired;
 mod directory;
 mod health;
 mod lease;
+mod network;
 mod process_id;
 mod registration;
 mod replica;
 mod service;
 mod snapshot;
 
+pub use network::require_bridge_support;
 pub use replica::Replica;
 pub use service::Node;
 pub use snapshot::NodeSnapshot;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::bail;
 use davit_lifecycle::Event;
 use davit_model::{PodNetwork, ProviderInfo};
+use davit_network::PodRanges;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{Patch, PatchParams, PostParams};
@@ -17,6 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::desired::DesiredNode;
 use super::health::BackendHealth;
+use crate::config::Network;
 use crate::context::{NodeContext, NodeView, Readiness};
 use crate::requests::{describe, status_code, with_timeout};
 use crate::watching::watch_one;
@@ -49,16 +51,17 @@ pub(super) async fn run(
     let (mut changes, mut configs) = (watch_one(api.clone(), &node.name), node.config.subscribe());
     let mut registration =
         Registration { node, api, stored: None, heartbeat_at: Instant::now(), introduced: None, refused_taints: None };
+    let mut networks = node.network.subscribe();
     let mut serving = providers.borrow().clone();
     // Past this the Node says that the provider has not answered.
     let _ = timeout(FIRST_CHECK_WITHIN, checks.changed()).await;
     loop {
         let (config, provider) = (configs.borrow_and_update().clone(), providers.borrow_and_update().clone());
-        let health = checks.borrow_and_update().clone();
+        let (health, network) = (checks.borrow_and_update().clone(), networks.borrow_and_update().clone());
         announce_swap(node, &serving, &provider);
         serving = provider.clone();
         node.until_holds_lease().await;
-        let wanted = DesiredNode { config: &config, provider: &provider, health: &health };
+        let wanted = DesiredNode { config: &config, provider: &provider, health: &health, network: &network };
         let wake = match Box::pin(registration.reconcile(&wanted)).await {
             Ok(()) => registration.heartbeat_at,
             Err(error) => {
@@ -82,6 +85,7 @@ pub(super) async fn run(
             Ok(()) = configs.changed() => {}
             Ok(()) = providers.changed() => {}
             Ok(()) = checks.changed() => {}
+            Ok(()) = networks.changed() => {}
         }
     }
 }
@@ -178,14 +182,21 @@ impl Registration<'_> {
     }
 
     fn publish_view(&self, wanted: &DesiredNode<'_>, stored: &core::Node, readiness: Readiness) {
-        let networks = wanted.health.last_good.as_ref().map(|health| health.pod_networks.as_slice());
+        let pod_cidrs = stored.spec.as_ref().and_then(|spec| spec.pod_cidrs.clone()).unwrap_or_default();
+        let in_use = (wanted.config.network == Network::Bridge).then_some(&pod_cidrs);
+        let fit = in_use.and_then(|cidrs| PodRanges::new(cidrs, &[]).ok());
+        let pod_ranges: Vec<_> = fit.iter().flat_map(|ranges| &ranges.node).map(ToString::to_string).collect();
+        let granted = wanted.health.last_good.iter().flat_map(|health| &health.pod_networks);
+        let networks: Vec<_> = granted.chain(&pod_ranges).cloned().collect();
         let view = Arc::new(NodeView {
             uid: stored.metadata.uid.clone(),
             labels: stored.labels().clone(),
             taints: stored.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default(),
             cordoned: stored.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
             allocatable: wanted.known_capacity(),
-            network: PodNetwork::new(networks.unwrap_or_default()),
+            pod_cidrs,
+            pod_ranges,
+            network: PodNetwork::new(&networks),
             readiness,
         });
         let before = self.node.view.send_replace(view.clone());

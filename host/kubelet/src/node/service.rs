@@ -11,12 +11,12 @@ use tracing::Instrument;
 
 use super::health::{self, BackendHealth};
 use super::lease::LeaseClient;
-use super::registration;
 use super::replica::Replica;
 use super::snapshot::NodeSnapshot;
+use super::{network, registration};
 use crate::cluster::Cluster;
 use crate::config::NodeConfig;
-use crate::context::NodeContext;
+use crate::context::{NetworkState, NodeContext};
 use crate::{pods, provisioning};
 
 const LAST_EVENTS_WITHIN: Duration = Duration::from_secs(1);
@@ -66,12 +66,14 @@ impl Node {
             () = pods::run(node, backend, ending) => Ok(()),
             refused = registration::run(node, backend.info(), health) => refused,
             () = health::run(node, backend.as_ref(), health_sender) => Ok(()),
+            () = network::run(node, backend.info()) => Ok(()),
             () = provisioning::run(node, backend.as_ref()) => Ok(()),
             () = node.events.deliver(&node.cluster, &node.name) => Ok(()),
         };
         // What is left is dropped: events are not worth holding up a hand-over for.
         let _ = tokio::time::timeout(LAST_EVENTS_WITHIN, node.events.flush(&node.cluster, &node.name)).await;
         node.view.send_replace(Arc::default());
+        node.network.send_replace(NetworkState::Starting);
         outcome
     }
 

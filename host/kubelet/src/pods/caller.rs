@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use davit_lifecycle::{AdmittedPod, Arrival, Call, Failure, Reply};
+use davit_lifecycle::{AdmittedPod, Arrival, Call, Failure, PodExt, Reply};
 use davit_model::{Error, ErrorKind, Image, Volume, WorkloadId};
+use davit_network::Bridge;
 use parking_lot::Mutex;
 
 use super::delivered_files::DeliveredFiles;
 use super::log_tail;
 use super::manager::PodManager;
 use super::resolver::Resolver;
+use crate::config::Network;
 use crate::events::Subject;
 use crate::inputs::PodSources;
 
@@ -63,16 +65,24 @@ impl Caller {
         Ok(match call {
             Call::Observe => self.manager.observer.observe(id.clone()).await.map(Reply::Observed),
             Call::Prepare => {
+                self.bridge()?;
                 Box::pin(self.resolver()?.new_workload(id)).await?;
                 Ok(Reply::Done)
             }
             Call::Create => {
+                let bridge = self.bridge()?;
                 let workload = Box::pin(self.resolver()?.new_workload(id)).await?;
                 // An earlier owner may have made the workload, with files that a repeated create leaves as they are.
                 if self.state.arrival == Arrival::New {
                     self.state.delivered.lock().sent_in_create(&workload.value.volumes);
                 }
-                backend.create(&workload.value).await.map(Reply::Changed)
+                let created = backend.create(&workload.value).await;
+                if let Some(bridge) = bridge.filter(|_| created.is_ok())
+                    && let Err(error) = Box::pin(bridge.welcome_pod()).await
+                {
+                    self.manager.node.errors.note(format!("{error:#}"));
+                }
+                created.map(Reply::Changed)
             }
             Call::Start { container, instance, image_user } => {
                 let resolved = Box::pin(self.resolver()?.container(id, container, image_user)).await?;
@@ -93,6 +103,17 @@ impl Caller {
             Call::Stop { grace_seconds } => backend.stop(id, *grace_seconds).await.map(Reply::Changed),
             Call::Delete => backend.delete(id).await.map(Reply::Changed),
         })
+    }
+
+    /// The bridge that the pod will join, if it needs one.
+    fn bridge(&self) -> Result<Option<Arc<Bridge>>, Failure> {
+        let node = &self.manager.node;
+        let is_on_host = self.pod.as_ref().is_some_and(|pod| pod.pod_spec().host_network == Some(true));
+        if is_on_host || node.config().network == Network::Backend {
+            return Ok(None);
+        }
+        let network = node.network.borrow();
+        network.fault().map_or_else(|| Ok(network.bridge()), |why| Err(Failure::NetworkNotReady(why.into())))
     }
 
     fn resolver(&self) -> Result<Resolver<'_>, Failure> {

@@ -108,7 +108,7 @@ async fn add(manager: &Arc<PodManager>, pod: Arc<Pod>, arrival: Arrival) {
 }
 
 fn judge(manager: &PodManager, pod: &Pod) -> Verdict {
-    manager.node.with_gate(&manager.provider(), |gate| gate.admit(pod, &manager.usage.lock()))
+    manager.node.with_gate(&manager.provider(), pod.pod_namespace(), |gate| gate.admit(pod, &manager.usage.lock()))
 }
 
 /// The scheduler may have seen a label before this node's watch has, and a refusal is final.

@@ -58,6 +58,7 @@ impl<'a> Resolver<'a> {
         PodClaims::fetch_secrets(&self.manager.node, &mut self.inputs).await.map_err(Failure::Mount)?;
         self.fetch_volumes().await;
         self.fetch_pull_secrets().await;
+        self.inputs.fetch_cluster_dns(&self.manager.node).await.map_err(Failure::NetworkNotReady)?;
         let whole_containers: Vec<_> = pod.all_containers().filter(|_| !is_supervised).collect();
         for (role, spec) in &whole_containers {
             self.fetch_env(*role, spec).await?;
@@ -88,6 +89,7 @@ impl<'a> Resolver<'a> {
         self.fetch_claims().await?;
         self.take_claims().await?;
         self.fetch_env(role, &spec).await?;
+        self.inputs.fetch_cluster_dns(&self.manager.node).await.map_err(|why| misconfigured(name, why))?;
         self.within_budget(|inputs| {
             let container = resolve_container(inputs, role, &spec, Some(image_user))?;
             Ok((inputs.supervised_workload(id.clone(), inputs.volume_outlines()), container))
@@ -138,7 +140,8 @@ impl<'a> Resolver<'a> {
             bound.check_support(&self.provider).map_err(|why| {
                 Failure::Unsupported(format!("spec.volumes{{{}}}: {why}; use another volume or node", volume.name))
             })?;
-            let is_here = |selector| self.manager.node.with_gate(&self.provider, |gate| gate.matches(selector));
+            let (node, namespace) = (&self.manager.node, self.inputs.pod.pod_namespace());
+            let is_here = |selector| node.with_gate(&self.provider, namespace, |gate| gate.matches(selector));
             if !bound.node_affinity.as_ref().is_none_or(is_here) {
                 return Err(Failure::Mount(format!(
                     "MountVolume.NodeAffinity check failed for volume {:?} : no matching NodeSelectorTerms",
@@ -186,7 +189,8 @@ impl<'a> Resolver<'a> {
         let node = &self.manager.node;
         // It came after admission, and must not be a way around it.
         if role == Role::Ephemeral {
-            let checked = node.with_gate(&self.provider, |gate| gate.check_added(&self.inputs.pod, role, spec));
+            let pod = &self.inputs.pod;
+            let checked = node.with_gate(&self.provider, pod.pod_namespace(), |gate| gate.check_added(pod, role, spec));
             checked.map_err(|refusal| misconfigured(&spec.name, refusal.message))?;
         }
         let fetched = self.sources.fetch_env(node, &mut self.inputs, spec).await;

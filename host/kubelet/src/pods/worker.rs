@@ -201,7 +201,7 @@ impl PodWorker {
     fn network_of(&self, pod: &Pod) -> PodNetwork {
         let node = &self.manager.node;
         let config = node.config();
-        if pod.pod_spec().host_network != Some(true) || !config.allow.host_namespaces {
+        if pod.pod_spec().host_network != Some(true) || !config.allow.of(pod.pod_namespace()).host_namespaces {
             return node.view().network.clone();
         }
         // A pod that the operator let share the machine's network can reach these itself.

@@ -1,4 +1,4 @@
-//! The environment variables that Services give pods.
+//! The cluster's Services: their addresses, and the environment variables that they give pods.
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -17,7 +17,14 @@ const FIRST_LIST_WITHIN: Duration = Duration::from_secs(5);
 
 type Variables = Vec<(String, String)>;
 /// By namespace and name.
-type Index = BTreeMap<(String, String), Variables>;
+type Index = BTreeMap<(String, String), Entry>;
+
+#[derive(Default)]
+pub(crate) struct Entry {
+    /// None for a headless Service.
+    cluster_ip: Option<String>,
+    variables: Variables,
+}
 
 pub(crate) struct Services {
     client: Client,
@@ -39,20 +46,24 @@ impl Services {
 
     /// Those of `default/kubernetes` and, with `links`, of the namespace's own Services.
     pub async fn variables(&self, namespace: &str, links: bool) -> Result<Variables, String> {
+        let found = self.read(|index| {
+            let from_namespace = index.range((namespace.to_owned(), String::new())..);
+            let own = from_namespace.take_while(|(key, _)| links && key.0 == namespace).map(|(_, entry)| entry);
+            let entries = index.get(&("default".into(), "kubernetes".into())).into_iter().chain(own);
+            entries.flat_map(|entry| entry.variables.iter().cloned()).collect()
+        });
+        found.await.map_err(|why| format!("{why}, cannot construct envvars"))
+    }
+
+    pub async fn cluster_ip(&self, namespace: &str, name: &str) -> Result<Option<String>, String> {
+        self.read(|index| index.get(&(namespace.into(), name.into()))?.cluster_ip.clone()).await
+    }
+
+    async fn read<T>(&self, look: impl FnOnce(&Index) -> T) -> Result<T, String> {
         let mut index = self.start();
         let listed = tokio::time::timeout(FIRST_LIST_WITHIN, index.wait_for(Option::is_some)).await;
-        let Ok(Ok(index)) = listed else {
-            return Err("services have not yet been read at least once, cannot construct envvars".into());
-        };
-        let Some(index) = index.as_ref() else { return Ok(Vec::new()) };
-        let mut variables = index.get(&("default".into(), "kubernetes".into())).cloned().unwrap_or_default();
-        if links {
-            let from_namespace = index.range((namespace.to_owned(), String::new())..);
-            for (_, own) in from_namespace.take_while(|(key, _)| key.0 == namespace) {
-                variables.extend_from_slice(own);
-            }
-        }
-        Ok(variables)
+        let found = listed.ok().and_then(Result::ok).and_then(|index| index.as_ref().map(look));
+        found.ok_or_else(|| "services have not yet been read at least once".into())
     }
 }
 
@@ -64,13 +75,13 @@ async fn follow(client: Client, index: watch::Sender<Option<Index>>) {
         match event {
             Ok(Event::Init) => listed.clear(),
             Ok(Event::InitApply(service)) => {
-                listed.insert(key(&service), variables(&service));
+                listed.insert(key(&service), entry(&service));
             }
             Ok(Event::InitDone) => {
                 index.send_replace(Some(std::mem::take(&mut listed)));
             }
             Ok(Event::Apply(service)) => index.send_modify(|index| {
-                index.get_or_insert_default().insert(key(&service), variables(&service));
+                index.get_or_insert_default().insert(key(&service), entry(&service));
             }),
             Ok(Event::Delete(service)) => index.send_modify(|index| {
                 index.get_or_insert_default().remove(&key(&service));
@@ -80,9 +91,11 @@ async fn follow(client: Client, index: watch::Sender<Option<Index>>) {
     }
 }
 
-fn variables(service: &Service) -> Variables {
-    let Some(spec) = &service.spec else { return Vec::new() };
-    let Some(ip) = spec.cluster_ip.as_deref().filter(|ip| !ip.is_empty() && *ip != "None") else { return Vec::new() };
+fn entry(service: &Service) -> Entry {
+    let Some(spec) = &service.spec else { return Entry::default() };
+    let Some(ip) = spec.cluster_ip.as_deref().filter(|ip| !ip.is_empty() && *ip != "None") else {
+        return Entry::default();
+    };
     let env_name = |name: &str| name.to_uppercase().replace('-', "_");
     let (name, host) =
         (env_name(&service.name_any()), if ip.contains(':') { format!("[{ip}]") } else { ip.to_owned() });
@@ -104,5 +117,5 @@ fn variables(service: &Service) -> Variables {
             (link, url),
         ]);
     }
-    variables
+    Entry { cluster_ip: Some(ip.to_owned()), variables }
 }

@@ -151,6 +151,9 @@ impl Machine {
                 self.problem = Some(CreateProblem::Backend(waiting));
             }
             Failure::Config { container, message } => self.misconfigured(&container, message),
+            Failure::NetworkNotReady(why) => {
+                self.pod_event(Event::warning("NetworkNotReady", format!("network is not ready: {why}")));
+            }
             other => self.pod_event(Event::warning("FailedMount", other.message())),
         }
     }

@@ -3,6 +3,7 @@
 mod host;
 mod http;
 mod io;
+mod network;
 mod pods;
 mod sink;
 
