@@ -10,7 +10,7 @@ workspaces := ". guests tests/guests"
 default:
     @just --list --unsorted
 
-# Run a Deployment, a real container and a provider swap on a throw-away cluster
+# Run a Deployment, a provider swap and an application with a Service and a volume on a throw-away cluster
 demo: build
     @python -m playground.demo
 

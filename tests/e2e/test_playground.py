@@ -18,9 +18,12 @@ kubectl apply -f tests/playground
 kubectl wait --for=condition=Complete --timeout=80s job/hello
 cluster up
 kubectl logs job/hello
-kubectl run sleeper --image=localhost/busybox:test --overrides='{"spec": {"nodeName": "podman"}}'
-kubectl wait --for=condition=Ready --timeout=80s pod/sleeper
+kubectl rollout status --timeout=80s statefulset/guestbook
+kubectl wait --for=condition=Ready --timeout=80s pod/client
+kubectl exec client -- timeout 80 sh -c 'until timeout 2 wget -q -O- guestbook; do sleep 0.2; done'
+kubectl exec client -- wget -q -O- --post-data='Signed by name' guestbook
 cluster down
+echo "network: [$(nft list tables | grep -E 'kube|davit'; ip -oneline link | grep -E 'davit-lan|podman')]"
 echo "left: [$(ls -A $TMPDIR; ls $DAVIT_CLUSTER 2>/dev/null; cat /proc/*/comm | grep -E 'etcd|kube|davit|sleep')]"
 """
 
@@ -30,14 +33,17 @@ def _in_a_box(*command):
     return run(*box.launcher(), *command, cwd=ROOT, env=env, timeout=300).stdout
 
 
-def test_the_demo_runs_a_real_container_and_swaps_a_provider():
+def test_the_demo_runs_a_real_container_swaps_a_provider_and_keeps_an_applications_data():
     shown = _in_a_box(sys.executable, "-m", "playground.demo")
     assert "Hello from a real container" in shown
     assert "ProviderSwapped" in shown
     assert len(re.findall(r"web-\S+ +1/1 +Running +0 ", shown)) == 3
+    assert "Signed before the restart\nSigned after the restart\n" in shown
 
 
 def test_up_leaves_a_cluster_that_a_second_up_keeps_and_down_removes():
     shown = _in_a_box("sh", "-c", UP_AND_DOWN)
     assert "Hello from a real container" in shown
+    assert "Signed by name" in shown
+    assert "network: []" in shown
     assert "left: []" in shown

@@ -1,11 +1,11 @@
-"""Runs a Deployment, a real container and a provider swap on a throw-away cluster."""
+"""Runs a Deployment, a real container, a provider swap and an application with data on a throw-away cluster."""
 
 import hashlib
 import shlex
 import sys
 from pathlib import Path
 
-from harness import ROOT, Cluster, box, scratch
+from harness import ROOT, Cluster, box, scratch, wait_for
 from playground.stage import MANIFESTS, Stage, announce, set_stage
 
 _EXAMPLES = MANIFESTS.relative_to(ROOT)
@@ -18,7 +18,7 @@ def _show(cluster: Cluster, command: str) -> None:
 
 def _swap(stage: Stage, component: Path) -> None:
     def containers() -> list[object]:
-        return [pod["status"]["containerStatuses"] for pod in stage.cluster.api.items("pods")]
+        return [pod["status"]["containerStatuses"] for pod in stage.cluster.api.within("default").items("pods")]
 
     before = containers()
     # An extra custom section, named "demo", makes another build of the same provider.
@@ -37,6 +37,26 @@ def _swap(stage: Stage, component: Path) -> None:
     if containers() != before:
         sys.exit("The swap disturbed a container.")
     print("No container was restarted:")
+
+
+def _keep_data(cluster: Cluster) -> None:
+    def wait_for_server() -> None:
+        wait_for(lambda: cluster.api.within("default").get("pods", "guestbook-0"), "the server's pod")
+        _show(cluster, "wait --for=condition=Ready --timeout=80s pod/guestbook-0 pod/client")
+        # CoreDNS and kube-proxy each hear of the pod a moment later.
+        ask = ("exec", "client", "--", "timeout", "2", "wget", "-q", "-O-", "http://guestbook")
+        wait_for(lambda: cluster.kubectl(*ask, check=False).returncode == 0, "the Service to answer")
+
+    announce("Running a StatefulSet with a claim, and a client that finds it by its Service's name")
+    _show(cluster, f"apply -f {_EXAMPLES}/guestbook.yaml")
+    wait_for_server()
+    _show(cluster, "get service/guestbook persistentvolumeclaim/data-guestbook-0")
+    _show(cluster, "exec client -- wget -q -O- --post-data='Signed before the restart' http://guestbook")
+
+    announce("Deleting the server's pod. Its successor has the data")
+    _show(cluster, "delete pod guestbook-0")
+    wait_for_server()
+    _show(cluster, "exec client -- wget -q -O- --post-data='Signed after the restart' http://guestbook")
 
 
 def main() -> None:
@@ -59,6 +79,9 @@ def main() -> None:
         announce("Swapping the sim provider while its pods run")
         _swap(stage, folder / "sim.wasm")
         _show(cluster, "get pods -o wide")
+
+        if stage.has_services:
+            _keep_data(cluster)
 
 
 main()

@@ -8,8 +8,6 @@ spec:
   template:
     spec:
       nodeSelector: { kubernetes.io/hostname: podman }
-      tolerations:
-        - { key: virtual-kubelet.io/provider, operator: Exists }
       restartPolicy: Never
       containers:
         - name: hello
