@@ -25,6 +25,10 @@ define:
     request: POST /v4.0.0/libpod/containers/create
     json: {volumes: [{Dest: /pod}, {Name: davit_u1_0_nfs_data, Dest: /claims/data, Options: [nocopy]}]}
     reply: {status: 201, json: {Id: infra}}
+  - &view {request: POST /v4.0.0/libpod/containers/create, reply: {status: 201, json: {Id: view}}}
+  - &look {request: "GET /v4.0.0/libpod/containers/view/archive?path=/host/nfs", reply: {status: 404}}
+  - &still-there {request: GET /v4.0.0/libpod/containers/view/json, reply: {json: {Id: view}}}
+  - &end-view {request: DELETE /v4.0.0/libpod/containers/view}
 steps:
   - call: workloads.create
     with: *create
@@ -32,6 +36,10 @@ steps:
       - *pod
       - *disk
       - *export
+      - *view
+      - *look
+      - *still-there
+      - *end-view
       - *infra
       - request: POST /v4.0.0/libpod/containers/infra/start
         reply: {status: 500, json: {message: "mounting volume davit_u1_0_nfs_data for container infra: refused"}}
@@ -39,11 +47,11 @@ steps:
       - request: DELETE /v4.0.0/libpod/pods/davit_u1_0
       - {request: GET /v4.0.0/libpod/volumes/json, reply: {json: [*stored]}}
       # The volume goes only once its folder is seen to hold nothing.
-      - {request: POST /v4.0.0/libpod/containers/create, reply: {status: 201, json: {Id: view}}}
-      - {request: GET /v4.0.0/libpod/containers/view/archive?path=/host/nfs, reply: {status: 404}}
-      - {request: GET /v4.0.0/libpod/containers/view/json, reply: {json: {Id: view}}}
-      - request: DELETE /v4.0.0/libpod/containers/view
-      - request: DELETE /v4.0.0/libpod/volumes/davit_u1_0_nfs_data
+      - *view
+      - *look
+      - *still-there
+      - *end-view
+      - request: DELETE /v4.0.0/libpod/volumes/davit_u1_0_nfs_data?force=false
     error: {reason: FailedMount, message: {$contains: 'MountVolume.SetUp failed for volume "data"'}}
   # Nothing is asked about the export's files, so fsGroup cannot change them.
   - call: workloads.create
@@ -52,6 +60,10 @@ steps:
       - *pod
       - *disk
       - *export
+      - *view
+      - *look
+      - *still-there
+      - *end-view
       - *infra
       - {request: POST /v4.0.0/libpod/containers/infra/start, reply: {status: 204}}
       - {request: GET /v4.0.0/libpod/containers/infra/json, reply: {json: {Id: infra}}}

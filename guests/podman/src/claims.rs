@@ -20,7 +20,8 @@ pub fn prepare(id: &WorkloadId, claims: &[Claim], disk: &str) -> Result<Vec<PodV
             Source::Local { path, .. } => host_paths::require_folder(id, disk, path).map_err(failed)?,
             Source::Nfs { .. } => {
                 let Some(volume) = claim.nfs_volume(id) else { continue };
-                volumes::ensure_nfs(id, &volume)?;
+                volumes::ensure_nfs(id, &volume)
+                    .map_err(|error| if error.kind == ErrorKind::Unavailable { failed(error) } else { error })?;
                 mounted.push(volume);
             }
             Source::Provisioned { name, .. } => {

@@ -11,7 +11,7 @@ use crate::{host_paths, names};
 /// Podman 4's and Podman 5's words for a container that has not been started.
 const NOT_STARTED: [&str; 3] = ["configured", "created", "initialized"];
 
-/// For an NFS volume that no container has any more.
+/// For an NFS volume that Podman takes to be unmounted.
 pub fn is_at(id: &WorkloadId, mountpoint: &str) -> Result<bool> {
     host_paths::holds_any(id, mountpoint, |_| true)
 }

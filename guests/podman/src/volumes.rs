@@ -23,12 +23,16 @@ struct Stored {
     mountpoint: String,
     #[serde(default)]
     needs_chown: bool,
+    #[serde(default)]
+    mount_count: u64,
 }
 
 /// One of this node's volumes.
 pub struct Listed {
     name: String,
     mountpoint: String,
+    /// As far as Podman knows. It unmounts a volume of the infra container only when the volume is removed.
+    is_mounted: bool,
     pub made_by: WorkloadId,
 }
 
@@ -40,12 +44,13 @@ impl Listed {
     /// The volume on disk stays while a container has it, since that is a later attempt's.
     pub fn remove(&self) -> Result<()> {
         let is_nfs = self.name.starts_with(&Names::of(&self.made_by).nfs_volume(""));
-        if is_nfs && stray_mounts::is_at(&self.made_by, &self.mountpoint)? {
+        if is_nfs && !self.is_mounted && stray_mounts::is_at(&self.made_by, &self.mountpoint)? {
             host::warn(format!("volume {} is kept until you unmount {}", self.name, self.mountpoint));
             return Ok(());
         }
+        // With force, Podman would go on to empty an export that it had failed to unmount.
         let request = api::request("DELETE", "/volumes").segment(&self.name);
-        let response = request.query("force", !self.is_disk()).query("timeout", 0).send()?;
+        let response = request.query("force", !self.is_disk() && !is_nfs).query("timeout", 0).send()?;
         if response.is_success() || response.status == 404 || response.status == IN_USE && self.is_disk() {
             return Ok(());
         }
@@ -56,8 +61,8 @@ impl Listed {
 /// This node's volumes, or only those of one pod's attempts.
 pub fn list(of_pod: Option<&WorkloadId>) -> Result<Vec<Listed>> {
     let stored: Option<Vec<Stored>> = api::get("/volumes/json").query("filters", names::filter(of_pod)).fetch()?;
-    let own = |Stored { name, labels, mountpoint, .. }| {
-        Some(Listed { name, mountpoint, made_by: names::marked(labels.as_ref())? })
+    let own = |Stored { name, labels, mountpoint, mount_count, .. }| {
+        Some(Listed { name, mountpoint, is_mounted: mount_count > 0, made_by: names::marked(labels.as_ref())? })
     };
     // Podman's filter is looser than this: it takes an empty value to mean any.
     let is_wanted = |volume: &Listed| of_pod.is_none_or(|id| id.uid == volume.made_by.uid);
@@ -82,8 +87,14 @@ pub fn ensure(id: &WorkloadId, volume: &PodVolume) -> Result<String> {
 pub fn ensure_nfs(id: &WorkloadId, volume: &PodVolume) -> Result<()> {
     let mut spec = spec(id, volume);
     spec["UID"] = 0.into();
-    if create(volume, &spec)?.needs_chown {
+    let Stored { needs_chown, mount_count, mountpoint, .. } = create(volume, &spec)?;
+    if needs_chown {
         return Err(Error::unsupported("NFS needs Podman 5.6 or later; this one would change the export's owner"));
+    }
+    // Podman would mount the export over it, and later undo only its own mount.
+    if mount_count == 0 && stray_mounts::is_at(id, &mountpoint)? {
+        let message = format!("Podman has lost track of a mount; run `umount {mountpoint}` on its machine");
+        return Err(Error::unavailable(message));
     }
     Ok(())
 }
