@@ -9,7 +9,8 @@ import pytest
 
 from fakes.azure import Aci, Fault, sdk
 from fakes.azure.arm import GROUP, REGION
-from harness import condition, config_map, container, container_status, pod, scratch, secret, wait_for
+from harness import Namespace, condition, config_map, container, container_status, pod, scratch, secret, wait_for
+from harness.claims import bound_claim, claimed
 
 # Far above Azure's budget, so that polling is brisk.
 BRISK = {"reads-per-hour": 600_000}
@@ -261,3 +262,35 @@ def test_the_go_providers_files_set_up_windows_a_subnet_and_log_analytics(ns, da
         assert (read.os_type, read.volumes, read.dns_config.name_servers) == ("Windows", None, ["10.0.0.10"])
         assert read.subnet_ids[0].id == aci.resources("subnets")[0].id
         assert group.body["properties"]["diagnostics"] == {"logAnalytics": {"workspaceId": "id", "workspaceKey": "key"}}
+
+
+def test_claims_become_shares_with_the_key_from_the_namespace_that_the_volume_names(aci, node, ns, cluster):
+    vault = Namespace(cluster)
+    for namespace, key in [(vault, "right"), (ns, "wrong")]:
+        namespace.create(secret("share", {"azurestorageaccountname": "account", "azurestorageaccountkey": key}))
+    in_tree = {"azureFile": {"secretName": "share", "secretNamespace": vault.name, "shareName": "one"}}
+    driver = {"driver": "file.csi.azure.com", "volumeHandle": f"group#account#two###{ns.name}", "readOnly": True}
+    driver["nodeStageSecretRef"] = {"name": "share", "namespace": vault.name}
+    sources = {
+        "in-tree": in_tree,
+        "driver": {"csi": driver},
+        "options": in_tree | {"mountOptions": ["uid=7"]},
+        "folder": {"csi": driver | {"volumeAttributes": {"folderName": "mine"}}},
+        "machine": {"hostPath": {"path": "/data"}},
+    }
+    for name, source in sources.items():
+        bound_claim(ns, name, source)
+
+    def start(name, *claims):
+        main = container(volumeMounts=[{"name": claim, "mountPath": f"/{claim}"} for claim in claims])
+        return ns.create(pod(name, node.node, main, volumes=[claimed(claim, claim) for claim in claims]))
+
+    sent = group_of(aci, start("shares", "in-tree", "driver")).body["properties"]
+    account = {"storageAccountName": "account", "storageAccountKey": "right"}
+    assert {volume["name"]: volume["azureFile"] for volume in sent["volumes"] if "azureFile" in volume} == {
+        "in-tree": {"shareName": "one", "readOnly": False, **account},
+        "driver": {"shareName": "two", "readOnly": True, **account},
+    }
+    for name, field in {"options": "spec.mountOptions", "folder": "folderName", "machine": "spec.hostPath"}.items():
+        start(name, name)
+        assert field in ns.wait_phase(name, "Failed")["status"]["message"]

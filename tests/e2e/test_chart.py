@@ -24,6 +24,7 @@ from harness import (
     wait_for,
 )
 from harness.chart import CHART
+from harness.claims import AT_DATA, bound_claim, claimed
 from harness.configured import http_get, node_table, toml
 from harness.provisioning import new_claim, storage_class, volume_name
 
@@ -144,7 +145,9 @@ def test_the_chart_grants_what_its_nodes_need_and_no_more(cluster, ns, install, 
     cluster.wait_node(node["name"])
     script = "echo $A $B; test -s /var/run/secrets/kubernetes.io/serviceaccount/token && exec sleep 1000"
     main = container(script, envFrom=[{"configMapRef": {"name": "a"}}, {"secretRef": {"name": "b"}}])
-    ns.create(config_map("a", {"A": "plain"}), secret("b", {"B": "hidden"}), pod("p", node["name"], main))
+    bound_claim(ns, "c", {"hostPath": {"path": str(tmp_path / "data")}})
+    ns.create(config_map("a", {"A": "plain"}), secret("b", {"B": "hidden"}))
+    ns.create(pod("p", node["name"], main | {"volumeMounts": AT_DATA}, volumes=[claimed("c")]))
     ns.wait_ready("p")
     wait_for(lambda: ns.logs("p") == "plain hidden\n")
     assert ns.kubectl("exec", "p", "--", "echo", "in").stdout == "in\n"
@@ -162,6 +165,7 @@ def test_the_chart_grants_what_its_nodes_need_and_no_more(cluster, ns, install, 
     for request in [
         ("list", "secrets", other.name),
         ("list", "secrets", "kube-system"),
+        ("get", "persistentvolumeclaims", other.name, "c"),
         ("get", "namespaces", other.name, other.name),
         ("create", "pods", ns.name),
         ("create", "persistentvolumes"),

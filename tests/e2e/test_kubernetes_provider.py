@@ -35,7 +35,7 @@ from harness import (
     unique,
     wait_for,
 )
-from harness.claims import claimed, on_node
+from harness.claims import AT_DATA, bound_claim, claimed, on_node
 from harness.davit import contract
 from harness.provisioning import new_claim, storage_class, visitor, volume_name
 
@@ -439,3 +439,15 @@ def test_a_claim_of_davits_class_becomes_a_remote_claim(cluster, ns, davit, remo
     cluster.api.delete("storageclasses", ours)
     wait_for(lambda: not cluster.api.get("persistentvolumes", volume), "the PersistentVolume to go")
     assert far.api.items("persistentvolumeclaims") == []
+
+
+def test_a_claim_becomes_neither_a_remote_claim_nor_a_remote_path(ns, plain, far):
+    sources = {"hostPath": {"hostPath": {"path": "/"}}, "local": {"local": {"path": "/"}, **on_node(plain.node)}}
+    for kind, source in sources.items():
+        name = kind.lower()
+        bound_claim(ns, name, source)
+        local = ns.create(pod(name, plain.node, container(volumeMounts=AT_DATA), volumes=[claimed(name)]))
+        assert f"spec.{kind} of PersistentVolume" in ns.wait_phase(name, "Failed")["status"]["message"]
+        assert not remains_of(far, local)
+    unmounted = ns.create(pod("unmounted", plain.node, volumes=[claimed("hostpath")]))
+    assert "persistentVolumeClaim" not in json.dumps(wait_for(lambda: copy_of(far, unmounted), "the remote pod"))

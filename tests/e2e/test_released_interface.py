@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from harness import DAVIT, PROVIDERS, ROOT, container, pod, run, uid, unique, wait_for
+from harness.claims import AT_DATA, bound_claim, claimed
 from harness.configured import digest, replace, served_digest
 from isolation.server import Server
 
@@ -84,6 +85,10 @@ def test_the_released_podman_provider_runs_and_todays_adopts_its_pods(
         assert (ns.logs("service"), ns.logs("job")) == ("up\n", "done\n")
 
     assert_usable()
+    # It would follow a subPath's links out of the volume, which only the `host-path` allowance made acceptable.
+    bound_claim(ns, "c", {"hostPath": {"path": str(tmp_path)}})
+    ns.create(pod("claim", node.node, container(volumeMounts=AT_DATA), volumes=[claimed("c")]))
+    assert "feature claim.host-path" in ns.wait_phase("claim", "Failed")["status"]["message"]
     objects = sorted(podman.lock_holders(uid(service)))
     node.kill()
     replace(file, current)

@@ -43,7 +43,7 @@ def bind(ns: Namespace, claim: Object, source: Object, annotations: Object | Non
     spec |= {"capacity": _SIZE, "claimRef": {"namespace": ns.name, "name": name, "uid": uid(claim)}} | source
     metadata = {"name": volume_of(ns, name), "annotations": annotations or {}}
     ns.cluster.api.create({"kind": "PersistentVolume", "metadata": metadata, "spec": spec})
-    ns.api.patch("persistentvolumeclaims", f"{name}/status", {"status": {"phase": "Bound"}})
+    ns.api.patch("persistentvolumeclaims", f"{name}/status", {"status": {"phase": "Bound", "capacity": _SIZE}})
 
 
 def bound_claim(ns: Namespace, name: str, source: Object, **spec: Any) -> None:

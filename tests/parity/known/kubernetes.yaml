@@ -44,3 +44,5 @@
   answers: ["runtime.modes_of_volumes*:main"]
 - reason: A pending pod that is deleted ends with its conditions' reason as PodFailed.
   answers: ["deletion.pending_pod:status.conditions.*Ready"]
+- reason: A path on this cluster's machines means nothing in another cluster, so such a PersistentVolume is refused.
+  answers: ["claims.*:*"]
