@@ -92,6 +92,18 @@ def test_a_stateful_set_keeps_its_data_until_its_claim_is_deleted(cluster, ns, d
     wait_deleted(cluster, each_podman, volume)
 
 
+def test_an_ephemeral_volume_comes_and_goes_with_its_pod(cluster, ns, davit, podman, deleting):
+    node = davit("podman", {"socket": podman.socket}).node
+    volumes = [{"name": "data", "ephemeral": {"volumeClaimTemplate": {"spec": new_claim("", deleting)["spec"]}}}]
+    scheduled = {"nodeSelector": {"kubernetes.io/hostname": node}}
+    ns.create(visitor("p", "", "", "echo scratch >/data/file", volumes=volumes, **scheduled))
+    ns.wait_phase("p", "Succeeded")
+    volume = volume_name(ns.api.get(CLAIMS, "p-data"))
+    assert (on_disk(podman, volume) / "file").read_text() == "scratch\n"
+    ns.api.delete("pods", "p")
+    wait_deleted(cluster, podman, volume)
+
+
 def test_a_retained_volume_survives_its_claim_and_its_persistent_volume(cluster, ns, davit, podman, deleting):
     process = davit("podman", {"socket": podman.socket}, args=["--sweep-interval=1s"])
     node = process.node
