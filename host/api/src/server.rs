@@ -8,10 +8,10 @@ use std::time::Duration;
 use davit_backend::Backend;
 use davit_model::PodDirectory;
 use davit_tls::{Caller, Clients};
-use http::{Request, StatusCode};
+use http::{HeaderMap, Request, StatusCode};
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::server::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::pki_types::CertificateDer;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::server::TlsStream;
@@ -30,6 +30,9 @@ use crate::{logs, pods};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Room for the longest URL that hyper takes, and for a token. Any caller can make a connection hold this much.
 const MAX_HEAD_BYTES: usize = 128 << 10;
+/// Go's client opens another connection when one is full. It buffers 4 MiB for each stream and 1 GiB for all of them,
+/// so followers that have stopped reading cannot hold up the rest of these.
+const STREAMS_PER_CONNECTION: u32 = 100;
 
 /// One node's kubelet API.
 pub struct Server {
@@ -62,7 +65,7 @@ impl Server {
         let handler = Arc::new(Handler { access: self.access.clone(), node, sampler: Sampler::new() });
         // A chain is judged on each request, so that expiry and a change of CA reach open connections, and an unknown
         // certificate gets a plain 401.
-        let config = || davit_tls::server_config(self.certificate.current()?, Clients::Anyone, "http/1.1");
+        let config = || davit_tls::server_config(self.certificate.current()?, Clients::Anyone, &["h2", "http/1.1"]);
         tokio::join!(
             cancel.run_until_cancelled(Box::pin(self.certificate.renew(&self.access.client))),
             davit_tls::accept(listener, &cancel, config, |stream, caller| handler.connection(stream, caller)),
@@ -74,6 +77,9 @@ impl Handler {
     async fn connection(self: Arc<Self>, stream: TlsStream<TcpStream>, caller: Caller) {
         let caller = Arc::new(caller);
         let chain: Arc<[CertificateDer]> = stream.get_ref().1.peer_certificates().unwrap_or_default().into();
+        let speaks_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        // A stranger's connection must cost no more than it does in HTTP/1.1.
+        let is_known = speaks_http2 && matches!(self.access.identify(&chain, &HeaderMap::new()).await, Ok(Some(_)));
         let service = hyper::service::service_fn(move |request| {
             let (handler, caller, chain) = (self.clone(), caller.clone(), chain.clone());
             Box::pin(async move {
@@ -81,9 +87,18 @@ impl Handler {
                 Ok::<_, Infallible>(reply.unwrap_or_else(Failure::into_response))
             })
         });
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-        if let Err(error) = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await {
+        // Logs need HTTP/2: in HTTP/1.1, the API server drops their last piece when it relays them to a WebSocket.
+        let served = if speaks_http2 {
+            let mut http = http2::Builder::new(TokioExecutor::new());
+            http.timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT).max_header_list_size(MAX_HEAD_BYTES as u32);
+            http.max_concurrent_streams(if is_known { STREAMS_PER_CONNECTION } else { 1 });
+            Box::pin(http.serve_connection(TokioIo::new(stream), service)).await
+        } else {
+            let mut http = http1::Builder::new();
+            http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+            http.serve_connection(TokioIo::new(stream), service).with_upgrades().await
+        };
+        if let Err(error) = served {
             tracing::debug!(%error, "connection ended");
         }
     }

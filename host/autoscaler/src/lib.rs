@@ -61,8 +61,9 @@ impl Server {
                 tracing::debug!(%error, "connection ended");
             }
         };
-        let config =
-            || davit_tls::server_config(self.certificate.current()?, Clients::SignedBy(self.clients.current()?), "h2");
+        let config = || {
+            davit_tls::server_config(self.certificate.current()?, Clients::SignedBy(self.clients.current()?), &["h2"])
+        };
         tokio::join!(service.warm_up(), davit_tls::accept(listener, &cancel, config, connection));
     }
 }

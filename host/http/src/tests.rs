@@ -42,7 +42,7 @@ impl Server {
 
         let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
         let key = davit_tls::certified_key(made.cert.pem().as_bytes(), made.signing_key.serialize_pem().as_bytes());
-        let config = davit_tls::server_config(key.unwrap(), Clients::Anyone, "h2").unwrap();
+        let config = davit_tls::server_config(key.unwrap(), Clients::Anyone, &["h2"]).unwrap();
         let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {

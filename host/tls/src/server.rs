@@ -22,12 +22,12 @@ pub enum Clients {
 }
 
 /// Cheap enough to make for each connection, which then gets the certificates of that moment.
-pub fn server_config(key: Arc<CertifiedKey>, clients: Clients, alpn: &str) -> anyhow::Result<ServerConfig> {
+pub fn server_config(key: Arc<CertifiedKey>, clients: Clients, alpn: &[&str]) -> anyhow::Result<ServerConfig> {
     let mut config = ServerConfig::builder_with_provider(provider().clone())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(Arc::new(clients))
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
-    config.alpn_protocols = vec![alpn.into()];
+    config.alpn_protocols = alpn.iter().map(|&protocol| protocol.into()).collect();
     config.session_storage = Arc::new(NoServerSessionStorage {});
     Ok(config)
 }
