@@ -1,6 +1,6 @@
 //! Which addresses count as a node's pods.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -24,10 +24,11 @@ impl PodNetwork {
         Self(ranges.iter().filter_map(|range| range.parse().ok()).collect())
     }
 
-    /// Names are never resolved: only a literal address can be inside.
+    /// Names are never resolved: only a literal address, or `localhost`, can be inside.
     pub fn admit(&self, host: &str) -> Result<IpAddr, DialError> {
-        host.parse::<IpAddr>()
-            .ok()
+        let local = host.eq_ignore_ascii_case("localhost").then_some(Ipv4Addr::LOCALHOST.into());
+        local
+            .or_else(|| host.parse::<IpAddr>().ok())
             .map(|ip| ip.to_canonical())
             .filter(|ip| self.0.iter().any(|range| range.contains(ip)))
             .ok_or_else(|| DialError::Outside(host.to_owned()))

@@ -1,6 +1,6 @@
 //! HTTP probes and hooks. Every connection goes through the pod network's check, redirects included.
 
-use std::sync::{Arc, LazyLock};
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,21 +11,23 @@ use http::header::{ACCEPT, CONNECTION, HOST, HeaderMap, HeaderName, HeaderValue,
 use http::{Request, Response};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::rt::TokioIo;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
 use url::{Position, Url};
 
 use super::blame::{OUTPUT_BYTES, dial_result, is_exhaustion, within};
+use super::status_line::SingleSpaced;
+use super::tls::{self, HandshakeError};
 
 const MOST_REDIRECTS: usize = 10;
+const MOST_HEADERS: usize = 2000;
 
 #[derive(Debug, thiserror::Error)]
 enum GetError {
     #[error(transparent)]
     Dial(#[from] DialError),
+    #[error(transparent)]
+    Handshake(#[from] HandshakeError),
     #[error(transparent)]
     Other(#[from] anyhow::Error),
 }
@@ -51,10 +53,16 @@ pub(super) async fn probe(network: &PodNetwork, host: &str, get: &HttpGet, limit
         .await
 }
 
-/// Any answer counts, as with the kubelet.
+/// As with the kubelet, any answer counts, and a server that turns out to speak plain HTTP is asked again in that.
 pub(super) async fn hook(network: &PodNetwork, host: &str, get: &HttpGet) -> HookResult {
-    let request = async { follow(network, url_of(network, host, get)?, get, "kube-lifecycle/1.34").await };
-    match request.await {
+    let request = async |get| follow(network, url_of(network, host, get)?, get, "kube-lifecycle/1.34").await;
+    let mut in_the_clear = HttpGet { scheme: "http".into(), ..get.clone() };
+    in_the_clear.headers.retain(|(name, _)| !name.eq_ignore_ascii_case("authorization"));
+    let answer = match request(get).await {
+        Err(GetError::Handshake(HandshakeError::PlainHttp)) => request(&in_the_clear).await,
+        answer => answer,
+    };
+    match answer {
         Ok(_) => HookResult::Done,
         Err(GetError::Dial(error)) if is_exhaustion(&error) => HookResult::Errored(error.to_string()),
         Err(error) => HookResult::Failed(error.to_string()),
@@ -62,7 +70,10 @@ pub(super) async fn hook(network: &PodNetwork, host: &str, get: &HttpGet) -> Hoo
 }
 
 fn url_of(network: &PodNetwork, host: &str, get: &HttpGet) -> Result<Url, GetError> {
-    let address = std::net::SocketAddr::new(network.admit(host)?, get.port);
+    let address = match network.admit(host)? {
+        _ if host.parse::<IpAddr>().is_err() => format!("{host}:{}", get.port),
+        ip => SocketAddr::new(ip, get.port).to_string(),
+    };
     let path = get.path.strip_prefix('/').unwrap_or(&get.path);
     Ok(Url::parse(&format!("{}://{address}/{path}", get.scheme)).map_err(anyhow::Error::from)?)
 }
@@ -74,10 +85,7 @@ async fn follow(network: &PodNetwork, mut url: Url, get: &HttpGet, agent: &'stat
         let stream = network.dial(host, url.port_or_known_default().unwrap_or(get.port)).await?;
         let request = request(&url, get, agent)?;
         let response = if url.scheme() == "https" {
-            let name = ServerName::from(network.admit(host)?);
-            let config = TRUSTING.clone().map_err(anyhow::Error::from)?;
-            let stream = tokio_rustls::TlsConnector::from(config).connect(name, stream).await;
-            exchange(stream.map_err(anyhow::Error::from)?, request).await?
+            exchange(tls::connect(stream, network.admit(host)?).await?, request).await?
         } else {
             exchange(stream, request).await?
         };
@@ -115,58 +123,19 @@ async fn exchange(
     request: Request<Empty<Bytes>>,
 ) -> anyhow::Result<Response<()>> {
     let mut builder = hyper::client::conn::http1::Builder::new();
-    let (mut sender, connection) = builder.title_case_headers(true).handshake(TokioIo::new(stream)).await?;
+    // As lenient as Go's client.
+    builder
+        .title_case_headers(true)
+        .max_headers(MOST_HEADERS)
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .ignore_invalid_headers_in_responses(true);
+    let (response, requests) = tokio::io::split(stream);
+    let stream = tokio::io::join(SingleSpaced::new(response), requests);
+    let (mut sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
     let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
     let (head, body) = sender.send_request(request).await?.into_parts();
     // Reading spares the server a broken pipe. A longer body is no failure.
     let _ = Limited::new(body, OUTPUT_BYTES).collect().await;
     Ok(Response::from_parts(head, ()))
-}
-
-/// Probes check no certificate: a pod's IP is in none.
-static TRUSTING: LazyLock<TlsResult<Arc<ClientConfig>>> = LazyLock::new(|| {
-    let provider = davit_tls::provider();
-    let verifier = AnyCertificate(provider.signature_verification_algorithms.supported_schemes());
-    let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth()))
-});
-
-#[derive(Debug)]
-struct AnyCertificate(Vec<SignatureScheme>);
-
-type TlsResult<T> = Result<T, rustls::Error>;
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> TlsResult<ServerCertVerified> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> TlsResult<HandshakeSignatureValid> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> TlsResult<HandshakeSignatureValid> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.clone()
-    }
 }

@@ -8,7 +8,9 @@ mod exec;
 mod exec_share;
 mod grpc;
 mod http;
+mod status_line;
 mod target;
+mod tls;
 
 pub(crate) use exec_share::{ExecShare, ExecShares};
 pub(crate) use target::Target;
