@@ -1,12 +1,10 @@
 //! Matching a pod's pull secrets to an image, as the kubelet's keyring does.
 
-use std::collections::BTreeMap;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use davit_lifecycle::ImageName;
 use davit_model::RegistryCredential;
-use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use crate::sources::Object;
 
@@ -16,21 +14,11 @@ const MAX_BYTES: usize = 1 << 20;
 /// Each is a pull to try.
 const MAX_CREDENTIALS: usize = 32;
 
-#[derive(Clone, Deserialize, Default)]
-#[serde(default)]
+#[derive(Clone)]
 struct Entry {
-    #[serde(alias = "Username")]
     username: String,
-    #[serde(alias = "Password")]
     password: String,
-    #[serde(alias = "Auth")]
     auth: String,
-}
-
-#[derive(Deserialize)]
-struct ConfigJson {
-    #[serde(default)]
-    auths: BTreeMap<String, Entry>,
 }
 
 #[derive(Default)]
@@ -66,14 +54,25 @@ impl Keyring {
     }
 }
 
-fn parse(secret: &Object) -> Option<BTreeMap<String, Entry>> {
-    match secret.secret_type.as_str() {
-        "kubernetes.io/dockerconfigjson" => {
-            serde_json::from_slice(secret.data.get(".dockerconfigjson")?).ok().map(|config: ConfigJson| config.auths)
-        }
-        "kubernetes.io/dockercfg" => serde_json::from_slice(secret.data.get(".dockercfg")?).ok(),
-        _ => None,
-    }
+fn parse(secret: &Object) -> Option<Vec<(String, Entry)>> {
+    let json = |key| serde_json::from_slice::<Value>(secret.data.get(key)?).ok();
+    let logins = match secret.secret_type.as_str() {
+        "kubernetes.io/dockerconfigjson" => field(&json(".dockerconfigjson")?, "auths").cloned().unwrap_or_default(),
+        "kubernetes.io/dockercfg" => json(".dockercfg")?,
+        _ => return None,
+    };
+    let logins: Option<Map<_, _>> = serde_json::from_value(logins).ok()?;
+    let entry = |login: &Value| {
+        let text = |name| field(login, name).and_then(Value::as_str).unwrap_or_default().to_owned();
+        Entry { username: text("username"), password: text("password"), auth: text("auth") }
+    };
+    Some(logins.into_iter().flatten().map(|(key, login)| (key, entry(&login))).collect())
+}
+
+/// Go ignores the case of a field's name, and takes `null` for a field that was left out.
+fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
+    let mut fields = object.as_object()?.iter();
+    fields.find(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null()).map(|(_, value)| value)
 }
 
 /// `auth` wins, and its password may hold colons.
