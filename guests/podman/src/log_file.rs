@@ -13,13 +13,15 @@ pub struct Position {
     pub with_stamp: u64,
 }
 
-/// What to pass over first.
+/// What to pass over.
 #[derive(Clone, Copy, Default)]
 pub enum Skip {
     #[default]
     Nothing,
     Records(u64),
     Lines(u64),
+    /// The lines up to the first number, and those past the second.
+    OutsideLines(u64, u64),
 }
 
 #[derive(Default)]
@@ -68,6 +70,7 @@ impl Reader {
         match self.skip {
             Skip::Records(count) if position.records <= count => return,
             Skip::Lines(count) if position.lines <= count => return,
+            Skip::OutsideLines(before, last) if position.lines <= before || position.lines > last => return,
             _ => {}
         }
         if self.time.is_none() && (self.timestamps || self.since.is_some()) {
@@ -126,6 +129,7 @@ mod tests {
         assert_eq!(text(Reader::new(Skip::Records(3), None, false), 64).0, b"o\n");
         let (last_line, position) = text(Reader::new(Skip::Lines(2), None, false), 64);
         assert_eq!((&*last_line, position.lines), (&b"two\n"[..], 3));
+        assert_eq!(text(Reader::new(Skip::OutsideLines(1, 2), None, false), 64).0, b"\n");
         assert_eq!(text(Reader::new(Skip::Nothing, Some(2 * time::SECOND), false), 64).0, b"\ntwo\n");
     }
 

@@ -53,7 +53,9 @@ impl Log {
                 return self.send_from_podman(follow, tail);
             }
             let counted = self.send_from_file(Skip::Records(u64::MAX))?.unwrap_or_default();
-            skip = Skip::Lines(counted.lines.saturating_sub(tail.into()));
+            let before = counted.lines.saturating_sub(tail.into());
+            // The container may write more before the file is read again.
+            skip = if follow { Skip::Lines(before) } else { Skip::OutsideLines(before, counted.lines) };
         }
         let Some(position) = self.send_from_file(skip)?.filter(|_| follow) else { return Ok(()) };
         self.follow(&position)
@@ -142,10 +144,16 @@ impl Log {
 
     fn send_from_podman(&self, follow: bool, tail: u32) -> Result<()> {
         let stream = self.open(follow, self.request.since, Some(tail))?;
-        let mut frames = Frames::default();
+        let (mut frames, mut lines) = (Frames::default(), 0);
         while let Some(data) = stream.read()? {
             let mut chunks = Vec::new();
-            frames.push(&data, |_, record| self.add(record, &mut chunks));
+            frames.push(&data, |_, record| {
+                // Podman adds what is written while it looks for the tail.
+                if follow || lines < tail {
+                    self.add(record, &mut chunks);
+                    lines = lines.saturating_add(record.ends_with(b"\n").into());
+                }
+            });
             if !logs::send(&chunks) {
                 break;
             }
