@@ -314,6 +314,14 @@ impl TrackedContainer {
         self.stopping = None;
     }
 
+    /// For a container whose pod ended before it could start. With no start, it has no finish either.
+    pub fn abandon(&mut self, now: Now) {
+        self.end(&unknown_end(), now);
+        if let InstanceState::Ended(ended) = &mut self.state {
+            ended.finished_at = None;
+        }
+    }
+
     /// A lost instance counts as run and failed, so that a `Never` pod does not run twice.
     pub fn lose(&mut self, now: Now) {
         if self.is_running() {

@@ -5,7 +5,7 @@ use davit_model::{RestartPolicy, Role, Waiting, WorkloadState};
 use super::progress::{Freshness, Observed, Progress, TerminalPhase};
 use super::state::Machine;
 use crate::backoff::Retry;
-use crate::container::{TrackedContainer, unknown_end};
+use crate::container::TrackedContainer;
 use crate::protocol::{Action, Call, Event, Notice};
 use crate::spec::PodExt;
 
@@ -131,7 +131,7 @@ impl Machine {
         for (index, container) in self.containers.iter_mut().enumerate() {
             let was_next = container.role == Role::App && initialised || Some(index) == first_init;
             if was_next && !container.has_run() {
-                container.end(&unknown_end(), self.timers.now);
+                container.abandon(self.timers.now);
             }
         }
     }
