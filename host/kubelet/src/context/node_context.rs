@@ -117,6 +117,7 @@ impl NodeContext {
             labels: &view.labels,
             taints: &view.taints,
             allocatable: &view.allocatable,
+            advertised: &view.advertised,
             namespaces: config.namespaces.as_deref(),
             allow: config.allow.of(namespace),
             tokens: config.gives_tokens(provider),

@@ -14,6 +14,8 @@ pub(crate) struct NodeView {
     pub cordoned: bool,
     /// Until the backend has answered, only the operator's figures: a guess must not refuse a pod.
     pub allocatable: BTreeMap<String, u64>,
+    /// The names of those that someone else has put into the Node.
+    pub advertised: Vec<String>,
     /// As the Node has them, unchecked.
     pub pod_cidrs: Vec<String>,
     /// Those ranges, if pods take their addresses from them and they are fit for it.

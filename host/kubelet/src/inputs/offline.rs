@@ -87,6 +87,7 @@ impl Offline {
             labels: &BTreeMap::from([("kubernetes.io/os".into(), os.into())]),
             taints: &[],
             allocatable: &wanted.into_iter().map(|name| (name, u64::MAX)).collect(),
+            advertised: &[],
             namespaces: None,
             allow: self.allow,
             tokens: config.gives_tokens(provider),

@@ -65,6 +65,7 @@ impl Fixture {
             labels: &BTreeMap::new(),
             taints: &[],
             allocatable: &self.allocatable,
+            advertised: &[],
             namespaces: None,
             allow: self.config.allow.everywhere,
             tokens: false,

@@ -1,6 +1,6 @@
 //! What the Node object should say, and the patches that get it there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use davit_lifecycle::{amounts, to_quantity};
 use davit_model::{ErrorKind, ProviderInfo};
@@ -17,9 +17,10 @@ use super::health::BackendHealth;
 use crate::config::{BackendOutage, Network, NodeConfig};
 use crate::context::{NetworkState, Readiness};
 
-/// The configured labels and taints, so that one taken out of the configuration can be told from someone else's.
+/// The configured labels, taints and extended resources, so that one taken out of the configuration can be told from someone else's.
 const MANAGED_LABELS: &str = "davit.dev/labels";
 const MANAGED_TAINTS: &str = "davit.dev/taints";
+const MANAGED_RESOURCES: &str = "davit.dev/resources";
 const DEFAULT_CAPACITY: [(&str, u64); 4] =
     [("cpu", 20_000), ("memory", 100 << 30), ("ephemeral-storage", 100 << 30), ("pods", 110)];
 const KUBELET_VERSION: &str = concat!("v1.34.3-davit.", env!("CARGO_PKG_VERSION"));
@@ -33,14 +34,15 @@ pub(super) struct DesiredNode<'a> {
 
 impl DesiredNode<'_> {
     pub fn node(&self) -> core::Node {
+        let nothing = core::Node::default();
         let metadata = ObjectMeta {
             name: Some(self.config.name.clone()),
             labels: Some(self.labels()),
-            annotations: Some(self.annotations()),
+            annotations: Some(self.annotations(&nothing)),
             ..ObjectMeta::default()
         };
         let spec = NodeSpec { taints: Some(self.config.taints.clone()), ..NodeSpec::default() };
-        core::Node { metadata, spec: Some(spec), status: Some(self.status(&NodeStatus::default())) }
+        core::Node { metadata, spec: Some(spec), status: Some(self.status(&nothing)) }
     }
 
     pub fn readiness(&self, stored: &NodeStatus) -> Readiness {
@@ -72,6 +74,19 @@ impl DesiredNode<'_> {
         capacity
     }
 
+    /// The extended resources that someone else has patched into the Node's capacity.
+    pub fn advertised_by_others(&self, stored: &core::Node) -> BTreeMap<String, u64> {
+        let own = self.own_extended_resources(stored);
+        stored_capacity(stored).into_iter().filter(|(name, _)| name.contains('/') && !own.contains(name)).collect()
+    }
+
+    /// One that is no longer configured stays Davit's until it has gone from the Node.
+    fn own_extended_resources(&self, stored: &core::Node) -> BTreeSet<String> {
+        let earlier = stored_capacity(stored).into_keys();
+        let earlier = earlier.filter(|name| managed(stored, MANAGED_RESOURCES).any(|listed| listed == name));
+        earlier.chain(self.known_capacity().into_keys()).filter(|name| name.contains('/')).collect()
+    }
+
     fn architecture(&self) -> &str {
         let reported = self.health.last_good.as_ref().map(|health| health.architecture.as_str());
         reported.filter(|name| !name.is_empty()).unwrap_or(match std::env::consts::ARCH {
@@ -95,13 +110,14 @@ impl DesiredNode<'_> {
         defaults.into_iter().map(|(key, value)| (key.into(), value.into())).chain(self.config.labels.clone()).collect()
     }
 
-    fn annotations(&self) -> BTreeMap<String, String> {
+    fn annotations(&self, stored: &core::Node) -> BTreeMap<String, String> {
         let annotations = [
             ("davit.dev/provider", self.provider.description.name.clone()),
             ("davit.dev/provider-version", self.provider.description.version.clone()),
             ("davit.dev/provider-sha256", self.provider.digest.clone()),
             (MANAGED_LABELS, self.config.labels.keys().cloned().collect::<Vec<_>>().join(",")),
             (MANAGED_TAINTS, self.config.taints.iter().map(taint_id).collect::<Vec<_>>().join(",")),
+            (MANAGED_RESOURCES, Vec::from_iter(self.own_extended_resources(stored)).join(",")),
         ];
         annotations.into_iter().map(|(key, value)| (key.into(), value)).collect()
     }
@@ -118,7 +134,7 @@ impl DesiredNode<'_> {
         let dropped = managed(stored, MANAGED_LABELS).filter(|key| !wanted.contains_key(*key));
         let mut labels: Map<_, _> = dropped.map(|key| (key.to_owned(), Value::Null)).collect();
         labels.extend(differing(wanted, stored.labels()));
-        let annotations = differing(self.annotations(), stored.annotations());
+        let annotations = differing(self.annotations(stored), stored.annotations());
         (!labels.is_empty() || !annotations.is_empty())
             .then(|| json!({"metadata": {"labels": labels, "annotations": annotations}}))
     }
@@ -138,8 +154,8 @@ impl DesiredNode<'_> {
     }
 
     /// A strategic merge patch, which keeps others' conditions. None if only the heartbeat would change.
-    pub fn status_patch(&self, stored: &NodeStatus, heartbeat_due: bool) -> Option<Value> {
-        let wanted = self.status(stored);
+    pub fn status_patch(&self, node: &core::Node, heartbeat_due: bool) -> Option<Value> {
+        let (wanted, stored) = (self.status(node), node.status.clone().unwrap_or_default());
         let essence = |condition: &NodeCondition| NodeCondition { last_heartbeat_time: None, ..condition.clone() };
         let stored_conditions: Vec<_> = stored.conditions.iter().flatten().map(essence).collect();
         let same = wanted.conditions.iter().flatten().all(|condition| stored_conditions.contains(&essence(condition)))
@@ -153,11 +169,14 @@ impl DesiredNode<'_> {
         let mut status = json!(wanted);
         let replace = json!({"$patch": "replace"});
         status["addresses"].as_array_mut()?.push(replace);
-        for name in stored.capacity.iter().flatten().map(|(name, _)| name) {
+        for (name, _) in [&stored.capacity, &stored.allocatable].into_iter().flatten().flatten() {
             for list in ["capacity", "allocatable"] {
                 status[list].as_object_mut()?.entry(name).or_insert(Value::Null);
             }
         }
+        // They may have changed since the Node was read, and only their owner may write them.
+        let others = self.advertised_by_others(node);
+        status["capacity"].as_object_mut()?.retain(|name, _| !others.contains_key(name));
         Some(json!({"status": status}))
     }
 
@@ -177,12 +196,14 @@ impl DesiredNode<'_> {
         }
     }
 
-    fn status(&self, stored: &NodeStatus) -> NodeStatus {
+    fn status(&self, node: &core::Node) -> NodeStatus {
+        let stored = &node.status.clone().unwrap_or_default();
         let mut capacity: BTreeMap<_, _> = DEFAULT_CAPACITY.map(|(name, amount)| (name.to_owned(), amount)).into();
         if self.health.last_good.is_none() {
             capacity.extend(amounts(stored.capacity.as_ref()));
         }
         capacity.extend(self.known_capacity());
+        capacity.extend(self.advertised_by_others(node));
         let capacity: BTreeMap<_, _> =
             capacity.into_iter().map(|(name, amount)| (name.clone(), to_quantity(&name, amount))).collect();
         let readiness = self.readiness(stored);
@@ -243,6 +264,10 @@ fn conditions(readiness: &Readiness, network: (bool, &str, &str), stored: &NodeS
         condition("PIDPressure", false, "KubeletHasSufficientPID", "kubelet has sufficient PID available"),
         condition("Ready", readiness.is_ready(), ready_reason, readiness.message()),
     ]
+}
+
+fn stored_capacity(stored: &core::Node) -> BTreeMap<String, u64> {
+    amounts(stored.status.as_ref().and_then(|status| status.capacity.as_ref()))
 }
 
 fn taint_id(taint: &Taint) -> String {

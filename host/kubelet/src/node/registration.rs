@@ -119,7 +119,7 @@ impl Registration<'_> {
         self.update_taints(wanted, &mut stored).await?;
         self.update_labels(wanted, &mut stored).await?;
         let status = stored.status.clone().unwrap_or_default();
-        if let Some(patch) = wanted.status_patch(&status, Instant::now() >= self.heartbeat_at) {
+        if let Some(patch) = wanted.status_patch(&stored, Instant::now() >= self.heartbeat_at) {
             let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
             stored = with_timeout(self.api.patch_status(&self.node.name, &params, &patch)).await?;
             self.heartbeat_at = Instant::now() + HEARTBEAT_EVERY;
@@ -188,12 +188,14 @@ impl Registration<'_> {
         let pod_ranges: Vec<_> = fit.iter().flat_map(|ranges| &ranges.node).map(ToString::to_string).collect();
         let granted = wanted.health.last_good.iter().flat_map(|health| &health.pod_networks);
         let networks: Vec<_> = granted.chain(&pod_ranges).cloned().collect();
+        let advertised = wanted.advertised_by_others(stored);
         let view = Arc::new(NodeView {
             uid: stored.metadata.uid.clone(),
             labels: stored.labels().clone(),
             taints: stored.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default(),
             cordoned: stored.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
-            allocatable: wanted.known_capacity(),
+            advertised: advertised.keys().cloned().collect(),
+            allocatable: wanted.known_capacity().into_iter().chain(advertised).collect(),
             pod_cidrs,
             pod_ranges,
             network: PodNetwork::new(&networks),

@@ -14,6 +14,8 @@ pub struct Gate<'a> {
     pub labels: &'a BTreeMap<String, String>,
     pub taints: &'a [Taint],
     pub allocatable: &'a BTreeMap<String, u64>,
+    /// The resources that someone else has put into the Node. The node only counts them, whatever its provider has.
+    pub advertised: &'a [String],
     /// None allows every namespace.
     pub namespaces: Option<&'a [String]>,
     pub allow: Allowances,

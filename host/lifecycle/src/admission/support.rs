@@ -35,8 +35,9 @@ pub(super) fn check_container(gate: &Gate<'_>, role: Role, container: &Container
 fn compare(gate: &Gate<'_>, uses: FieldUses) -> Result<Vec<String>, Refusal> {
     let provider = &gate.provider.description.name;
     let (mut refused, mut warnings) = (Vec::new(), Vec::new());
+    let is_counted = |feature: &str| gate.advertised.iter().any(|it| feature.strip_prefix("resource.") == Some(it));
     // Tokens are the node's to allow, whatever the provider declares.
-    let lacks = |feature: &str| feature != "tokens" && !supports(gate.provider, feature);
+    let lacks = |feature: &str| feature != "tokens" && !is_counted(feature) && !supports(gate.provider, feature);
     for (feature, field) in uses.found.into_iter().filter(|(feature, _)| lacks(feature)) {
         let field = format!("{} (feature {feature})", field.trim_end_matches(".name"));
         match severity(gate, &feature) {

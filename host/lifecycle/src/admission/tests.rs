@@ -31,6 +31,7 @@ fn judge(features: &[&str], allow: Allowances, pod: &Pod, usage: &Usage) -> Verd
         labels: &[("size".to_owned(), "4".to_owned())].into(),
         taints: &[],
         allocatable: &[("cpu".to_owned(), 2000), ("pods".to_owned(), 2)].into(),
+        advertised: &[],
         namespaces: Some(&["ns".to_owned()]),
         allow,
         tokens: false,

@@ -21,6 +21,7 @@ fn judge(pod: &Pod, provider: &ProviderInfo) -> Verdict {
         labels: &BTreeMap::new(),
         taints: &[],
         allocatable: &BTreeMap::new(),
+        advertised: &[],
         namespaces: Some(&[NAMESPACE.to_owned()]),
         allow: Allowances::default(),
         tokens: false,
