@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from harness import Object, container
+from harness import Object, container, wait_for
 from parity.catalogue import Pace, case, paced
 from parity.trial import POD, Trial
 
@@ -82,6 +82,24 @@ def wrong_operating_system_label(t: Trial) -> None:
 @case
 def unsafe_sysctl(t: Trial) -> None:
     _note_refusal(t, securityContext={"sysctls": [{"name": "net.core.somaxconn", "value": "1024"}]})
+
+
+@paced(Pace.ALONE)
+def extended_resource_patched_into_the_node(t: Trial) -> None:
+    widget = "example.com/patched"
+
+    def advertise(amount: str | None) -> None:
+        t.cluster.api.patch("nodes", f"{t.node}/status", {"status": {"capacity": {widget: amount}}})
+        wait_for(lambda: t.cluster.node(t.node)["status"]["allocatable"].get(widget) == amount, "it to be allocatable")
+
+    advertise("4")
+    try:
+        # Nothing shows when the node's own watch has delivered that.
+        time.sleep(2)
+        t.note("within", t.run(container("true", resources={"limits": {widget: 4}}), name="within")["status"]["phase"])
+        t.note("beyond", t.run(container("true", resources={"limits": {widget: 5}}))["status"].get("reason"))
+    finally:
+        advertise(None)
 
 
 @paced(Pace.ALONE)

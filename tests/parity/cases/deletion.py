@@ -70,7 +70,10 @@ def pending_pod(t: Trial) -> None:
     t.wait_waiting("ErrImageNeverPull")
     t.api.delete("pods", POD)
     t.wait_end()
-    t.note_status(t.wait_container(lambda status: "terminated" in status["state"], "ended"))
+    ended = t.wait_container(lambda status: "terminated" in status["state"], "ended")
+    t.note_status(ended)
+    state = ended["status"]["containerStatuses"][0]["state"]["terminated"]
+    t.note("times", [field for field in ("startedAt", "finishedAt") if state.get(field)])
 
 
 @case

@@ -115,6 +115,13 @@ def pull_secret_in_the_old_format_with_a_wildcard_and_path(t: Trial) -> None:
 
 
 @case
+def pull_secret_with_nulls_and_other_letter_cases(t: Trial) -> None:
+    login = {"USERNAME": "puller", "Password": "s3cret", "auth": None, "email": None}
+    logins = json.dumps({"Auths": {"127.0.0.1:443": login, "empty.example": {}, "null.example": None}})
+    _pull_private(t, secret("login", {".dockerconfigjson": logins}, type="kubernetes.io/dockerconfigjson"))
+
+
+@case
 def every_matching_pull_secret_is_tried(t: Trial) -> None:
     wrong = _pull_secret("wrong", {"127.0.0.1:443/team": _login("stale")})
     _pull_private(t, wrong, _pull_secret("right", {"127.0.0.1:443": _login()}))

@@ -1,11 +1,13 @@
 """`kubectl logs` and each of its options."""
 
 import hashlib
+import statistics
 import subprocess
 from datetime import UTC, datetime
 
 from harness import ApiError, container
 from harness.waiting import TIMEOUT
+from parity import channels
 from parity.catalogue import case
 from parity.trial import HOLD, POD, SHARED, Trial, on_attempts
 
@@ -38,6 +40,22 @@ def tail_and_limit(t: Trial) -> None:
     t.note("limit", t.logs(POD, limitBytes=6))
     t.note("both", t.logs(POD, tailLines=2, limitBytes=5))
     t.note("follow to the limit", t.logs(POD, follow="true", limitBytes=9))
+
+
+@case
+def tail_of_a_busy_container(t: Trial) -> None:
+    t.start_ready(container("for n in $(seq 1500); do echo line; usleep 2000; done; exec sleep 9999"))
+    t.wait_output("line")
+    # A kubelet reads on to the end of the file, so it too can give a line more. The usual answer is what counts.
+    t.note("lines", statistics.mode(len(t.lines(tailLines=1)) for _ in range(15)))
+
+
+@case
+def over_a_websocket(t: Trial) -> None:
+    t.start_ready(container("echo alive; exec sleep 9999"))
+    t.wait_output("alive")
+    with channels.through_api_server(t.cluster, t.api.path("pods", f"{POD}/log"), "binary.k8s.io") as session:
+        t.note("log", b"".join(channels.messages(session)).decode())
 
 
 @case

@@ -12,3 +12,5 @@
   answers: ["claims.fs_group_of_a_link:main"]
 - reason: Podman 4 cannot open a subPath safely in a volume that other pods can write to.
   answers: ["claims.sub_paths:stopped"]
+- reason: Davit's TLS library has no CBC ciphers, and the probe's event says so.
+  answers: ["probed_servers.only_a_cbc_cipher:ready.main"]
