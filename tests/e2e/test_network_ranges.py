@@ -88,3 +88,20 @@ def test_check_names_a_provider_without_a_bridge_and_a_cluster_range_that_is_too
     assert "provider sim cannot put pods on a bridge" in said
     assert "node far has the pods of 10.245.1.0/24, which is outside 10.244.0.0/16" in said
     assert "no Service kube-system/kube-dns" in said
+
+
+def test_check_before_the_node_exists_judges_only_what_it_can_know(lan, cluster, podman):
+    host = lan.add_host()
+    host.run("iptables", "--policy", "FORWARD", "DROP")
+    # This user may read no Node, and the provider makes this network with the first pod.
+    flags = [
+        "--kubeconfig",
+        cluster.node_kubeconfig("new"),
+        "--node-name=new",
+        "--provider=podman",
+        "--set=network=new",
+    ]
+    command = [*host.prefix, DAVIT, "check", *flags, f"--set=socket={podman.socket}", "--network=bridge"]
+    assert "the firewall was not checked" in run(*command).stdout
+    told = run(*command, "--cluster-cidr=10.32.0.0/12", check=False)
+    assert "iptables -I FORWARD -d 10.32.0.0/12 -j ACCEPT" in told.stdout

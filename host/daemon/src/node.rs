@@ -84,7 +84,7 @@ impl PreparedNode {
             cluster: binding.cluster_id(&spec),
             node: spec.name.clone(),
             pods: Some(node.clone()),
-            script: None,
+            ..Context::default()
         };
         let provider = loader.open(&mut spec.provider, context).await?;
         let api = KubeletApi::new(&spec, &binding)?;

@@ -53,7 +53,8 @@ struct Chain {
     policy: Option<String>,
 }
 
-/// Each problem, with its fix. With no ranges, as before the Node exists, it looks at IPv4.
+/// Each problem, with its fix. With no ranges, as before the Node exists, it looks at the kernel's settings for IPv4,
+/// and cannot judge the firewall.
 pub async fn diagnose(ranges: Option<&PodRanges>) -> Vec<String> {
     let families = [(IPV4, ranges.is_none_or(PodRanges::has_ipv4)), (IPV6, ranges.is_some_and(PodRanges::has_ipv6))];
     let mut problems: Vec<_> = IP.run(&["-Version"]).await.err().iter().map(|error| format!("{error:#}")).collect();
@@ -153,10 +154,7 @@ fn first_not_accepted<'a>(ranges: &'a [String], rules: &str) -> Option<&'a str> 
     let is_trusted = |range: &str| rules.lines().any(|rule| rule.contains(range) && rule.contains("_trusted"));
     let is_accepted =
         |range: &&str| is_trusted(range) || accepts(["saddr", "-s"], range) && accepts(["daddr", "-d"], range);
-    match ranges {
-        [] => Some("POD_RANGE"),
-        _ => ranges.iter().map(String::as_str).find(|range| !is_accepted(range)),
-    }
+    ranges.iter().map(String::as_str).find(|range| !is_accepted(range))
 }
 
 fn accept_with(iptables: &str, range: &str) -> String {

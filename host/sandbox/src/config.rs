@@ -112,6 +112,8 @@ pub struct Context {
     pub node: String,
     /// None where no pods are run.
     pub pods: Option<Arc<dyn PodDirectory>>,
+    /// For a provider that is only being checked: its node would be on a bridge.
+    pub expects_bridge: bool,
     /// Stands in for the network, files and clock.
     pub script: Option<Arc<dyn Script>>,
 }

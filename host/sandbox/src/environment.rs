@@ -78,7 +78,7 @@ impl Environment for Real {
     }
 
     fn pod_ranges(&self) -> Option<Vec<String>> {
-        self.0.pods.as_ref()?.pod_ranges()
+        self.0.pods.as_ref().map_or_else(|| self.0.expects_bridge.then(Vec::new), |pods| pods.pod_ranges())
     }
 
     fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {

@@ -28,7 +28,10 @@ pub async fn check(node: &NodeSpec, cluster: Option<&ReachedCluster>) -> Vec<Fin
     let given = || PodRanges { node: node.cluster_cidr().into(), cluster: node.cluster_cidr().into() };
     let ranges = ranges.or_else(|| (!node.cluster_cidr().is_empty()).then(given));
     let problems = davit_network::diagnose(ranges.as_ref()).await;
-    if problems.is_empty() {
+    if ranges.is_none() {
+        let advice = "the firewall was not checked, because the pods' range is not known; set `cluster_cidr`";
+        findings.push(Finding::warning(SUBJECT, advice.into()));
+    } else if problems.is_empty() {
         findings.push(Finding::of(SUBJECT, Ok("this machine's settings suit Services".into())));
     }
     findings.extend(problems.into_iter().map(|problem| Finding::failure(SUBJECT, problem)));

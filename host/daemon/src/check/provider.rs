@@ -11,7 +11,8 @@ use crate::capacity;
 use crate::node::require_workloads;
 
 pub async fn check(node: &NodeSpec, loader: &Loader, cluster_id: String) -> Vec<Finding> {
-    let context = Context { cluster: cluster_id, node: node.name.clone(), ..Context::default() };
+    let expects_bridge = node.network() == Network::Bridge;
+    let context = Context { cluster: cluster_id, node: node.name.clone(), expects_bridge, ..Context::default() };
     let opened = loader.open(&mut node.provider.clone(), context).await;
     let provider = match opened.and_then(|provider| require_workloads(&provider).map(|()| provider)) {
         Ok(provider) => provider,
@@ -24,16 +25,14 @@ pub async fn check(node: &NodeSpec, loader: &Loader, cluster_id: String) -> Vec<
     for mistake in capacity::mistakes(node.capacity(), &info) {
         findings.push(Finding::failure("capacity", mistake));
     }
-    if node.network() == Network::Bridge
-        && let Err(error) = require_bridge_support(&info)
-    {
+    if expects_bridge && let Err(error) = require_bridge_support(&info) {
         findings.push(Finding::of("network", Err(error)));
     }
-    findings.extend(check_backend(&provider, node.network()).await);
+    findings.extend(check_backend(&provider).await);
     findings
 }
 
-async fn check_backend(provider: &Provider, network: Network) -> Vec<Finding> {
+async fn check_backend(provider: &Provider) -> Vec<Finding> {
     let usable = async { Ok::<_, davit_model::Error>((provider.check().await?, provider.preflight().await?)) };
     let (health, warnings) = match usable.await {
         Ok(answers) => answers,
@@ -42,7 +41,7 @@ async fn check_backend(provider: &Provider, network: Network) -> Vec<Finding> {
     let mut findings = vec![Finding::of("backend", Ok(health.runtime))];
     findings.extend(warnings.into_iter().map(|warning| Finding::warning("backend", warning)));
     let missing = provider.missing_pod_networks();
-    if network == Network::Backend && !missing.is_empty() {
+    if !missing.is_empty() {
         let message = missing_pod_networks_message(&provider.current().description.name, &missing);
         findings.push(Finding::failure("grants", message));
     }

@@ -52,7 +52,8 @@ impl Driver {
     pub async fn open(mut spec: ProviderSpec, options: Options) -> Result<Self> {
         let (loader, pods) = (Loader::new(None, Budget::default())?, Arc::new(Pods::default()));
         let cluster = new_uid();
-        let context = Context { cluster: cluster.clone(), node: NODE.into(), pods: Some(pods.clone()), script: None };
+        let context =
+            Context { cluster: cluster.clone(), node: NODE.into(), pods: Some(pods.clone()), ..Context::default() };
         let provider = loader.open(&mut spec, context).await?;
         let info = provider.current();
         ensure!(info.capabilities.workloads, "provider {} runs no pods, so it has no contract", info.description.name);
@@ -62,7 +63,7 @@ impl Driver {
 
     /// The same component and settings, for another owner or in another world.
     pub async fn twin(&self, cluster: &str, node: &str, script: Option<Arc<dyn Script>>) -> Result<Arc<Provider>> {
-        let context = Context { cluster: cluster.into(), node: node.into(), pods: None, script };
+        let context = Context { cluster: cluster.into(), node: node.into(), script, ..Context::default() };
         self.loader.open(&mut self.spec.clone(), context).await
     }
 

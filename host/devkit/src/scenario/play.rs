@@ -28,8 +28,8 @@ pub async fn play(sandbox: &Sandbox, component: &Arc<Component>, source: &str, s
     let context = Context {
         cluster: scenario.cluster.clone(),
         node: scenario.node.clone(),
-        pods: None,
         script: Some(backend.clone()),
+        ..Context::default()
     };
     let provider = Provider::new(sandbox, component.clone(), config, context).await;
     let provider = provider.map_err(|error| Error::new(ErrorKind::Invalid, format!("{error:#}")));

@@ -76,7 +76,7 @@ async fn record(
     backend.facts = facts.into_iter().collect();
     let backend = Arc::new(backend);
     let (cluster, node) = (scenario.cluster.clone(), scenario.node.clone());
-    let context = Context { cluster, node, pods: None, script: Some(backend.clone()) };
+    let context = Context { cluster, node, script: Some(backend.clone()), ..Context::default() };
     let provider =
         Provider::new(sandbox, component.clone(), ProviderConfig { trusted: true, ..config }, context).await?;
 

@@ -62,7 +62,8 @@ pub async fn translate(
     answers.extend(dry_run::embedded(&spec.source.read()?.bytes).context("the component's own answers")?);
     let redactions = Redactions::of_settings(&config);
     let backend = Arc::new(FakeBackend::new(DryRun::new(answers), START));
-    let context = Context { cluster: CLUSTER.into(), node: NODE.into(), pods: None, script: Some(backend.clone()) };
+    let context =
+        Context { cluster: CLUSTER.into(), node: NODE.into(), script: Some(backend.clone()), ..Context::default() };
     let provider = Provider::new(&loader.sandbox, component, config, context).await?;
 
     let mut translations = Vec::new();
