@@ -144,7 +144,7 @@ def test_the_chart_knows_the_keys_that_davit_does(table, davit_says):
 def examples_that_do_not_fit(kind):
     """TOML values that the chart refuses for a key of this type."""
     if isinstance(kind, dict):
-        [(form, inner)] = kind.items()
+        form, inner = next(iter(kind.items()))
         if form == "list":
             return ['"a"', "{}", *(f"[{example}]" for example in examples_that_do_not_fit(inner))]
         if form == "map":

@@ -1,4 +1,4 @@
-"""Probes and hooks of unusual servers. The servers run in this process, where a pod on the host's network reaches them."""
+"""Probes and hooks of unusual servers, which run in this process. A pod on the host's network reaches them."""
 
 import socket
 import ssl
