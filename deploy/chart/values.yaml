@@ -45,8 +45,8 @@ env: []
 
 rbac:
   create: true
-  # Lets nodes make volumes for claims, for which Davit must be able to write PersistentVolumes.
-  volumes: true
+  # Lets nodes make volumes for claims, for which Davit must be able to write any PersistentVolume.
+  volumes: false
 serviceAccount:
   create: true
   # Empty for the Deployment's name. Required if `create` is false.

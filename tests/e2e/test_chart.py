@@ -118,8 +118,8 @@ def allowed(cluster, account, verb, resource, namespace="", name=""):
     return json.loads(answer)["status"]["allowed"]
 
 
-def test_the_chart_runs_as_it_comes(cluster, ns, install, tmp_path):
-    davit, account = install(tmp_path)
+def test_the_chart_runs_a_node_that_can_be_allowed_to_make_volumes(cluster, ns, install, tmp_path):
+    davit, account = install(tmp_path, "--set=rbac.volumes=true")
     [node] = tomllib.loads(yaml.safe_load((CHART / "values.yaml").read_text())["config"])["node"]
     cluster.wait_node(node["name"])
     ns.create(pod("p", node["name"]))
@@ -141,7 +141,7 @@ def test_the_chart_runs_as_it_comes(cluster, ns, install, tmp_path):
 def test_the_chart_grants_what_its_nodes_need_and_no_more(cluster, ns, install, podman, tmp_path):
     node = node_table("podman", settings={"socket": podman.socket}, namespaces=[ns.name])
     (tmp_path / "davit.toml").write_text(toml(node))
-    davit, account = install(tmp_path, f"--set-file=config={tmp_path / 'davit.toml'}", "--set=rbac.volumes=false")
+    davit, account = install(tmp_path, f"--set-file=config={tmp_path / 'davit.toml'}")
     cluster.wait_node(node["name"])
     script = "echo $A $B; test -s /var/run/secrets/kubernetes.io/serviceaccount/token && exec sleep 1000"
     main = container(script, envFrom=[{"configMapRef": {"name": "a"}}, {"secretRef": {"name": "b"}}])

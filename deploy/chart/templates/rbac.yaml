@@ -80,7 +80,7 @@ subjects:
 {{- include "davit.role" (dict "root" $ "suffix" ":inputs" "namespace" . "rules" (include "davit.rules.inputs" $of)) }}
 {{- end }}
 {{- end }}
-{{- if dig "rbac" "volumes" true .Values.AsMap }}
+{{- if dig "rbac" "volumes" false .Values.AsMap }}
 {{- include "davit.role" (dict "root" . "suffix" ":volumes" "rules" (include "davit.rules.volumes" $of)) }}
 {{- end }}
 {{- if $needs.certificates }}
