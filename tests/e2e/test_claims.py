@@ -291,3 +291,12 @@ def test_a_sub_path_that_podman_left_mounted_is_not_deleted_with_its_container(n
     run("umount", stray)
     remove(ns, podman, "p")
     assert (folder / "file").read_text() == "kept"
+
+
+def test_a_sub_path_makes_no_folder_in_a_read_only_host_path(ns, node):
+    folder = scratch("data")
+    bound_claim(ns, "c", {"hostPath": {"path": str(folder)}})
+    reader = container(volumeMounts=sub_path("made/here"))
+    ns.create(pod("p", node.node, reader, volumes=[claimed("c", readOnly=True)]))
+    ns.wait_event("p", "Failed", "read-only file system")
+    assert list(folder.iterdir()) == []

@@ -29,6 +29,7 @@ pub fn prepare(id: &WorkloadId, claims: &[Claim], disk: &str) -> Result<Vec<PodV
                     name: provisioned::podman_name(name),
                     path: claim.path(),
                     options: json!({}),
+                    read_only: claim.read_only,
                 });
             }
         }

@@ -48,7 +48,14 @@ struct Fields {
 
 impl Claim {
     pub fn all(workload: &Workload) -> Result<Vec<Self>> {
-        workload.volumes.iter().filter_map(|volume| Self::of(&workload.id, volume).transpose()).collect()
+        let claims = workload.volumes.iter().filter_map(|volume| Self::of(&workload.id, volume).transpose());
+        let mut claims: Vec<_> = claims.collect::<Result<_>>()?;
+        // A host path has no field that says so, and shows it only in its mounts.
+        for claim in claims.iter_mut().filter(|claim| matches!(claim.source, Source::HostPath(_))) {
+            let mut mounts = workload.containers.iter().flat_map(|container| &container.mounts);
+            claim.read_only = mounts.all(|mount| mount.volume != claim.volume || mount.read_only);
+        }
+        Ok(claims)
     }
 
     /// None for a volume that is the pod's own, or a hostPath that the pod names itself.
@@ -98,7 +105,12 @@ impl Claim {
         let all = ["retry=0"].into_iter().chain(options.iter().map(String::as_str));
         let all: Vec<_> = all.chain(self.read_only.then_some("ro")).collect();
         let options = json!({ "type": "nfs", "device": export, "o": all.join(",") });
-        Some(PodVolume { name: Names::of(id).nfs_volume(&self.volume), path: self.path(), options })
+        Some(PodVolume {
+            name: Names::of(id).nfs_volume(&self.volume),
+            path: self.path(),
+            options,
+            read_only: self.read_only,
+        })
     }
 }
 

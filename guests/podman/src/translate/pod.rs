@@ -18,6 +18,7 @@ pub struct PodVolume {
     /// Where the infra container mounts it.
     pub path: String,
     pub options: Value,
+    pub read_only: bool,
 }
 
 /// Podman's own infra container would hand its mounts down to every container, so the pod brings its own.
@@ -26,7 +27,7 @@ pub fn pod(id: &WorkloadId) -> Value {
 }
 
 pub fn disk_volume(id: &WorkloadId) -> PodVolume {
-    PodVolume { name: Names::of(id).pod, path: layout::DISK.into(), options: json!({}) }
+    PodVolume { name: Names::of(id).pod, path: layout::DISK.into(), options: json!({}), read_only: false }
 }
 
 pub fn memory_volumes(workload: &Workload) -> Vec<PodVolume> {
@@ -37,7 +38,7 @@ pub fn memory_volumes(workload: &Workload) -> Vec<PodVolume> {
             // Podman 4.3 takes `size` for a disk quota, and refuses it.
             options["o"] = format!("nr_blocks={}", size.div_ceil(PAGE_BYTES)).into();
         }
-        PodVolume { name, path, options }
+        PodVolume { name, path, options, read_only: false }
     };
     let mut volumes = Vec::new();
     if workload.volumes.iter().any(|volume| matches!(volume.source, VolumeSource::Files(_))) {
@@ -100,8 +101,10 @@ pub(super) fn merge(spec: &mut Value, more: Value) {
 
 /// `disk` is where the volume on disk lies on Podman's machine.
 pub fn infra(workload: &Workload, volumes: &[PodVolume], disk: &str, network: Option<&str>) -> Value {
-    let volumes =
-        volumes.iter().map(|volume| json!({ "Name": volume.name, "Dest": volume.path, "Options": ["nocopy"] }));
+    let volumes = volumes.iter().map(|volume| {
+        let options: &[_] = if volume.read_only { &["nocopy", "ro"] } else { &["nocopy"] };
+        json!({ "Name": volume.name, "Dest": volume.path, "Options": options })
+    });
     let sysctls: BTreeMap<_, _> = workload.sysctls.iter().cloned().collect();
     let mut more = json!({
         "volumes": volumes.collect::<Vec<_>>(),
