@@ -2,8 +2,8 @@
 
 #[cfg(target_arch = "wasm32")]
 use crate::bindings::pods as imported;
-pub use crate::bindings::pods::{Confinement, PodState};
+pub use crate::bindings::pods::{Confinement, PodState, Propagation};
 #[cfg(not(target_arch = "wasm32"))]
 use crate::testing::stand_in as imported;
 
-pub use imported::{container_confinement, fs_group, state, volume_kind};
+pub use imported::{container_confinement, fs_group, mount_propagation, state, strict_groups, volume_kind};

@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use crate::pods::{Confinement, PodState};
+use crate::pods::{Confinement, PodState, Propagation};
 use crate::{Container, Pairs, Timestamp, Workload, WorkloadId, pairs, time};
 
 /// The time until [`set_now`] is called, and the sample workload's creation: 2024-01-01T00:00:00Z.
@@ -47,6 +47,9 @@ pub struct PodFacts {
     pub volume_kinds: HashMap<String, String>,
     /// By container.
     pub confinements: HashMap<String, Confinement>,
+    pub strict_groups: bool,
+    /// By container and mount path. Any other mount is private.
+    pub propagations: HashMap<(String, String), Propagation>,
 }
 
 #[derive(Default)]
@@ -93,7 +96,7 @@ pub fn take_events() -> Vec<PodEvent> {
 }
 
 pub(crate) mod stand_in {
-    use super::{Confinement, PodEvent, PodFacts, PodState, START, STATE};
+    use super::{Confinement, PodEvent, PodFacts, PodState, Propagation, START, STATE};
     use crate::host::{Level, Owner};
     use crate::{Pairs, Timestamp, time};
 
@@ -141,6 +144,14 @@ pub(crate) mod stand_in {
     pub fn container_confinement(uid: &str, container: &str) -> Option<Confinement> {
         let unconfined = || Confinement { selinux: Pairs::new(), apparmor: String::new() };
         Some(facts(uid)?.confinements.remove(container).unwrap_or_else(unconfined))
+    }
+
+    pub fn strict_groups(uid: &str) -> Option<bool> {
+        Some(facts(uid)?.strict_groups)
+    }
+
+    pub fn mount_propagation(uid: &str, container: &str, path: &str) -> Option<Propagation> {
+        Some(facts(uid)?.propagations.remove(&(container.into(), path.into())).unwrap_or(Propagation::Private))
     }
 
     pub fn pod_event(uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {

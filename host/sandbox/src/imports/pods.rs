@@ -1,9 +1,9 @@
 //! Typed facts about the node's pods.
 
-use k8s_openapi::api::core::v1::{Pod, PodSpec, SecurityContext};
+use k8s_openapi::api::core::v1::{Pod, PodSpec, SecurityContext, VolumeMount};
 
 use super::Guest;
-use crate::bindings::wit::pods::{Confinement, Host, PodState};
+use crate::bindings::wit::pods::{Confinement, Host, PodState, Propagation};
 
 impl Host for Guest {
     fn state(&mut self, uid: String) -> wasmtime::Result<Option<PodState>> {
@@ -21,6 +21,19 @@ impl Host for Guest {
     fn container_confinement(&mut self, uid: String, container: String) -> wasmtime::Result<Option<Confinement>> {
         Ok(self.scope.environment.pod(&uid).and_then(|pod| Some(confinement(pod.spec.as_ref()?, &container))))
     }
+
+    fn strict_groups(&mut self, uid: String) -> wasmtime::Result<Option<bool>> {
+        Ok(self.scope.environment.pod(&uid).and_then(|pod| pod.spec.as_ref().map(has_strict_groups)))
+    }
+
+    fn mount_propagation(
+        &mut self,
+        uid: String,
+        container: String,
+        path: String,
+    ) -> wasmtime::Result<Option<Propagation>> {
+        Ok(self.scope.environment.pod(&uid).and_then(|pod| propagation(pod.spec.as_ref()?, &container, &path)))
+    }
 }
 
 fn state(pod: &Pod) -> PodState {
@@ -34,6 +47,29 @@ fn state(pod: &Pod) -> PodState {
 
 fn fs_group(spec: &PodSpec) -> Option<u32> {
     spec.security_context.as_ref()?.fs_group?.try_into().ok()
+}
+
+fn has_strict_groups(spec: &PodSpec) -> bool {
+    spec.security_context.as_ref().and_then(|context| context.supplemental_groups_policy.as_deref()) == Some("Strict")
+}
+
+fn propagation(spec: &PodSpec, container: &str, path: &str) -> Option<Propagation> {
+    // A workload gives a relative path as an absolute one.
+    let is_wanted = |mount: &&VolumeMount| [Some(path), path.strip_prefix('/')].contains(&Some(&mount.mount_path));
+    let mount = mounts(spec, container)?.iter().find(is_wanted)?;
+    Some(match mount.mount_propagation.as_deref() {
+        Some("HostToContainer") => Propagation::HostToContainer,
+        Some("Bidirectional") => Propagation::Bidirectional,
+        _ => Propagation::Private,
+    })
+}
+
+fn mounts<'a>(spec: &'a PodSpec, name: &str) -> Option<&'a [VolumeMount]> {
+    let lasting = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    let lasting = lasting.map(|container| (&container.name, &container.volume_mounts));
+    let ephemeral = spec.ephemeral_containers.iter().flatten();
+    let ephemeral = ephemeral.map(|container| (&container.name, &container.volume_mounts));
+    lasting.chain(ephemeral).find(|(other, _)| *other == name)?.1.as_deref()
 }
 
 /// A volume has its name and one other field.
@@ -84,6 +120,14 @@ mod tests {
         let [main, debug] = ["main", "debug"].map(|name| confinement(&spec, name));
         assert_eq!((main.selinux, main.apparmor), (vec![("type".into(), "spc_t".into())], "Unconfined".into()));
         assert_eq!((debug.selinux, debug.apparmor), (vec![("level".into(), "s0".into())], "Localhost/strict".into()));
+    }
+
+    #[test]
+    fn propagation_is_found_by_the_path_that_the_workload_gives() {
+        let mounts = json!([{"mountPath": "a", "mountPropagation": "HostToContainer"}, {"mountPath": "/b"}]);
+        let spec = from_value(json!({"ephemeralContainers": [{"name": "debug", "volumeMounts": mounts}]})).unwrap();
+        let found = ["/a", "/b", "/c"].map(|path| propagation(&spec, "debug", path));
+        assert_eq!(found, [Some(Propagation::HostToContainer), Some(Propagation::Private), None]);
     }
 
     #[test]
