@@ -14,10 +14,15 @@ pub enum BadImageName {
     UpperCase(String),
     #[error("invalid reference format")]
     Malformed,
+    #[error("invalid repository name ({0}), cannot specify 64-byte hexadecimal strings")]
+    BareId(String),
 }
 
 impl ImageName {
     pub fn parse(image: &str) -> Result<Self, BadImageName> {
+        if image.len() == 64 && image.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+            return Err(BadImageName::BareId(image.into()));
+        }
         let is_host =
             |first: &str| first == "localhost" || first.contains(|c: char| ".:".contains(c) || c.is_uppercase());
         let (registry, rest) =
@@ -79,6 +84,7 @@ mod tests {
     #[test]
     fn malformed_names_are_refused() {
         assert_eq!(ImageName::parse("Nginx"), Err(BadImageName::UpperCase("library/Nginx".into())));
+        assert_eq!(ImageName::parse(&"a".repeat(64)), Err(BadImageName::BareId("a".repeat(64))));
         for image in ["", "a b", "a:", "a::b", "a//b", "a..b", "-a", "a@sha256:12", "https://a.io/b", "a:b?c"] {
             assert_eq!(ImageName::parse(image), Err(BadImageName::Malformed), "{image}");
         }
