@@ -6,9 +6,10 @@ import shutil
 
 import pytest
 
-from harness import DAVIT, PROVIDERS, ROOT, container, pod, run, uid, unique, wait_for
+from harness import DAVIT, PROVIDERS, ROOT, container, container_status, pod, run, uid, unique, wait_for
 from harness.claims import AT_DATA, bound_claim, claimed
 from harness.configured import digest, replace, served_digest
+from harness.images import BUSYBOX
 from isolation.server import Server
 
 RELEASE_COMMIT = "f4782b6"
@@ -70,12 +71,16 @@ def test_the_released_podman_provider_runs_and_todays_adopts_its_pods(
     cluster_id = uid(cluster.api.within("default").get("services", "kubernetes"))
     marks = {"cluster": cluster_id, "node": name, "volume": "pvc-1", "claim": "default/data"}
     podman.cli("volume", "create", *(f"--label=davit.dev/{key}={value}" for key, value in marks.items()), "davit-pvc-1")
-    node = davit(file, {"socket": podman.socket}, name=name, args=["--grant=requested", "--sweep-interval=1s"])
+    args = ["--grant=requested", "--sweep-interval=1s", "--allow=host-namespaces"]
+    node = davit(file, {"socket": podman.socket}, name=name, args=args)
     main = container(
         "echo kept >/own/file; echo up; exec sleep 9999", volumeMounts=[{"name": "own", "mountPath": "/own"}]
     )
     service = ns.create(pod("service", node.node, main, volumes=[{"name": "own", "emptyDir": {}}]))
     job = ns.create(pod("job", node.node, container("echo done"), restartPolicy="Never"))
+    aliases = [{"ip": "192.0.2.7", "hostnames": ["alias"]}]
+    ns.create(pod("on-host", node.node, hostNetwork=True, hostAliases=aliases))
+    ns.wait_ready("on-host")
     ns.wait_phase("job", "Succeeded")
     before = ns.wait_ready("service")
     wait_for(lambda: ns.logs("service") == "up\n", "the service to start")
@@ -100,8 +105,15 @@ def test_the_released_podman_provider_runs_and_todays_adopts_its_pods(
     assert_usable()
     assert ns.pod("service")["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]
     assert sorted(podman.lock_holders(uid(service))) == objects
+    # The released provider wrote no hosts file for this pod, so a container that starts in it now needs Podman's.
+    ns.kubectl(
+        "debug", "on-host", f"--image={BUSYBOX}", "--container=late", "--profile=baseline", "--", "cat", "/etc/hosts"
+    )
+    ns.wait_pod("on-host", lambda found: "terminated" in container_status(found, "late")["state"])
+    assert "192.0.2.7\talias" in ns.logs("on-host", container="late")
+    assert "ip6-mcastprefix\nfe00::1" not in ns.logs("on-host", container="late")
     ns.api.delete("pods")
-    for name in ("service", "job", "new"):
+    for name in ("service", "job", "new", "on-host"):
         ns.wait_gone(name)
     wait_for(lambda: not podman.remains_of(uid(service)) + podman.remains_of(uid(job)), "their objects to go")
     assert podman.cli("volume", "rm", "davit-pvc-1").stdout == "davit-pvc-1\n"

@@ -6,9 +6,10 @@ import io
 import json
 import platform
 import re
+import struct
 import tarfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.machine import scratch
@@ -19,6 +20,8 @@ BUSYBOX_ENTRYPOINT = "localhost/busybox:entrypoint"
 BUSYBOX_OTHER = "localhost/busybox:other"
 BUSYBOX_USER = "localhost/busybox:user"
 BUSYBOX_NAMED_USER = "localhost/busybox:named-user"
+ACCOUNTS = "localhost/accounts:user"
+ACCOUNTS_WITH_GROUP = "localhost/accounts:user-and-group"
 
 _DEFAULTS = {"Env": ["PATH=/bin"], "Cmd": ["/bin/sleep", "2147483647"]}
 _CONFIGS: dict[str, dict[str, object]] = {
@@ -62,6 +65,12 @@ def _libraries(program: Path) -> list[str]:
     return re.findall(r"(/\S+) \(0x", run("ldd", program, check=False).stdout)
 
 
+def _capability_header(mask: int) -> dict[str, str]:
+    revision_2_effective = 0x2000001
+    attribute = struct.pack("<5I", revision_2_effective, mask, 0, 0, 0)
+    return {"SCHILY.xattr.security.capability": attribute.decode(errors="surrogateescape")}
+
+
 @dataclass(frozen=True)
 class Recipe:
     """What an image has on top of busybox."""
@@ -70,15 +79,21 @@ class Recipe:
     programs: Mapping[str, Path] = field(default_factory=dict)
     links: Mapping[str, str] = field(default_factory=dict)
     config: Mapping[str, object] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
+    # The capabilities, as a mask, that some of `programs` bear as permitted and effective.
+    capabilities: Mapping[str, int] = field(default_factory=dict)
 
     def layers(self) -> list[bytes]:
-        if not self.programs:
+        if not (self.programs or self.files):
             return [_busybox_layer()]
         libraries = {path: Path(path) for program in self.programs.values() for path in _libraries(program)}
         layer = io.BytesIO()
         with tarfile.open(fileobj=layer, mode="w") as archive:
             for path, source in {**libraries, **self.programs}.items():
-                _add(archive, path.lstrip("/"), source.read_bytes(), mode=0o755)
+                headers = _capability_header(self.capabilities[path]) if path in self.capabilities else {}
+                _add(archive, path.lstrip("/"), source.read_bytes(), mode=0o755, pax_headers=headers)
+            for path, text in self.files.items():
+                _add(archive, path.lstrip("/"), text.encode())
             for path, target in self.links.items():
                 _add(archive, path.lstrip("/"), type=tarfile.SYMTYPE, linkname=target)
         return [_busybox_layer(), layer.getvalue()]
@@ -112,3 +127,25 @@ def build(recipes: Mapping[str, Recipe]) -> Path:
 def archive() -> Path:
     """The busybox images, which every Podman and kubelet starts with."""
     return build({image: Recipe(config=config) for image, config in _CONFIGS.items()})
+
+
+@functools.cache
+def with_accounts() -> Path:
+    """`ACCOUNTS` and its variants. Their user `app` is in further groups, and `/raw/grep` bears `cap_net_raw=ep`."""
+    passwd = "root:x:0:0::/root:/bin/sh\napp:x:1000:1001::/home/app:/bin/sh\n"
+    group = "root:x:0:\nwheel:x:10:root\napp:x:1001:\nkeys:x:117:other,app\nstaff:x:50:\napple:x:60:apple\n"
+    recipe = Recipe(
+        programs={"/raw/grep": Path("/bin/busybox")},
+        capabilities={"/raw/grep": 1 << 13},
+        files={"/etc/passwd": passwd, "/lib/group": group},
+        links={"/etc/group": "/lib/group"},
+    )
+    users = {ACCOUNTS: "app", ACCOUNTS_WITH_GROUP: "app:staff"}
+    return build({image: replace(recipe, config={"User": user}) for image, user in users.items()})
+
+
+def id_of(image: str) -> str:
+    """The hexadecimal ID of one of the busybox images."""
+    with tarfile.open(archive()) as images:
+        manifest = json.load(images.extractfile("manifest.json") or io.BytesIO())
+    return next(Path(entry["Config"]).stem for entry in manifest if image in entry["RepoTags"])

@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ log_driver = "k8s-file"
 # Podman's own defaults need CAP_SYS_RESOURCE where the machine's limits are lower.
 default_ulimits = []
 default_sysctls = ["net.ipv4.ping_group_range=0 0"]
+{capabilities}
 
 [network]
 network_backend = "netavark"
@@ -61,8 +63,13 @@ _REGISTRIES_CONF = "".join(f'[[registry]]\nlocation = "127.0.0.1:{port}"\ninsecu
 class Podman(Daemon):
     """Holds the test images. Stopping or killing the service leaves its containers running, as on a real machine."""
 
-    def __init__(self, version: str = "5.8", locks: int | None = None, host: Host | None = None) -> None:
-        """With `locks` it has only so many. They are kept in /dev/shm, so one service at a time may ask for that."""
+    def __init__(
+        self, version: str = "5.8", locks: int | None = None, host: Host | None = None, capabilities: Sequence[str] = ()
+    ) -> None:
+        """With `locks` it has only so many. They are kept in /dev/shm, so one service at a time may ask for that.
+
+        `capabilities` replace its default ones.
+        """
         self.version = version
         self._on_host = prefix_of(host)
         self.folder = scratch("podman")
@@ -77,8 +84,15 @@ class Podman(Daemon):
         if locks:
             Path("/dev/shm/libpod_lock").unlink(missing_ok=True)
         lock_setting = f"num_locks = {locks}" if locks else 'lock_type = "file"'
+        capability_setting = f"default_capabilities = {json.dumps(list(capabilities))}" if capabilities else ""
         for name, template in files.items():
-            text = template.format(folder=self.folder, prefix=prefix, network=self.network, locks=lock_setting)
+            text = template.format(
+                folder=self.folder,
+                prefix=prefix,
+                network=self.network,
+                locks=lock_setting,
+                capabilities=capability_setting,
+            )
             (config / f"{name}.conf").write_text(text)
         env: Environment = {
             "PATH": f"{SYSTEM_PATH}:{TOOLS}/bin",

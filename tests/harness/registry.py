@@ -1,6 +1,7 @@
 """A real OCI registry on loopback over plain HTTP, or on this machine's address over TLS."""
 
 import json
+from pathlib import Path
 
 import bcrypt
 
@@ -46,10 +47,10 @@ class Registry(Daemon):
         super().__init__("registry", ["docker-registry", "serve", folder / "config.json"], quiet=True)
         self.wait_until(lambda: accepts(self.port), "its port")
 
-    def push(self, name: str, image: str = images.BUSYBOX) -> str:
+    def push(self, name: str, image: str = images.BUSYBOX, archive: Path | None = None) -> str:
         """Publishes one of the test images as `REPOSITORY:TAG`, and returns the full reference."""
         reference = f"{self.address}/{name}"
         login = [f"--dest-creds={':'.join(self.login)}"] if self.login else []
-        source = f"docker-archive:{images.archive()}:{image}"
+        source = f"docker-archive:{archive or images.archive()}:{image}"
         run("skopeo", "--insecure-policy", "copy", "--dest-tls-verify=false", *login, source, f"docker://{reference}")
         return reference

@@ -14,6 +14,7 @@ use crate::api;
 /// A link to the root, which the last entry of an archive breaks; see [`pack`].
 const DETOUR: &str = "detour";
 const END_OF_ARCHIVE: [u8; 1024] = [0; 1024];
+const LARGEST_TEXT: u64 = 8 << 20;
 /// As an entry's user or group, leaves that as it is.
 pub const UNCHANGED: u32 = u32::MAX;
 
@@ -136,6 +137,24 @@ pub fn stat(container: &str, path: &str) -> Result<Option<Stat>> {
         None if response.status == 404 => Ok(None),
         None => Err(response.error().context(format!("examining {path}"))),
     }
+}
+
+/// What a path finally leads to.
+pub fn final_kind(container: &str, path: &str) -> Result<Option<Kind>> {
+    match stat(container, path.trim_end_matches('/'))? {
+        Some(link) if link.kind() == Kind::Link => Ok(stat(container, &link.link_target)?.map(|stat| stat.kind())),
+        found => Ok(found.map(|stat| stat.kind())),
+    }
+}
+
+/// A small file's text, which is empty if there is no such file.
+pub fn text(container: &str, path: &str) -> Result<String> {
+    let mut bytes = Vec::new();
+    read(container, path, |file| file.take(LARGEST_TEXT + 1).read_to_end(&mut bytes).map(|_| false))?;
+    if bytes.len() as u64 > LARGEST_TEXT {
+        return Err(Error::invalid(format!("{path} is larger than {} MiB", LARGEST_TEXT >> 20)));
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Hands each entry of a file or tree to `visit`, as it arrives, until that returns false.

@@ -10,7 +10,7 @@ use crate::names::{self, Names};
 use crate::status::START_ERROR;
 use crate::translate::container::Instance;
 use crate::translate::{self, layout};
-use crate::{Podman, images, observe, pausing, stray_mounts, sub_paths};
+use crate::{Podman, accounts, images, mount_points, observe, pausing, provider, stray_mounts, sub_paths};
 
 const CREATE_ERROR: &str = "CreateContainerError";
 
@@ -34,6 +34,10 @@ impl Containers for Podman {
         let infra = api::inspect(&names.infra())?.filter(Inspected::is_alive).ok_or_else(gone)?;
         let missing = || Error::unavailable(format!("Podman no longer has image {}", container.image));
         let image = images::inspect(&container.image)?.ok_or_else(|| missing().with_reason(CREATE_ERROR))?;
+        let security = accounts::settle_groups(&workload.id, &container, &image);
+        let container = Container { security: security.map_err(|error| error.with_reason(CREATE_ERROR))?, ..container };
+        let adds_capabilities = !container.security.add_capabilities.is_empty();
+        let default_capabilities = if adds_capabilities { provider::default_capabilities()? } else { Vec::new() };
         let target_pid = target_pid(&pod, &container.target)?;
         let confinement = pods::container_confinement(&workload.id.uid, &container.name);
         let message_file = layout::message(&container.name, number);
@@ -47,6 +51,8 @@ impl Containers for Podman {
         let writers = sub_paths::writers(&workload, &container, &pod);
         let refusal = pausing::paused(&names, &writers, || {
             let sources = container.mounts.iter().map(|mount| sub_paths::source(&workload, &container, mount, &infra));
+            let sources = sources.collect::<Result<Vec<_>>>()?;
+            mount_points::prepare(&workload, &container, &infra).map_err(|error| error.with_reason(CREATE_ERROR))?;
             let settings = Settings::load();
             let instance = Instance {
                 workload: &workload,
@@ -54,10 +60,11 @@ impl Containers for Podman {
                 number,
                 infra: &infra,
                 image: &image,
-                sources: &sources.collect::<Result<Vec<_>>>()?,
+                sources: &sources,
                 target_pid,
                 seccomp_dir: settings.require("seccomp-dir")?,
                 confinement: confinement.as_ref(),
+                default_capabilities: &default_capabilities,
             };
             launch(&api::create(&instance.spec()).map_err(|error| error.with_reason(CREATE_ERROR))?)
         })?;

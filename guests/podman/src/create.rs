@@ -3,8 +3,11 @@
 use davit_sdk::*;
 use serde_json::Value;
 
+use crate::archive::Entry;
 use crate::names::{self, Names};
 use crate::translate::claims::{Claim, Source};
+use crate::translate::layout;
+use crate::translate::network::{hosts_on_host_network, machine_hosts_bind};
 use crate::translate::pod as translate;
 use crate::{api, archive, claims, ending, host_paths, networks, observe, provisioned, volumes};
 
@@ -55,14 +58,20 @@ fn fill_pod(workload: &Workload, claims: &[Claim], names: &Names) -> Result<Repo
 
     let network = if workload.host_network { None } else { networks::prepare()? };
     let mut infra = translate::infra(workload, &mounted, &disk, network.as_deref());
-    infra["mounts"] = claims.iter().filter_map(Claim::bind).collect();
+    infra["mounts"] =
+        claims.iter().filter_map(Claim::bind).chain(workload.host_network.then(machine_hosts_bind)).collect();
     provisioned::require_all(workload)?;
     let infra = run(&infra).map_err(|error| claims::blame(&workload.id, claims, error))?;
     // Podman has made an empty volume if one went just after the first look.
     provisioned::require_all(workload)?;
     claims::apply_fs_group(workload, claims, &infra)?;
     let ips = api::inspect(&infra)?.map(|infra| infra.ips()).unwrap_or_default();
-    let contents = translate::contents(workload, &ips, host::now());
+    let mut contents = translate::contents(workload, &ips, host::now());
+    if workload.host_network {
+        let hosts = hosts_on_host_network(workload, &archive::text(&infra, layout::MACHINE_HOSTS)?);
+        // The later entry for a path wins.
+        contents.push(Entry::file(layout::HOSTS, 0o644, hosts));
+    }
     archive::put(&infra, "/", &contents)?;
     if workload.share_processes {
         run(&translate::reaper(&workload.id, &disk))?;

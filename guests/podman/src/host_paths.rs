@@ -43,6 +43,10 @@ pub fn require_folder(id: &WorkloadId, disk: &str, path: &str) -> Result<()> {
     }
 }
 
+pub fn final_kind(id: &WorkloadId, disk: &str, path: &str) -> Result<Option<Kind>> {
+    through(&host_view(id, disk, ROOT), |view| archive::final_kind(view, &format!("{ROOT}{path}")))
+}
+
 /// Whether the folder holds anything whose path below it passes the test. This needs no Podman pod.
 pub fn holds_any(id: &WorkloadId, folder: &str, test: impl Fn(&str) -> bool) -> Result<bool> {
     // The container's own root is never used, and this one is always there.

@@ -8,7 +8,9 @@ use crate::translate::image::{LocalImage, Reference};
 use crate::{api, names};
 
 pub fn inspect(image: &str) -> Result<Option<LocalImage>> {
-    api::get("/images").segment(runnable(image)?.full()).path("/json").fetch_optional()
+    let found = api::get("/images").segment(runnable(image)?.local()).path("/json").fetch_optional::<LocalImage>()?;
+    // An ID or a digest can lead to a finished pod's logs without naming their repository.
+    Ok(found.filter(|image| !image.labels.as_ref().is_some_and(|labels| labels.contains_key(names::FINISHED))))
 }
 
 pub fn find(image: &str) -> Result<Option<Image>> {

@@ -8,6 +8,7 @@
 //! `create`, `containers`, `observe` and `ending` make the calls, through `api`. `finished` keeps the logs and exit
 //! codes of a pod that has ended.
 
+mod accounts;
 mod api;
 mod archive;
 mod claims;
@@ -22,6 +23,7 @@ mod images;
 mod locks;
 mod log_file;
 mod logs;
+mod mount_points;
 mod names;
 mod networks;
 mod observe;

@@ -24,6 +24,8 @@ pub const IMAGE: &str = "davit.dev/image";
 pub const IMAGE_ID: &str = "davit.dev/image-id";
 /// On an instance that has Podman mount a `subPath` of a claim.
 pub const SUB_PATHS: &str = "davit.dev/sub-paths";
+/// On an image that keeps a finished pod's logs.
+pub const FINISHED: &str = "davit.dev/finished";
 /// Holds the images that keep finished pods' logs.
 pub const FINISHED_REPOSITORY: &str = "localhost/davit-finished";
 
@@ -67,6 +69,11 @@ impl Names {
     /// A container that is never started, through which the machine's files can be seen.
     pub fn host_view(&self) -> String {
         self.part("host")
+    }
+
+    /// Like [`Self::host_view`], for the files of one container's image.
+    pub fn image_view(&self, container: &str) -> String {
+        self.part(&format!("{container}_image"))
     }
 
     pub fn instance(&self, container: &str, number: u32) -> String {
@@ -144,7 +151,10 @@ mod tests {
         let names = Names::of(&id);
         let name = names.instance("infra", 12);
         assert_eq!(InstanceName::parse(&name), Some(InstanceName { pod: &names.pod, container: "infra", number: 12 }));
-        for helper in [names.pod.clone(), names.infra(), names.unfinished_infra(), names.reaper(), names.host_view()] {
+        let views = [names.host_view(), names.image_view("1")];
+        for helper in
+            [names.pod.clone(), names.infra(), names.unfinished_infra(), names.reaper()].into_iter().chain(views)
+        {
             assert_eq!(InstanceName::parse(&helper), None, "{helper}");
             assert_eq!(uid_in(&helper), Some(id.uid.as_str()));
         }

@@ -7,6 +7,7 @@ use crate::{Podman, api, locks, networks};
 
 const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip host-ports limits \
     volume.files volume.modes volume.empty-dir volume.empty-dir.memory volume.host-path volume.sub-path tokens \
+    volume.propagation security.strict-groups \
     claim.host-path claim.local claim.nfs claim.provisioned claim.mount-options \
     security.user security.groups security.capabilities security.privileged security.no-new-privileges \
     security.read-only-root security.seccomp security.selinux security.apparmor sysctls host-network host-pid \
@@ -35,6 +36,9 @@ struct HostInfo {
 #[derive(Deserialize)]
 struct HostSecurity {
     rootless: bool,
+    /// The default ones, joined by commas.
+    #[serde(default)]
+    capabilities: String,
 }
 
 impl Provider for Podman {
@@ -91,6 +95,12 @@ impl Provider for Podman {
             architecture: host.arch,
         })
     }
+}
+
+/// Without the `CAP_` prefix.
+pub fn default_capabilities() -> Result<Vec<String>> {
+    let names = info()?.host.security.capabilities.to_uppercase();
+    Ok(strings(names.split_terminator(',').map(|name| name.trim_start_matches("CAP_"))))
 }
 
 fn info() -> Result<Info> {

@@ -1,10 +1,12 @@
 //! From a workload to what Podman is asked to make. Nothing here does I/O.
 
+pub mod accounts;
 pub mod claims;
 pub mod container;
 pub mod files;
 pub mod image;
 pub mod layout;
-mod network;
+pub mod nesting;
+pub mod network;
 pub mod pod;
-mod security;
+pub mod security;

@@ -4,7 +4,7 @@ import base64
 import json
 
 from harness import Object, container, secret
-from harness.images import BUSYBOX_ENTRYPOINT, BUSYBOX_USER
+from harness.images import BUSYBOX_ENTRYPOINT, BUSYBOX_USER, id_of
 from parity.catalogue import Pace, case, paced
 from parity.trial import POD, Trial
 
@@ -55,6 +55,22 @@ def never_pull(t: Trial) -> None:
     t.note_status(t.wait_waiting("ErrImageNeverPull"))
     t.note_events("ErrImageNeverPull", "Failed")
     t.note_kubectl("logs", "logs", POD)
+
+
+@case
+def named_by_id(t: Trial) -> None:
+    t.run_and_note(container("id -u", image=f"sha256:{id_of(BUSYBOX_USER)}", imagePullPolicy="Never"))
+
+
+@case
+def named_by_a_bare_or_unknown_id(t: Trial) -> None:
+    t.alias(id_of(BUSYBOX_USER), "<id>")
+    t.start(
+        container(image=id_of(BUSYBOX_USER), imagePullPolicy="Never"),
+        container(name="unknown", image=f"sha256:{'0' * 64}", imagePullPolicy="Never"),
+    )
+    t.wait_waiting("InvalidImageName")
+    t.note_status(t.wait_waiting("ErrImageNeverPull", "unknown"))
 
 
 @case

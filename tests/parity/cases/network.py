@@ -1,6 +1,7 @@
 """Addresses, host names and DNS."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from urllib.request import urlopen
 
@@ -70,6 +71,14 @@ def host_name_as_fqdn(t: Trial) -> None:
 @case
 def hosts_file(t: Trial) -> None:
     _note_file(t, "/etc/hosts", hostAliases=[{"ip": "192.0.2.7", "hostnames": ["one", "two.test"]}])
+
+
+@case
+def hosts_file_on_the_host_network(t: Trial) -> None:
+    aliases = [{"ip": "192.0.2.7", "hostnames": ["one", "two.test"]}, {"ip": "2001:db8::7", "hostnames": ["six"]}]
+    for name, spec in {"aliases": {"hostAliases": aliases}, "plain": {}}.items():
+        t.run(container("cat /etc/hosts"), name=name, hostNetwork=True, **spec)
+        t.note(name, t.logs(name).replace(Path("/etc/hosts").read_text(), "<the machine's file>"))
 
 
 @case

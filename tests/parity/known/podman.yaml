@@ -7,7 +7,7 @@
 - reason: Podman gives a working directory that it makes to the container's user, not to root.
   answers: ["runtime.working_directory_is_made:main"]
 - reason: Podman cannot widen the bounding set of a user who is not root without making the capabilities effective.
-  answers: ["security.default_capabilities:user"]
+  answers: ["security.default_capabilities:user", "accounts.file_capability:main"]
 - reason: Podman's API cannot change the group of a symbolic link.
   answers: ["claims.fs_group_of_a_link:main"]
 - reason: Podman 4 cannot open a subPath safely in a volume that other pods can write to.

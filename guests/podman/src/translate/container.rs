@@ -6,12 +6,14 @@ use davit_sdk::*;
 use serde_json::{Value, json};
 
 use super::image::{LocalImage, Reference};
+use super::nesting::clean;
 use super::pod::merge;
 use super::{layout, network, security};
 use crate::api::Inspected;
 use crate::names::{self, Names};
 
 pub const SUB_PATH_OPTION: &str = "subpath=";
+const PRIVATE: &str = "rprivate";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const CPU_PERIOD_MICROSECONDS: u64 = 100_000;
 
@@ -42,6 +44,8 @@ pub struct Instance<'a> {
     pub target_pid: Option<u32>,
     pub seccomp_dir: &'a str,
     pub confinement: Option<&'a pods::Confinement>,
+    /// Podman's own defaults, as far as they matter to this container.
+    pub default_capabilities: &'a [String],
 }
 
 impl Instance<'_> {
@@ -60,7 +64,7 @@ impl Instance<'_> {
             "name": names.instance(&container.name, number),
             "pod": names.pod,
             "labels": labels,
-            "image": reference.full(),
+            "image": reference.local(),
             "entrypoint": Some(&container.command).filter(|command| !command.is_empty()),
             "command": container.args,
             "work_dir": container.working_dir,
@@ -85,6 +89,7 @@ impl Instance<'_> {
         merge(&mut spec, self.namespaces(&names));
         merge(&mut spec, network::resolver_fields(workload));
         merge(&mut spec, security::fields(container, &image.config.user, self.seccomp_dir, self.confinement));
+        merge(&mut spec, security::capability_fields(container, &image.config.user, self.default_capabilities));
         spec
     }
 
@@ -114,7 +119,7 @@ impl Instance<'_> {
             Some(pid) => json!({ "nsmode": "path", "value": format!("/proc/{pid}/ns/pid") }),
             None => json!({ "nsmode": "private" }),
         };
-        let aliases = workload.host_aliases.iter().filter(|_| workload.host_network);
+        let aliases = workload.host_aliases.iter().filter(|_| !self.has_hosts_file());
         let aliases = aliases.flat_map(|(ip, names)| names.iter().map(move |name| format!("{name}:{ip}")));
         // Podman overwrites HOSTNAME in a container that joins another's UTS namespace.
         let keeps_variable = !workload.host_network && self.env().contains_key("HOSTNAME");
@@ -125,9 +130,22 @@ impl Instance<'_> {
             "ipcns": shared(workload.host_ipc),
             "pidns": pid,
             "userns": { "nsmode": "host" },
-            "use_image_hosts": !workload.host_network,
+            "use_image_hosts": self.has_hosts_file(),
             "hostadd": aliases.collect::<Vec<_>>(),
         })
+    }
+
+    /// Release 0.1.0 left that to Podman for a pod on the host's network, and such a pod may still run.
+    fn has_hosts_file(&self) -> bool {
+        !self.workload.host_network || layout::on_host(self.infra, layout::MACHINE_HOSTS).is_some()
+    }
+
+    fn propagation(&self, mount: &Mount) -> &'static str {
+        match pods::mount_propagation(&self.workload.id.uid, &self.container.name, &mount.path) {
+            Some(pods::Propagation::HostToContainer) => "rslave",
+            Some(pods::Propagation::Bidirectional) => "rshared",
+            Some(pods::Propagation::Private) | None => PRIVATE,
+        }
     }
 
     fn mounts(&self) -> Vec<Value> {
@@ -135,13 +153,13 @@ impl Instance<'_> {
         let message = layout::message(&container.name, self.number);
         let read_only_root = container.security.read_only_root;
         let provided = [
-            (!workload.host_network, layout::HOSTS, "/etc/hosts", false),
+            (self.has_hosts_file(), layout::HOSTS, "/etc/hosts", false),
             (!workload.host_network, layout::HOSTNAME, "/etc/hostname", read_only_root),
             (network::own_resolver(workload).is_some(), layout::RESOLV_CONF, "/etc/resolv.conf", read_only_root),
             (!container.termination_message_path.is_empty(), &message, &container.termination_message_path, false),
         ];
         let provided = provided.into_iter().filter(|(wanted, ..)| *wanted).filter_map(|(_, path, at, read_only)| {
-            Some((absolute(at), (Bind::from(layout::on_host(self.infra, path)?), read_only)))
+            Some((clean(at), (Bind::from(layout::on_host(self.infra, path)?), read_only, PRIVATE)))
         });
         // Podman 5 makes /dev/shm read-only along with the root, unless it is a mount like any other.
         let shm = if workload.host_ipc {
@@ -150,21 +168,18 @@ impl Instance<'_> {
             self.infra.oci_config_path.strip_suffix("config.json").map(|bundle| format!("{bundle}shm"))
         };
         let provided =
-            provided.chain(shm.filter(|_| read_only_root).map(|shm| ("/dev/shm".into(), (shm.into(), false))));
+            provided.chain(shm.filter(|_| read_only_root).map(|shm| ("/dev/shm".into(), (shm.into(), false, PRIVATE))));
         let asked = container.mounts.iter().zip(self.sources);
-        let asked = asked.map(|(mount, source)| (absolute(&mount.path), (source.clone(), mount.read_only)));
+        let asked = asked
+            .map(|(mount, source)| (clean(&mount.path), (source.clone(), mount.read_only, self.propagation(mount))));
         // Podman refuses two mounts in one place; the pod's own wins.
         let mounts: BTreeMap<_, _> = provided.chain(asked).collect();
-        let bind = |(destination, (Bind { source, options }, read_only))| {
-            let options = [strings(["rbind", "rprivate", if read_only { "ro" } else { "rw" }]), options].concat();
+        let bind = |(destination, (Bind { source, options }, read_only, propagation))| {
+            let options = [strings(["rbind", propagation, if read_only { "ro" } else { "rw" }]), options].concat();
             json!({ "type": "bind", "source": source, "destination": destination, "options": options })
         };
         mounts.into_iter().map(bind).collect()
     }
-}
-
-fn absolute(path: &str) -> String {
-    format!("/{}", path.trim_matches('/'))
 }
 
 fn resources(container: &Container) -> Value {
@@ -217,6 +232,7 @@ mod tests {
             target_pid: None,
             seccomp_dir: "",
             confinement: None,
+            default_capabilities: &[],
         };
         instance.spec()
     }

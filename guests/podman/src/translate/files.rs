@@ -39,10 +39,10 @@ pub fn changes(root: &str, present: &Listing, files: &[File], group: Option<u32>
         write.push(link(DATA, &folder));
     }
     let names: BTreeSet<&str> = files.iter().filter_map(|file| file.path.split('/').next()).collect();
-    let unlinked = names.iter().filter(|name| !present.get(**name).is_some_and(Option::is_some));
+    // What is plain was made for a subPath or as a mount point. It stays, even in a key's way.
+    let unlinked = names.iter().filter(|name| !present.contains_key(**name));
     write.extend(unlinked.map(|name| link(name, &format!("{DATA}/{name}"))));
 
-    // A plain folder was made for a subPath, and stays.
     let stale = present.iter().filter(|(name, target)| match target {
         Some(_) => *name != DATA && !names.contains(name.as_str()),
         None => name.starts_with("..") && **name != folder,

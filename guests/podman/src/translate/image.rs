@@ -4,12 +4,18 @@ use std::net::IpAddr;
 
 use serde::Deserialize;
 
+use crate::api::Labels;
+
+/// What `sha256:HEX` reads as, if it is taken for a name and a tag.
+const ID_REPOSITORY: &str = "docker.io/library/sha256";
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct LocalImage {
     pub id: String,
     pub repo_digests: Option<Vec<String>>,
     pub size: u64,
+    pub labels: Option<Labels>,
     pub config: ImageConfig,
 }
 
@@ -48,6 +54,16 @@ impl Reference {
         format!("{}{}", self.repository, self.version)
     }
 
+    /// What the image is called in Podman's storage.
+    pub fn local(&self) -> String {
+        if self.is_id() { format!("sha256{}", self.version) } else { self.full() }
+    }
+
+    fn is_id(&self) -> bool {
+        let is_hex = |tag: &str| tag.len() == 64 && tag.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        self.repository == ID_REPOSITORY && self.version.strip_prefix(':').is_some_and(is_hex)
+    }
+
     /// Like containerd, pulls from a registry on the same machine need no TLS.
     pub fn is_loopback(&self) -> bool {
         let with_port = self.registry.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
@@ -61,7 +77,7 @@ impl Reference {
             return self.full();
         }
         let prefix = format!("{}@", self.repository);
-        let digest = image.repo_digests.iter().flatten().find(|digest| digest.starts_with(&prefix));
+        let digest = image.repo_digests.iter().flatten().find(|digest| self.is_id() || digest.starts_with(&prefix));
         digest.cloned().unwrap_or_else(|| format!("sha256:{}", image.id))
     }
 }
@@ -69,6 +85,13 @@ impl Reference {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_whole_id_is_one() {
+        let id = format!("sha256:{}", "0a".repeat(32));
+        assert_eq!(Reference::parse(&id).local(), id);
+        assert_eq!(Reference::parse("sha256:0a0a").local(), "docker.io/library/sha256:0a0a");
+    }
 
     #[test]
     fn short_names_mean_docker_hub() {

@@ -12,6 +12,8 @@ pub const INSTANCES: &str = "/pod/instances";
 pub const HOSTS: &str = "/pod/network/hosts";
 pub const HOSTNAME: &str = "/pod/network/hostname";
 pub const RESOLV_CONF: &str = "/pod/network/resolv.conf";
+/// The machine's own hosts file, for a pod on its network.
+pub const MACHINE_HOSTS: &str = "/machine/hosts";
 pub const REAPER_ROOT: &str = "/pod/reaper";
 
 pub fn files(volume: &str) -> String {

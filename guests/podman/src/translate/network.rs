@@ -3,6 +3,8 @@
 use davit_sdk::{Dns, Workload};
 use serde_json::{Value, json};
 
+use super::layout;
+
 const LOCAL_HOSTS: &str = "# Kubernetes-managed hosts file.
 127.0.0.1\tlocalhost
 ::1\tlocalhost ip6-localhost ip6-loopback
@@ -13,16 +15,26 @@ fe00::2\tip6-allrouters
 ";
 
 pub fn hosts(workload: &Workload, ips: &[String]) -> String {
-    let Workload { hostname, domain, host_aliases, .. } = workload;
+    let Workload { hostname, domain, .. } = workload;
     let short = hostname.strip_suffix(&format!(".{domain}")).unwrap_or(hostname);
     let names = if domain.is_empty() { short.to_owned() } else { format!("{short}.{domain}\t{short}") };
     let mut text = LOCAL_HOSTS.to_owned();
     text.extend(ips.iter().map(|ip| format!("{ip}\t{names}\n")));
-    if !host_aliases.is_empty() {
-        text += "\n# Entries added by HostAliases.\n";
-        text.extend(host_aliases.iter().map(|(ip, names)| format!("{ip}\t{}\n", names.join("\t"))));
-    }
-    text
+    text + &aliases(workload)
+}
+
+pub fn hosts_on_host_network(workload: &Workload, machine_hosts: &str) -> String {
+    format!("# Kubernetes-managed hosts file (host network).\n{machine_hosts}{}", aliases(workload))
+}
+
+/// The infra container's mount through which the machine's hosts file is read.
+pub fn machine_hosts_bind() -> Value {
+    json!({ "type": "bind", "source": "/etc/hosts", "destination": layout::MACHINE_HOSTS, "options": ["bind", "ro"] })
+}
+
+fn aliases(Workload { host_aliases, .. }: &Workload) -> String {
+    let heading = (!host_aliases.is_empty()).then(|| "\n# Entries added by HostAliases.\n".to_owned());
+    heading.into_iter().chain(host_aliases.iter().map(|(ip, names)| format!("{ip}\t{}\n", names.join("\t")))).collect()
 }
 
 /// The pod's settings, if they make a whole `resolv.conf`. Otherwise Podman writes one from its machine's.

@@ -26,9 +26,6 @@ const FURTHER_CAPABILITIES: [&str; 3] = ["AUDIT_WRITE", "MKNOD", "NET_RAW"];
 
 pub fn fields(container: &Container, image_user: &str, seccomp_dir: &str, confinement: Option<&Confinement>) -> Value {
     let security = &container.security;
-    let user = user(security, image_user);
-    let is_root = matches!(user.split(':').next(), Some("" | "0" | "root"));
-    let (add, drop) = if security.privileged { Default::default() } else { capabilities(security, is_root) };
     let seccomp = match (security.seccomp.as_str(), security.seccomp.strip_prefix("Localhost/")) {
         (_, Some(profile)) => format!("{seccomp_dir}/{profile}"),
         ("RuntimeDefault", _) => String::new(),
@@ -41,7 +38,7 @@ pub fn fields(container: &Container, image_user: &str, seccomp_dir: &str, confin
     let selinux = confinement.iter().flat_map(|confinement| &confinement.selinux);
     let selinux = selinux.map(|(part, value)| format!("{part}:{value}"));
     json!({
-        "user": user,
+        "user": user(security, image_user),
         "groups": security.groups.iter().map(u32::to_string).collect::<Vec<_>>(),
         "manage_password": false,
         "umask": "0022",
@@ -49,27 +46,37 @@ pub fn fields(container: &Container, image_user: &str, seccomp_dir: &str, confin
         "no_new_privileges": security.no_new_privileges,
         "read_only_filesystem": security.read_only_root,
         "read_write_tmpfs": false,
-        "cap_add": add,
-        "cap_drop": drop,
         "seccomp_profile_path": seccomp,
         "apparmor_profile": apparmor,
         "selinux_opts": selinux.collect::<Vec<_>>(),
     })
 }
 
+/// A name or a number. The kubelet passes on no group that the image's `USER` names.
+pub fn user_name(security: &Security, image_user: &str) -> String {
+    let from_image = || image_user.split(':').next().filter(|name| !name.is_empty()).unwrap_or("0").to_owned();
+    security.run_as_user.map_or_else(from_image, |user| user.to_string())
+}
+
 fn user(security: &Security, image_user: &str) -> String {
-    let name = image_user.split(':').next().filter(|name| !name.is_empty()).unwrap_or("0");
-    match (security.run_as_user, security.run_as_group) {
-        (Some(user), Some(group)) => format!("{user}:{group}"),
-        (Some(user), None) => user.to_string(),
-        (None, Some(group)) => format!("{name}:{group}"),
-        (None, None) if image_user.is_empty() => "0".into(),
-        (None, None) => image_user.into(),
-    }
+    let name = user_name(security, image_user);
+    security.run_as_group.map_or_else(|| name.clone(), |group| format!("{name}:{group}"))
+}
+
+pub fn capability_fields(container: &Container, image_user: &str, podman_defaults: &[String]) -> Value {
+    let security = &container.security;
+    let is_root = matches!(user_name(security, image_user).as_str(), "0" | "root");
+    let (add, drop) =
+        if security.privileged { Default::default() } else { capabilities(security, is_root, podman_defaults) };
+    json!({ "cap_add": add, "cap_drop": drop })
 }
 
 /// What to add and what to drop.
-fn capabilities(security: &Security, is_root: bool) -> (BTreeSet<String>, BTreeSet<String>) {
+fn capabilities(
+    security: &Security,
+    is_root: bool,
+    podman_defaults: &[String],
+) -> (BTreeSet<String>, BTreeSet<String>) {
     let named = |list: &[String]| list.iter().map(|name| name.to_uppercase()).collect::<BTreeSet<_>>();
     let (mut added, mut dropped) = (named(&security.add_capabilities), named(&security.drop_capabilities));
     let (add_all, drop_all) = (added.remove("ALL"), dropped.remove("ALL"));
@@ -85,8 +92,9 @@ fn capabilities(security: &Security, is_root: bool) -> (BTreeSet<String>, BTreeS
     // Podman makes whatever is added effective for any user, where Kubernetes only raises the bounding set. So a
     // user who is not root has nothing added that the pod did not name, or that Podman's own defaults cover.
     let mut add = &added & &wanted;
-    add.retain(|name| !COMMON_CAPABILITIES.contains(&name.as_str()));
-    (add, &(&defaults | &dropped) - &wanted)
+    add.retain(|name| !COMMON_CAPABILITIES.contains(&name.as_str()) && !podman_defaults.contains(name));
+    let unwanted = defaults.iter().chain(&dropped).chain(podman_defaults).filter(|name| !wanted.contains(*name));
+    (add, unwanted.cloned().collect())
 }
 
 #[cfg(test)]
@@ -97,7 +105,7 @@ mod tests {
     fn asked(add: &[&str], drop: &[&str], is_root: bool) -> (Vec<String>, Vec<String>) {
         let (add_capabilities, drop_capabilities) = (strings(add.to_vec()), strings(drop.to_vec()));
         let (add, drop) =
-            capabilities(&Security { add_capabilities, drop_capabilities, ..Security::default() }, is_root);
+            capabilities(&Security { add_capabilities, drop_capabilities, ..Security::default() }, is_root, &[]);
         (strings(add), strings(drop))
     }
 
@@ -117,6 +125,13 @@ mod tests {
         let (add, drop) = asked(&["NET_BIND_SERVICE"], &["ALL"], false);
         assert_eq!((add.len(), drop.len()), (0, 13));
         assert_eq!(asked(&["NET_ADMIN"], &[], false), (strings(["NET_ADMIN"]), vec![]));
+    }
+
+    #[test]
+    fn what_podman_grants_by_default_is_not_added_and_so_not_effective() {
+        let security = Security { add_capabilities: strings(["NET_RAW"]), ..Security::default() };
+        let (add, drop) = capabilities(&security, false, &strings(["NET_RAW", "SYS_TIME"]));
+        assert_eq!((strings(add), strings(drop)), (vec![], strings(["SYS_TIME"])));
     }
 
     #[test]

@@ -1,0 +1,86 @@
+"""What containers get on Podman where the parity suite's kubelet refuses, or where Podman must be set up for it."""
+
+import pytest
+
+from harness import Podman, config_map, container, container_status, images, pod, scratch, secret, uid, wait_for
+from harness.podman import VERSIONS
+
+# As docs/providers/podman.md gives them.
+CAPABILITIES = (
+    "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID"
+    " SYS_CHROOT"
+)
+IDS = "echo $(id -u) $(id -g) $(id -G | xargs -n1 | sort -n)"
+
+
+@pytest.fixture(scope="module", params=VERSIONS)
+def prepared(request):
+    with Podman(request.param, capabilities=CAPABILITIES.split()) as podman:
+        podman.load(images.with_accounts())
+        yield podman
+
+
+@pytest.fixture(scope="module")
+def node(module_davit, prepared):
+    return module_davit("podman", {"socket": prepared.socket}, args=["--allow=host-path,capabilities"]).node
+
+
+def sh(ns, name, script):
+    return ns.kubectl("exec", name, "--", "sh", "-c", script).stdout
+
+
+def test_a_user_gets_a_capability_only_from_a_file(ns, node):
+    script = "grep -E 'Cap(Eff|Bnd|Amb)' /proc/self/status; /raw/grep CapEff /proc/self/status"
+    context = {"capabilities": {"add": ["NET_RAW"]}}
+    main, added = (container(script, image=images.ACCOUNTS, name=name) for name in ("main", "added"))
+    ns.create(pod("p", node, main, added | {"securityContext": context}, restartPolicy="Never"))
+    ns.wait_phase("p", "Succeeded")
+    for name in ("main", "added"):
+        masks = [int(line.split()[1], 16) for line in ns.logs("p", container=name).splitlines()]
+        assert masks == [0, 0xA80425FB, 0, 1 << 13]
+
+
+def test_strict_groups_take_none_from_the_image(ns, node):
+    main = container(f"{IDS}; exec sleep 9999", image=images.ACCOUNTS)
+    own = container(f"{IDS}; exec sleep 9999", name="own", image=images.ACCOUNTS, securityContext={"runAsGroup": 7})
+    context = {"supplementalGroupsPolicy": "Strict", "supplementalGroups": [3000]}
+    ns.create(pod("p", node, main, own, securityContext=context))
+    ns.wait_ready("p")
+    assert sh(ns, "p", IDS) == wait_for(lambda: ns.logs("p", container="main")) == "1000 1001 1001 3000\n"
+    assert wait_for(lambda: ns.logs("p", container="own")) == "1000 7 7 3000\n"
+
+
+def test_files_mounted_below_a_config_map_outlast_its_update(ns, node):
+    on_host = scratch("host") / "file"
+    on_host.write_text("host ")
+    ns.create(config_map("c", {"a": "old ", "over": "covered "}), secret("s", {"key": "secret "}))
+    mounts = [
+        {"name": "c", "mountPath": "/config"},
+        {"name": "s", "mountPath": "/config/in/key", "subPath": "key"},
+        {"name": "s", "mountPath": "/config/over", "subPath": "key"},
+        {"name": "h", "mountPath": "/config/host"},
+    ]
+    volumes = [
+        {"name": "c", "configMap": {"name": "c"}},
+        {"name": "s", "secret": {"secretName": "s"}},
+        {"name": "h", "hostPath": {"path": str(on_host)}},
+    ]
+    ns.create(pod("p", node, container(volumeMounts=mounts), volumes=volumes))
+    ns.wait_ready("p")
+    show = "cd /config; cat a in/key over host"
+    assert sh(ns, "p", show) == "old secret secret host "
+    ns.api.patch("configmaps", "c", {"data": {"a": "new "}})
+    updated = "cd /config; until grep -q new a && [ $(ls -d ..2* | wc -l) = 1 ]; do sleep 0.2; done"
+    assert sh(ns, "p", f"{updated}; {show}") == "new secret secret host "
+
+
+def test_a_finished_pods_logs_cannot_be_run_by_id_or_digest(ns, node, prepared):
+    done = ns.create(pod("done", node, container("echo private"), restartPolicy="Never"))
+    wait_for(lambda: ns.pod("done")["status"]["phase"] == "Succeeded" and not prepared.lock_holders(uid(done)))
+    [tag] = prepared.remains_of(uid(done))
+    stored = prepared.get(f"images/{tag}/json")
+    names = {"id": f"sha256:{stored['Id']}", "digest": f"localhost/busybox@{stored['Digest']}"}
+    ns.create(pod("p", node, *(container(name=name, image=it, imagePullPolicy="Never") for name, it in names.items())))
+    for name in names:
+        ns.wait_event("p", "ErrImageNeverPull", names[name])
+        assert "waiting" in container_status(ns.pod("p"), name)["state"]
