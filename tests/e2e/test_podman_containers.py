@@ -1,5 +1,8 @@
 """What containers get on Podman where the parity suite's kubelet refuses, or where Podman must be set up for it."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from harness import Podman, config_map, container, container_status, images, pod, scratch, secret, uid, wait_for
@@ -10,6 +13,7 @@ CAPABILITIES = (
     "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID"
     " SYS_CHROOT"
 )
+WIDGET = "example.com/widget"
 IDS = "echo $(id -u) $(id -g) $(id -G | xargs -n1 | sort -n)"
 
 
@@ -84,3 +88,55 @@ def test_a_finished_pods_logs_cannot_be_run_by_id_or_digest(ns, node, prepared):
     for name in names:
         ns.wait_event("p", "ErrImageNeverPull", names[name])
         assert "waiting" in container_status(ns.pod("p"), name)["state"]
+
+
+def define_widgets(names):
+    """Each is /dev/zero under a name of its own. Podman 4 reads no other folder that is private to the box."""
+    nodes = {name: {"path": f"/dev/widget-{name}", "type": "c", "major": 1, "minor": 5} for name in names}
+    devices = [{"name": name, "containerEdits": {"deviceNodes": [node]}} for name, node in nodes.items()]
+    Path("/run/cdi").mkdir(exist_ok=True)
+    Path("/run/cdi/widget.json").write_text(json.dumps({"cdiVersion": "0.5.0", "kind": WIDGET, "devices": devices}))
+
+
+def with_widgets(count, then="exec sleep 9999", **fields):
+    script = f"echo has $(for it in /dev/widget-*; do head -c1 $it >/dev/null 2>&1 && echo ${{it#*-}}; done); {then}"
+    return container(script, resources={"limits": {WIDGET: count}}, **fields)
+
+
+def widgets(ns, name, of="main"):
+    return wait_for(lambda: ns.logs(name, container=of)).split()[1:]
+
+
+def test_each_device_goes_to_one_container_at_a_time(cluster, ns, davit, prepared):
+    define_widgets("abc")
+    settings = {"socket": prepared.socket, "devices": ",".join(f"{WIDGET}={name}" for name in "abc")}
+    first, second = davit("podman", settings), davit("podman", settings)
+    assert cluster.api.get("nodes", first.node)["status"]["allocatable"][WIDGET] == "3"
+
+    containers = [with_widgets(1, "until [ -e /tmp/end ]; do sleep 0.2; done"), with_widgets(1, name="side")]
+    init = with_widgets(2, "true", name="init")
+    ns.create(pod("pair", first.node, *containers, with_widgets(0, name="none"), initContainers=[init]))
+    ns.create(
+        pod("job", first.node, with_widgets(1, "until [ -e /tmp/end ]; do sleep 0.2; done"), restartPolicy="Never")
+    )
+    ns.wait_ready("pair")
+    ns.wait_ready("job")
+    [main], [side], [job] = widgets(ns, "pair"), widgets(ns, "pair", "side"), widgets(ns, "job")
+    assert sorted([main, side, job]) == ["a", "b", "c"]
+    assert (widgets(ns, "pair", "init"), widgets(ns, "pair", "none")) == (sorted([main, side]), [])
+
+    first.kill()
+    first.start()
+    # The other node counts three free devices, so only the provider can hold this pod back.
+    ns.create(pod("late", second.node, with_widgets(1)))
+    wait_for(lambda: any(f"needs 1 of {WIDGET}" in event["message"] for event in ns.events("late")))
+    wait_for(lambda: ns.kubectl("exec", "job", "--", "true", check=False).returncode == 0, "the node to be back")
+    for name in ("pair", "job"):
+        ns.kubectl("exec", name, "--", "touch", "/tmp/end", check=False)
+    ns.wait_pod("pair", lambda found: container_status(found)["restartCount"] == 1 and container_status(found)["ready"])
+    assert widgets(ns, "pair") == [main]
+    ns.wait_ready("late")
+    assert widgets(ns, "late") == [job]
+
+    ns.api.delete("pods")
+    wait_for(lambda: not [it for it in prepared.listing("volumes/json") if it["Name"].startswith("davit-device-")])

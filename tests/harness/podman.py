@@ -44,6 +44,7 @@ events_logger = "file"
 {locks}
 tmp_dir = "{folder}/tmp"
 runtime = "runc"
+cdi_spec_dirs = ["/run/cdi"]
 conmon_path = ["{prefix}/bin/conmon"]
 helper_binaries_dir = ["{prefix}/lib/podman", "{prefix}/libexec/podman", "/usr/lib/podman", "/usr/bin"]
 

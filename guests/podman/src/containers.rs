@@ -10,7 +10,7 @@ use crate::names::{self, Names};
 use crate::status::START_ERROR;
 use crate::translate::container::Instance;
 use crate::translate::{self, layout};
-use crate::{Podman, accounts, images, mount_points, observe, pausing, provider, stray_mounts, sub_paths};
+use crate::{Podman, accounts, devices, images, mount_points, observe, pausing, provider, stray_mounts, sub_paths};
 
 const CREATE_ERROR: &str = "CreateContainerError";
 
@@ -38,6 +38,7 @@ impl Containers for Podman {
         let container = Container { security: security.map_err(|error| error.with_reason(CREATE_ERROR))?, ..container };
         let adds_capabilities = !container.security.add_capabilities.is_empty();
         let default_capabilities = if adds_capabilities { provider::default_capabilities()? } else { Vec::new() };
+        let devices = devices::of_container(&workload, &container).map_err(|error| error.with_reason(CREATE_ERROR))?;
         let target_pid = target_pid(&pod, &container.target)?;
         let confinement = pods::container_confinement(&workload.id.uid, &container.name);
         let message_file = layout::message(&container.name, number);
@@ -65,6 +66,7 @@ impl Containers for Podman {
                 seccomp_dir: settings.require("seccomp-dir")?,
                 confinement: confinement.as_ref(),
                 default_capabilities: &default_capabilities,
+                devices: &devices,
             };
             launch(&api::create(&instance.spec()).map_err(|error| error.with_reason(CREATE_ERROR))?)
         })?;

@@ -9,7 +9,7 @@ use crate::translate::claims::{Claim, Source};
 use crate::translate::layout;
 use crate::translate::network::{hosts_on_host_network, machine_hosts_bind};
 use crate::translate::pod as translate;
-use crate::{api, archive, claims, ending, host_paths, networks, observe, provisioned, volumes};
+use crate::{api, archive, claims, devices, ending, host_paths, networks, observe, provisioned, volumes};
 
 pub fn create(workload: &Workload) -> Result<Outcome> {
     let names = Names::of(&workload.id);
@@ -46,6 +46,7 @@ fn claim_pod(id: &WorkloadId, names: &Names) -> Result<bool> {
 }
 
 fn fill_pod(workload: &Workload, claims: &[Claim], names: &Names) -> Result<Report> {
+    devices::hold(workload)?;
     let disk_volume = volumes::disk(&workload.id)?;
     let disk = volumes::ensure(&workload.id, &disk_volume)?;
     host_paths::prepare_volumes(workload, &disk)?;

@@ -4,7 +4,7 @@ use davit_sdk::*;
 
 use crate::api::{self, Member};
 use crate::names::{self, Names};
-use crate::{containers, finished, locks, observe, stray_mounts, volumes};
+use crate::{containers, devices, finished, locks, observe, stray_mounts, volumes};
 
 const STOP_POLL_MS: u32 = 250;
 
@@ -50,7 +50,14 @@ pub fn stop(id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
             api::kill(&helper, "KILL")?;
         }
     }
+    if report.as_ref().is_none_or(has_ended) {
+        devices::release(id)?;
+    }
     Ok(Outcome { report, ..Outcome::done() })
+}
+
+fn has_ended(report: &Report) -> bool {
+    !report.containers.iter().any(|container| matches!(container.state, ContainerState::Running(_)))
 }
 
 /// Signals only once, because some programs take a second signal as an order to stop at once.
@@ -65,7 +72,7 @@ fn ask_to_end(member: &Member, grace_seconds: u32) -> Result<()> {
 
 /// Whether the logs and exit codes are safe without the workload's containers and volumes.
 fn store_results(id: &WorkloadId, report: &Report) -> bool {
-    if report.containers.iter().any(|container| matches!(container.state, ContainerState::Running(_))) {
+    if !has_ended(report) {
         return false;
     }
     let stored = finished::store(id, report);

@@ -14,6 +14,7 @@ mod archive;
 mod claims;
 mod containers;
 mod create;
+mod devices;
 mod ending;
 mod finished;
 mod frames;

@@ -24,6 +24,9 @@ pub const IMAGE: &str = "davit.dev/image";
 pub const IMAGE_ID: &str = "davit.dev/image-id";
 /// On an instance that has Podman mount a `subPath` of a claim.
 pub const SUB_PATHS: &str = "davit.dev/sub-paths";
+/// On the volume through which a pod holds a device: its CDI name, and the resource that it counts as.
+pub const DEVICE: &str = "davit.dev/device";
+pub const RESOURCE: &str = "davit.dev/resource";
 /// On an image that keeps a finished pod's logs.
 pub const FINISHED: &str = "davit.dev/finished";
 /// Holds the images that keep finished pods' logs.
@@ -108,6 +111,13 @@ impl<'a> InstanceName<'a> {
 /// A pod's instances, without its helpers.
 pub fn instances(pod: &Pod) -> impl Iterator<Item = (InstanceName<'_>, &Member)> {
     pod.members().iter().filter_map(|member| Some((InstanceName::parse(&member.name)?, member)))
+}
+
+/// The volume through which a pod holds a device. The name is the same for every node that uses this Podman.
+pub fn device_hold(device: &str) -> String {
+    let escape =
+        |c: char| if c.is_ascii_alphanumeric() || ".-".contains(c) { c.into() } else { format!("_{:X}", u32::from(c)) };
+    format!("davit-device-{}", device.chars().map(escape).collect::<String>())
 }
 
 /// The pod UID in the name of any object.

@@ -3,7 +3,7 @@
 use davit_sdk::*;
 use serde::Deserialize;
 
-use crate::{Podman, api, locks, networks};
+use crate::{Podman, api, devices, locks, networks};
 
 const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip host-ports limits \
     volume.files volume.modes volume.empty-dir volume.empty-dir.memory volume.host-path volume.sub-path tokens \
@@ -48,6 +48,10 @@ impl Provider for Podman {
             Setting::text("network", "The Podman network that pods join, in place of Podman's default"),
             Setting::text("seccomp-dir", "The folder, on Podman's machine, of Localhost seccomp profiles")
                 .default_to("/var/lib/kubelet/seccomp"),
+            Setting::text(
+                "devices",
+                "The CDI devices that pods may request, such as nvidia.com/gpu=0,nvidia.com/gpu=1",
+            ),
         ];
         description!("podman", settings)
     }
@@ -64,7 +68,7 @@ impl Provider for Podman {
         }
         let endpoint = WantedEndpoint::new(api::ENDPOINT, format!("unix:{socket}"));
         Ok(Profile {
-            features: strings(FEATURES.split_whitespace()),
+            features: FEATURES.split_whitespace().map(Into::into).chain(devices::inventory()?.features()).collect(),
             endpoints: vec![endpoint.requests_per_minute(REQUESTS_PER_MINUTE)],
             deduplicates: true,
             // Events bring every change; these only catch one that was lost.
@@ -87,8 +91,9 @@ impl Provider for Podman {
             return Err(Error::invalid("a rootless Podman cannot make a bridge; use root's, or network `backend`"));
         }
         locks::check()?;
+        let machine = [("cpu".into(), host.cpus * 1000), ("memory".into(), host.mem_total)];
         Ok(Health {
-            capacity: vec![("cpu".into(), host.cpus * 1000), ("memory".into(), host.mem_total)],
+            capacity: machine.into_iter().chain(devices::inventory()?.capacity()).collect(),
             // A rootless network lives in a namespace of its own, which cannot be dialled from outside.
             pod_networks: if host.security.rootless { Vec::new() } else { networks },
             runtime: format!("podman://{}", api::version(&response)),

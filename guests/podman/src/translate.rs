@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod claims;
 pub mod container;
+pub mod devices;
 pub mod files;
 pub mod image;
 pub mod layout;

@@ -34,6 +34,7 @@ pub struct Listed {
     /// As far as Podman knows. It unmounts a volume of the infra container only when the volume is removed.
     is_mounted: bool,
     pub made_by: WorkloadId,
+    pub labels: Labels,
 }
 
 impl Listed {
@@ -62,7 +63,13 @@ impl Listed {
 pub fn list(of_pod: Option<&WorkloadId>) -> Result<Vec<Listed>> {
     let stored: Option<Vec<Stored>> = api::get("/volumes/json").query("filters", names::filter(of_pod)).fetch()?;
     let own = |Stored { name, labels, mountpoint, mount_count, .. }| {
-        Some(Listed { name, mountpoint, is_mounted: mount_count > 0, made_by: names::marked(labels.as_ref())? })
+        Some(Listed {
+            name,
+            mountpoint,
+            is_mounted: mount_count > 0,
+            made_by: names::marked(labels.as_ref())?,
+            labels: labels?,
+        })
     };
     // Podman's filter is looser than this: it takes an empty value to mean any.
     let is_wanted = |volume: &Listed| of_pod.is_none_or(|id| id.uid == volume.made_by.uid);

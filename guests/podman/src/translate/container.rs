@@ -46,6 +46,8 @@ pub struct Instance<'a> {
     pub confinement: Option<&'a pods::Confinement>,
     /// Podman's own defaults, as far as they matter to this container.
     pub default_capabilities: &'a [String],
+    /// CDI names.
+    pub devices: &'a [String],
 }
 
 impl Instance<'_> {
@@ -75,6 +77,7 @@ impl Instance<'_> {
             "stdin": container.stdin,
             "terminal": container.tty,
             "mounts": self.mounts(),
+            "devices": self.devices.iter().map(|name| json!({ "path": name })).collect::<Vec<_>>(),
             // An image's volumes matter only as the places where a read-only root can be written to.
             "image_volume_mode": if container.security.read_only_root { "anonymous" } else { "ignore" },
             "healthconfig": { "Test": ["NONE"] },
@@ -233,6 +236,7 @@ mod tests {
             seccomp_dir: "",
             confinement: None,
             default_capabilities: &[],
+            devices: &[],
         };
         instance.spec()
     }
