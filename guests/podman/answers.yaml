@@ -2,6 +2,7 @@
 - {request: POST */volumes/create, json: {Name: VOLUME, Mountpoint: /VOLUMES/POD}}
 - {request: POST */containers/create, json: {Id: CONTAINER}}
 - {request: GET */images/*/json, json: {Id: IMAGE}}
+- {request: GET */info, json: {host: {arch: amd64, cpus: 1, memTotal: 1, security: {rootless: false}}}}
 - request: GET */pods/*/json
   json: {Labels: {davit.dev/cluster: test-cluster, davit.dev/node: test-node, davit.dev/uid: any, davit.dev/attempt: "0"}}
 - request: GET */containers/*/json
