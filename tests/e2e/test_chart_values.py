@@ -179,7 +179,7 @@ def test_rights_can_go_to_an_account_of_ones_own():
     assert pod_template(manifests)["spec"]["serviceAccountName"] == "mine"
     bindings = of_kind("RoleBinding", manifests) + of_kind("ClusterRoleBinding", manifests)
     subject = {"kind": "ServiceAccount", "name": "mine", "namespace": NAMESPACE}
-    assert [binding["subjects"] for binding in bindings] == [[subject]] * 5
+    assert [binding["subjects"] for binding in bindings] == [[subject]] * 4
 
 
 def test_rights_can_be_left_to_the_operator():

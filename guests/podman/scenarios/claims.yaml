@@ -23,7 +23,7 @@ define:
     reply: {json: &stored {Name: davit_u1_0_nfs_data, Labels: *marks, Mountpoint: /nfs}}
   - &infra
     request: POST /v4.0.0/libpod/containers/create
-    json: {volumes: [{Dest: /pod}, {Name: davit_u1_0_nfs_data, Dest: /claims/data, Options: [nocopy]}]}
+    json: {volumes: [{Dest: /pod}, {Name: davit_u1_0_nfs_data, Dest: /claims/data, Options: [nocopy, ro]}]}
     reply: {status: 201, json: {Id: infra}}
   - &view {request: POST /v4.0.0/libpod/containers/create, reply: {status: 201, json: {Id: view}}}
   - &look {request: "GET /v4.0.0/libpod/containers/view/archive?path=/host/nfs", reply: {status: 404}}
