@@ -3,6 +3,7 @@
 //! [`run`] takes a [`Request`]. It reads the script and files (`JobFiles`), checks that the request fits the node
 //! (`TargetNode`), creates the Job and its Secret (`Submission`), follows the pods and their logs, and cleans up.
 
+mod bookmark;
 mod follow;
 mod job;
 mod job_files;

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::bookmark::Bookmark;
 use crate::messages::{explain, say};
 
 /// Within a node's default limit on streams. Other tasks' logs wait their turn.
@@ -48,7 +49,8 @@ impl Logs {
     pub fn start(&mut self, index: u32, pod: String) {
         self.ends.entry(index).or_insert_with(|| {
             let ended = CancellationToken::new();
-            let reader = Reader { shared: self.shared.clone(), index, pod, ended: ended.clone(), shown: 0 };
+            let reader =
+                Reader { shared: self.shared.clone(), index, pod, ended: ended.clone(), shown: Bookmark::default() };
             self.readers.spawn(reader.run());
             ended
         });
@@ -70,8 +72,8 @@ struct Reader {
     index: u32,
     pod: String,
     ended: CancellationToken,
-    /// How many bytes of the log are out, and so to be skipped when it is opened again.
-    shown: u64,
+    /// What of the log is out, and so to be skipped when it is opened again.
+    shown: Bookmark,
 }
 
 impl Reader {
@@ -81,8 +83,10 @@ impl Reader {
         let _permit = shared.streams.acquire().await;
         let mut tries_left = TRIES_AFTER_END;
         loop {
+            let had_ended = self.ended.is_cancelled();
             match self.copy().await {
-                Ok(()) if timeout(STATUS_LAG, self.ended.cancelled()).await.is_ok() => return,
+                Ok(()) if had_ended => return,
+                Ok(()) if timeout(STATUS_LAG, self.ended.cancelled()).await.is_ok() && !self.has_more().await => return,
                 Ok(()) => {}
                 Err(why) if tries_left == 0 => {
                     return say(format!("cannot read the log of task {}: {why}", self.index));
@@ -95,12 +99,29 @@ impl Reader {
         }
     }
 
+    /// The API server turns a broken stream into a clean end, and the task may have ended just after that.
+    async fn has_more(&self) -> bool {
+        let last_line = LogParams { tail_lines: Some(1), ..LogParams::default() };
+        let Ok(stream) = self.shared.pods.log_stream(&self.pod, &last_line).await else { return false };
+        let mut line = Vec::new();
+        pin!(stream).take(LONGEST_LINE).read_to_end(&mut line).await.is_ok() && !self.shown.ends_like(&line)
+    }
+
     async fn copy(&mut self) -> Result<(), String> {
         let (shared, follow) = (self.shared.clone(), LogParams { follow: true, ..LogParams::default() });
         let pod = self.pod.clone();
-        let mut stream = pin!(shared.pods.log_stream(&pod, &follow).await.map_err(|error| explain(&error))?);
         let broken = |error: std::io::Error| error.to_string();
-        futures::io::copy(stream.as_mut().take(self.shown), &mut futures::io::sink()).await.map_err(broken)?;
+        if self.shown.offset > 0 {
+            let so_far = shared.pods.log_stream(&pod, &LogParams::default()).await.map_err(|error| explain(&error))?;
+            if !self.shown.find_in(pin!(so_far)).await.map_err(broken)? {
+                say(format!(
+                    "the log of task {} was rotated while it could not be read; lines may be missing",
+                    self.index
+                ));
+            }
+        }
+        let mut stream = pin!(shared.pods.log_stream(&pod, &follow).await.map_err(|error| explain(&error))?);
+        futures::io::copy(stream.as_mut().take(self.shown.offset), &mut futures::io::sink()).await.map_err(broken)?;
         loop {
             let mut piece = Vec::new();
             if shared.numbered {
@@ -112,7 +133,7 @@ impl Reader {
             if piece.is_empty() {
                 return Ok(());
             }
-            self.shown += piece.len() as u64;
+            self.shown.advance(&piece);
             if shared.numbered {
                 let (prefix, line) = (format!("[{}] ", self.index), piece.strip_suffix(b"\n").unwrap_or(&piece));
                 piece = [prefix.as_bytes(), line, b"\n"].concat();
