@@ -18,14 +18,14 @@ _LINE = "x" * 999
 
 
 def compare(megabytes: int) -> dict[str, Figures]:
-    # Left to its defaults, the kubelet would rotate most of the log away.
+    # Left to its defaults, either side would rotate most of the log away.
     with (
         Cluster(controllers=False, audit=False) as cluster,
         Kubelet(cluster, NODE, config={"containerLogMaxSize": "10Gi"}) as real,
     ):
         figures = {"kubelet": _measure(cluster, real.daemon, megabytes * 1_000_000)}
     with Cluster(controllers=False, audit=False) as cluster, Podman("5.8") as podman:
-        davit = DavitNode(cluster, "podman", {"socket": podman.socket}, name=NODE)
+        davit = DavitNode(cluster, "podman", {"socket": podman.socket, "log-size-mib": "10240"}, name=NODE)
         with davit.wait_ready():
             return figures | {DAVIT: _measure(cluster, davit, megabytes * 1_000_000)}
 

@@ -41,7 +41,7 @@ steps:
           labels: *marks
           entrypoint: [run]
           netns: {nsmode: container, value: infra}
-          log_configuration: {path: /disk/instances/main_0/log}
+          log_configuration: {path: /disk/instances/main_0/log, size: 52428800}
         reply: {status: 201, json: {Id: c2}}
       - {request: POST /v4.0.0/libpod/containers/c2/start, reply: {status: 500, json: {message: run is not found}}}
       - {request: GET /v4.0.0/libpod/containers/c2/json, reply: {json: {State: {Status: created}}}}

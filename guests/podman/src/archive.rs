@@ -44,6 +44,8 @@ pub enum Content {
 #[serde(rename_all = "camelCase")]
 pub struct Stat {
     pub size: u64,
+    #[serde(default)]
+    pub mtime: String,
     /// Go's `fs.FileMode`.
     mode: u32,
     /// Where a symbolic link finally leads.

@@ -10,7 +10,9 @@ use crate::names::{self, Names};
 use crate::status::START_ERROR;
 use crate::translate::container::Instance;
 use crate::translate::{self, layout};
-use crate::{Podman, accounts, devices, images, mount_points, observe, pausing, provider, stray_mounts, sub_paths};
+use crate::{
+    Podman, accounts, devices, images, mount_points, observe, pausing, provider, rotation, stray_mounts, sub_paths,
+};
 
 const CREATE_ERROR: &str = "CreateContainerError";
 
@@ -67,6 +69,7 @@ impl Containers for Podman {
                 confinement: confinement.as_ref(),
                 default_capabilities: &default_capabilities,
                 devices: &devices,
+                log_limit: rotation::limit(&settings)?,
             };
             launch(&api::create(&instance.spec()).map_err(|error| error.with_reason(CREATE_ERROR))?)
         })?;

@@ -31,6 +31,7 @@ mod observe;
 mod pausing;
 mod provider;
 mod provisioned;
+mod rotation;
 mod sessions;
 mod stats;
 mod status;

@@ -3,8 +3,10 @@
 use davit_sdk::{LogChunk, Timestamp, time};
 
 /// How far a reading got.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Position {
+    /// The time of the file's first record, as written, which tells it from the files that replace it.
+    pub file: Vec<u8>,
     pub records: u64,
     /// How many lines have begun. Podman cuts a line into records wherever a read happens to end.
     pub lines: u64,
@@ -18,6 +20,7 @@ pub struct Position {
 pub enum Skip {
     #[default]
     Nothing,
+    Everything,
     Records(u64),
     Lines(u64),
     /// The lines up to the first number, and those past the second.
@@ -30,6 +33,8 @@ pub struct Reader {
     pub since: Option<Timestamp>,
     pub timestamps: bool,
     pub position: Position,
+    /// The file for which `skip` was worked out, and what to skip in any other.
+    meant_for: Option<(Vec<u8>, Skip)>,
     time: Option<Timestamp>,
     unfinished: Vec<u8>,
     within_line: bool,
@@ -38,6 +43,11 @@ pub struct Reader {
 impl Reader {
     pub fn new(skip: Skip, since: Option<Timestamp>, timestamps: bool) -> Self {
         Self { skip, since, timestamps, ..Self::default() }
+    }
+
+    /// Skips `otherwise` instead, if the file is not the one that `earlier` is in.
+    pub fn unless_replaced(self, earlier: &Position, otherwise: Skip) -> Self {
+        Self { meant_for: (!earlier.file.is_empty()).then(|| (earlier.file.clone(), otherwise)), ..self }
     }
 
     /// The output of the records that `data` completes.
@@ -63,11 +73,18 @@ impl Reader {
             (position.with_stamp, self.time) = (0, None);
         }
         let Some([tag, b' ', text @ ..]) = line.get(position.stamp.len() + " stdout ".len()..) else { return };
+        if position.records == 0 {
+            position.file.clone_from(&position.stamp);
+            if let Some((_, otherwise)) = self.meant_for.take().filter(|(file, _)| *file != position.file) {
+                self.skip = otherwise;
+            }
+        }
         position.records += 1;
         position.with_stamp += 1;
         position.lines += u64::from(!self.within_line);
         self.within_line = *tag == b'P';
         match self.skip {
+            Skip::Everything => return,
             Skip::Records(count) if position.records <= count => return,
             Skip::Lines(count) if position.lines <= count => return,
             Skip::OutsideLines(before, last) if position.lines <= before || position.lines > last => return,
@@ -131,6 +148,16 @@ mod tests {
         assert_eq!((&*last_line, position.lines), (&b"two\n"[..], 3));
         assert_eq!(text(Reader::new(Skip::OutsideLines(1, 2), None, false), 64).0, b"\n");
         assert_eq!(text(Reader::new(Skip::Nothing, Some(2 * time::SECOND), false), 64).0, b"\ntwo\n");
+    }
+
+    #[test]
+    fn a_place_in_one_file_is_not_applied_to_another() {
+        let after = |earlier: &Position| {
+            text(Reader::new(Skip::Records(3), None, false).unless_replaced(earlier, Skip::Lines(1)), 64).0
+        };
+        assert_eq!(after(&text(Reader::default(), 64).1), b"o\n");
+        let file = b"1970-01-01T00:00:00.000000000+00:00".into();
+        assert_eq!(after(&Position { file, ..Position::default() }), b"\ntwo\n");
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use davit_sdk::*;
 use serde::Deserialize;
 
-use crate::{Podman, api, devices, locks, networks};
+use crate::{Podman, api, devices, locks, networks, rotation};
 
 const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip host-ports limits \
     volume.files volume.modes volume.empty-dir volume.empty-dir.memory volume.host-path volume.sub-path tokens \
@@ -52,6 +52,7 @@ impl Provider for Podman {
                 "devices",
                 "The CDI devices that pods may request, such as nvidia.com/gpu=0,nvidia.com/gpu=1",
             ),
+            rotation::setting(),
         ];
         description!("podman", settings)
     }
@@ -66,6 +67,7 @@ impl Provider for Podman {
                 "setting `socket` is the path of a Unix socket, such as /run/podman/podman.sock",
             ));
         }
+        rotation::limit(&settings)?;
         let endpoint = WantedEndpoint::new(api::ENDPOINT, format!("unix:{socket}"));
         Ok(Profile {
             features: FEATURES.split_whitespace().map(Into::into).chain(devices::inventory()?.features()).collect(),

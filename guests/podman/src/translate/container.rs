@@ -48,6 +48,8 @@ pub struct Instance<'a> {
     pub default_capabilities: &'a [String],
     /// CDI names.
     pub devices: &'a [String],
+    /// In bytes, or 0 for none.
+    pub log_limit: u64,
 }
 
 impl Instance<'_> {
@@ -83,7 +85,7 @@ impl Instance<'_> {
             "healthconfig": { "Test": ["NONE"] },
             "systemd": "false",
             "sdnotifyMode": "ignore",
-            "log_configuration": { "driver": "k8s-file", "path": log },
+            "log_configuration": { "driver": "k8s-file", "path": log, "size": self.log_limit },
             // Beside its container, conmon and the clean-up that it runs would outweigh a pod that requests no CPU.
             "cgroups_mode": "no-conmon",
             "resource_limits": resources(container),
@@ -234,6 +236,7 @@ mod tests {
             sources: &["/source".to_owned().into()],
             target_pid: None,
             seccomp_dir: "",
+            log_limit: 0,
             confinement: None,
             default_capabilities: &[],
             devices: &[],
