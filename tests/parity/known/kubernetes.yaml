@@ -19,6 +19,8 @@
     - admission.too_much_*:*
 - reason: A kubelet ignores a resource that it does not list, but the remote scheduler would never place the pod.
   answers: ["admission.resource_that_the_node_does_not_list:phase"]
+- reason: A resource that is patched into this Node is on no remote one.
+  answers: ["admission.extended_resource_patched_into_the_node:within"]
 - reason: The whole pod is resolved once, before it is sent, so one container's fault holds all of them.
   answers:
     - env.missing_*_key:waiting.conditions.PodReadyToStartContainers
@@ -42,7 +44,7 @@
   answers: ["init.crash_loop:stopped", "restarts.crash_loop:stopped", "restarts.start_error_backs_off:stopped"]
 - reason: A ConfigMap arrives as a Secret, whose folder is in memory and so has the sticky bit.
   answers: ["runtime.modes_of_volumes*:main"]
-- reason: A pending pod that is deleted ends with its conditions' reason as PodFailed.
-  answers: ["deletion.pending_pod:status.conditions.*Ready"]
+- reason: A pending pod that is deleted ends with its conditions' reason as PodFailed, and its container has times.
+  answers: ["deletion.pending_pod:status.conditions.*Ready", "deletion.pending_pod:times"]
 - reason: A path on this cluster's machines means nothing in another cluster, so such a PersistentVolume is refused.
   answers: ["claims.*:*"]
