@@ -64,3 +64,21 @@ steps:
               - {Name: davit_u1_0_main_0, CPUNano: 0, MemUsage: 0, SystemNano: 0}
               - {Name: davit_u1_0_main_1, CPUNano: 700, MemUsage: 4096, SystemNano: 1704067200000000000}
     result: [[{name: main, cpu-nanoseconds: 700, working-set-bytes: 4096, time: "2024-01-01T00:00:00Z"}], []]
+---
+name: traffic is the infra container's, and Podman 4.3's directions are put right
+steps:
+  - call: io-stats.read
+    with: {ids: [{uid: u1}, {uid: on-host-network}]}
+    http:
+      - request: GET /v4.0.0/libpod/containers/stats?stream=false
+        reply:
+          headers: {libpod-api-version: 4.3.1}
+          json:
+            Stats:
+              - {Name: davit_u1_0_infra, NetInput: 1, NetOutput: 2, SystemNano: 1704067200000000000}
+              - {Name: davit_on-host-network_0_infra, NetInput: 0, NetOutput: 0, SystemNano: 1704067200000000000}
+      - request: GET /v4.0.0/libpod/info
+        reply: {json: {store: {graphRootAllocated: 100, graphRootUsed: 30}}}
+    result:
+      networks: [[{name: eth0, rx-bytes: 2, tx-bytes: 1}], []]
+      disk: {capacity-bytes: 100, used-bytes: 30, available-bytes: 70}

@@ -21,6 +21,7 @@ mod frames;
 mod fs_group;
 mod host_paths;
 mod images;
+mod io_stats;
 mod locks;
 mod log_file;
 mod logs;
@@ -47,4 +48,4 @@ pub struct Podman;
 
 davit_sdk::answers!("../answers.yaml");
 
-davit_sdk::export!(Podman: provider, workloads, containers, watch, update, logs, exec, attach, port_forward, stats, volumes);
+davit_sdk::export!(Podman: provider, workloads, containers, watch, update, logs, exec, attach, port_forward, stats, io_stats, volumes);

@@ -40,6 +40,8 @@ pub use bindings::attach::Guest as Attach;
 pub use bindings::containers::Guest as Containers;
 pub use bindings::exec::Guest as Exec;
 pub use bindings::io::{Interest, Pipe, wait};
+pub use bindings::io_stats::Guest as IoStats;
+pub use bindings::io_stats::exports::davit::provider::io_stats::{DiskUsage, InterfaceUsage, IoUsage};
 pub use bindings::logs::Guest as Logs;
 pub use bindings::node_groups::Guest as NodeGroups;
 pub use bindings::port_forward::Guest as PortForward;

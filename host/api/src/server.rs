@@ -118,7 +118,7 @@ impl Handler {
             Route::Pods => pods::all(node),
             Route::RunningPods => pods::running(node),
             Route::Metrics => Ok(stats::counts(node)),
-            Route::Summary => stats::summary(node, &*self.sampler.sample(node).await?),
+            Route::Summary => stats::summary(node, &*self.sampler.sample(node).await?, &query).await,
             Route::ResourceMetrics => Ok(stats::resources(self.sampler.sample(node).await.ok().as_deref())),
             Route::Logs(pod, container) => logs::serve(node, pod, container, &query).await,
             Route::Exec(pod, container) => sessions::command(node, request, pod, container, &query, Action::Exec),

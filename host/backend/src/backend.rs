@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use davit_model::{
-    Container, ContainerUsage, Health, Image, LogChunk, LogRequest, Outcome, ProviderInfo, RegistryCredential, Report,
-    Result, Signal, Volume, VolumeOutcome, VolumeRequest, Workload, WorkloadId,
+    Container, ContainerUsage, Health, Image, IoUsage, LogChunk, LogRequest, Outcome, ProviderInfo, RegistryCredential,
+    Report, Result, Signal, Volume, VolumeOutcome, VolumeRequest, Workload, WorkloadId,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -77,6 +77,7 @@ pub trait Backend: Send + Sync + 'static {
     async fn attach(&self, id: &WorkloadId, container: &str, instance: u32, terminal: Terminal) -> Result<()>;
     async fn port_forward(&self, id: &WorkloadId, port: u16, connection: Pipe) -> Result<()>;
     async fn stats(&self, ids: &[WorkloadId]) -> Result<Vec<Vec<ContainerUsage>>>;
+    async fn io_stats(&self, ids: &[WorkloadId]) -> Result<IoUsage>;
 
     async fn create_volume(&self, request: &VolumeRequest) -> Result<VolumeOutcome>;
     async fn delete_volume(&self, name: &str) -> Result<VolumeOutcome>;

@@ -9,6 +9,7 @@
 mod aliases;
 mod containers;
 mod error;
+mod io_stats;
 mod network;
 mod node_groups;
 mod pods;
@@ -21,6 +22,7 @@ mod workload;
 pub use aliases::{Amounts, Pairs, Timestamp};
 pub use containers::{ContainerUsage, Image, LogChunk, LogRequest, Signal};
 pub use error::{Error, ErrorKind, Result};
+pub use io_stats::{DiskUsage, InterfaceUsage, IoUsage};
 pub use network::{DialError, PodNetwork};
 pub use node_groups::{
     GroupListing, Growth, Instance, InstanceFailure, InstanceState, NodeGroup, NodeGroups, NodeTemplate, Taint,

@@ -95,6 +95,7 @@ pub struct Capabilities {
     pub attach: bool,
     pub port_forward: bool,
     pub stats: bool,
+    pub io_stats: bool,
     pub node_groups: bool,
     pub preflight: bool,
     pub volumes: bool,

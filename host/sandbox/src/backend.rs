@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use davit_backend::{Backend, Pipe, Terminal};
 use davit_model::{
-    Container, ContainerUsage, GroupListing, Growth, Health, Image, LogChunk, LogRequest, NodeGroup, NodeGroups,
-    NodeTemplate, Outcome, ProviderInfo, RegistryCredential, Report, Result, Signal, Volume, VolumeOutcome,
+    Container, ContainerUsage, GroupListing, Growth, Health, Image, IoUsage, LogChunk, LogRequest, NodeGroup,
+    NodeGroups, NodeTemplate, Outcome, ProviderInfo, RegistryCredential, Report, Result, Signal, Volume, VolumeOutcome,
     VolumeRequest, Workload, WorkloadId,
 };
 use tokio::sync::{mpsc, oneshot, watch};
@@ -206,6 +206,14 @@ impl Backend for Provider {
             answers.iter().try_for_each(|containers| validate::usage(containers))
         };
         self.call(Call::Stats, export!(stats.call_read(&to_wit(ids))), check).await
+    }
+
+    async fn io_stats(&self, ids: &[WorkloadId]) -> Result<IoUsage> {
+        let check = |usage: &mut IoUsage| {
+            validate::one_each(usage.networks.len(), ids.len())?;
+            usage.networks.iter().try_for_each(|interfaces| validate::interfaces(interfaces))
+        };
+        self.call(Call::IoStats, export!(io_stats.call_read(&to_wit(ids))), check).await
     }
 
     async fn create_volume(&self, request: &VolumeRequest) -> Result<VolumeOutcome> {

@@ -55,7 +55,21 @@ macro_rules! code {
     };
 }
 
-code!(workloads, containers, watch, update, logs, exec, attach, port_forward, stats, node_groups, preflight, volumes);
+code!(
+    workloads,
+    containers,
+    watch,
+    update,
+    logs,
+    exec,
+    attach,
+    port_forward,
+    stats,
+    io_stats,
+    node_groups,
+    preflight,
+    volumes
+);
 
 /// A component's code in each runtime that it needs.
 pub(crate) struct CompiledCode {

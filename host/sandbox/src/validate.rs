@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use anyhow::ensure;
 use davit_model::text::{line, paragraph};
 use davit_model::{
-    ContainerState, ContainerUsage, Description, Error, GroupListing, Growth, Health, Image, Instance, NodeTemplate,
-    Outcome, Profile, Report, Termination, VolumeOutcome, WorkloadId,
+    ContainerState, ContainerUsage, Description, Error, GroupListing, Growth, Health, Image, Instance, InterfaceUsage,
+    NodeTemplate, Outcome, Profile, Report, Termination, VolumeOutcome, WorkloadId,
 };
 
 use crate::fault::Fault;
@@ -152,6 +152,11 @@ pub(crate) fn cursor(cursor: &mut Option<String>) -> Result<(), Fault> {
 pub(crate) fn usage(containers: &[ContainerUsage]) -> Result<(), Fault> {
     at_most("the number of containers", containers.len(), MAX_ITEMS)?;
     names(containers.iter().map(|container| &container.name), MAX_NAME_BYTES)
+}
+
+pub(crate) fn interfaces(interfaces: &[InterfaceUsage]) -> Result<(), Fault> {
+    at_most("the number of interfaces", interfaces.len(), MAX_ITEMS)?;
+    names(interfaces.iter().map(|interface| &interface.name), MAX_NAME_BYTES)
 }
 
 pub(crate) fn health(health: &mut Health) -> Result<(), Fault> {

@@ -1,5 +1,6 @@
-//! Resource usage. A node has no machine of its own, so its figures are the sum of its pods'.
+//! Resource usage. A node has no machine of its own, so its CPU and memory are the sum of its pods'.
 
+mod io;
 mod render;
 mod sample;
 

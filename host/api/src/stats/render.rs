@@ -1,12 +1,13 @@
 //! The kubelet's summary and its Prometheus text. The text is written by hand because each sample needs its own time.
 
-use davit_model::Timestamp;
+use davit_model::{DiskUsage, InterfaceUsage, Timestamp};
 use http::Response;
 use serde_json::{Value, json};
 
 use super::sample::{PodSample, Sample, Usage};
 use crate::node::{self, Node};
 use crate::reply::{self, Body, Reply};
+use crate::route::Query;
 use crate::time;
 
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -30,7 +31,37 @@ fn with_usage(mut object: Value, usage: Option<&Usage>) -> Value {
     object
 }
 
-pub(crate) fn summary(node: &Node, sample: &Sample) -> Reply {
+fn interface(usage: &InterfaceUsage) -> Value {
+    let mut object = json!({"name": usage.name, "rxBytes": usage.rx_bytes, "txBytes": usage.tx_bytes});
+    for (name, count) in [("rxErrors", usage.rx_errors), ("txErrors", usage.tx_errors)] {
+        if let Some(count) = count {
+            object[name] = count.into();
+        }
+    }
+    object
+}
+
+/// The main interface's figures, and then each one's.
+fn network(interfaces: &[InterfaceUsage]) -> Option<Value> {
+    let main = interfaces.first()?;
+    let mut object = interface(main);
+    object["time"] = text_time(main.time).into();
+    object["interfaces"] = interfaces.iter().map(interface).collect();
+    Some(object)
+}
+
+fn file_system(disk: &DiskUsage) -> Value {
+    json!({
+        "time": text_time(disk.time),
+        "availableBytes": disk.available_bytes,
+        "capacityBytes": disk.capacity_bytes,
+        "usedBytes": disk.used_bytes,
+    })
+}
+
+pub(crate) async fn summary(node: &Node, sample: &Sample, query: &Query) -> Reply {
+    let is_brief = query.first("only_cpu_and_memory") == Some("true");
+    let io = if is_brief || sample.node.is_none() { None } else { Some(sample.io(node).await) };
     let pods = sample.pods.iter().map(|PodSample { pod, usage, containers }| {
         let containers = containers.iter().map(|container| {
             with_usage(
@@ -38,15 +69,21 @@ pub(crate) fn summary(node: &Node, sample: &Sample) -> Reply {
                 Some(&container.usage),
             )
         });
-        let object = json!({
+        let mut object = json!({
             "podRef": {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid},
             "startTime": pod.start_time,
             "containers": containers.collect::<Vec<_>>(),
         });
+        if let Some(network) = io.and_then(|io| network(io.networks.get(&pod.uid)?)) {
+            object["network"] = network;
+        }
         with_usage(object, Some(usage))
     });
-    let totals =
+    let mut totals =
         with_usage(json!({"nodeName": node.name, "startTime": text_time(sample.started)}), sample.node.as_ref());
+    if let Some(disk) = io.and_then(|io| io.disk.as_ref()) {
+        totals["fs"] = file_system(disk);
+    }
     reply::json(&json!({"node": totals, "pods": pods.collect::<Vec<_>>()}))
 }
 

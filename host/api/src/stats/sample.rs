@@ -7,15 +7,15 @@ use std::time::Duration;
 use davit_model::{ContainerUsage, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
+use super::io::{IoSample, PODS_PER_CALL};
 use crate::node::{self, Node};
 use crate::time;
 
 /// Scrapers that come together share one call to the provider.
 const REUSE: Duration = Duration::from_secs(2);
-const PODS_PER_CALL: usize = 100;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct Usage {
@@ -88,6 +88,15 @@ pub(crate) struct Sample {
     /// None if the provider measures nothing.
     pub(super) node: Option<Usage>,
     pub(super) pods: Vec<PodSample>,
+    io: OnceCell<IoSample>,
+}
+
+impl Sample {
+    /// Read when it is first wanted, and reused with the rest.
+    pub(super) async fn io(&self, node: &Node) -> &IoSample {
+        let uids = || self.pods.iter().map(|sample| sample.pod.uid.as_str()).collect();
+        self.io.get_or_init(|| IoSample::take(node, uids())).await
+    }
 }
 
 pub(crate) struct Sampler {
@@ -108,7 +117,7 @@ impl Sampler {
 
     pub(crate) async fn sample(&self, node: &Node) -> davit_model::Result<Arc<Sample>> {
         if !node.provider().capabilities.stats {
-            return Ok(Arc::new(Sample { started: self.started, node: None, pods: Vec::new() }));
+            return Ok(Arc::new(Sample { started: self.started, node: None, pods: Vec::new(), io: OnceCell::new() }));
         }
         let State { history, latest } = &mut *self.state.lock().await;
         if let Some((_, sample)) = latest.as_ref().filter(|(taken, _)| taken.elapsed() < REUSE) {
@@ -122,7 +131,7 @@ impl Sampler {
             readings.extend(read.inspect_err(|error| tracing::warn!("cannot read usage: {}", error.message))?);
         }
         let (usage, pods) = history.record(pods.into_iter().zip(readings), time::now());
-        let sample = Arc::new(Sample { started: self.started, node: Some(usage), pods });
+        let sample = Arc::new(Sample { started: self.started, node: Some(usage), pods, io: OnceCell::new() });
         *latest = Some((Instant::now(), sample.clone()));
         Ok(sample)
     }
