@@ -22,6 +22,7 @@ BUSYBOX_USER = "localhost/busybox:user"
 BUSYBOX_NAMED_USER = "localhost/busybox:named-user"
 ACCOUNTS = "localhost/accounts:user"
 ACCOUNTS_WITH_GROUP = "localhost/accounts:user-and-group"
+NO_SHELL = "localhost/no-shell:test"
 
 _DEFAULTS = {"Env": ["PATH=/bin"], "Cmd": ["/bin/sleep", "2147483647"]}
 _CONFIGS: dict[str, dict[str, object]] = {
@@ -73,7 +74,7 @@ def _capability_header(mask: int) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Recipe:
-    """What an image has on top of busybox."""
+    """What an image has on top of busybox, or with `bare` in place of it."""
 
     # This machine's programs, by their path in the image. Their libraries come along.
     programs: Mapping[str, Path] = field(default_factory=dict)
@@ -82,6 +83,7 @@ class Recipe:
     files: Mapping[str, str] = field(default_factory=dict)
     # The capabilities, as a mask, that some of `programs` bear as permitted and effective.
     capabilities: Mapping[str, int] = field(default_factory=dict)
+    bare: bool = False
 
     def layers(self) -> list[bytes]:
         if not (self.programs or self.files):
@@ -96,7 +98,7 @@ class Recipe:
                 _add(archive, path.lstrip("/"), text.encode())
             for path, target in self.links.items():
                 _add(archive, path.lstrip("/"), type=tarfile.SYMTYPE, linkname=target)
-        return [_busybox_layer(), layer.getvalue()]
+        return [layer.getvalue()] if self.bare else [_busybox_layer(), layer.getvalue()]
 
 
 def build(recipes: Mapping[str, Recipe]) -> Path:
@@ -142,6 +144,13 @@ def with_accounts() -> Path:
     )
     users = {ACCOUNTS: "app", ACCOUNTS_WITH_GROUP: "app:staff"}
     return build({image: replace(recipe, config={"User": user}) for image, user in users.items()})
+
+
+@functools.cache
+def without_shell() -> Path:
+    """`NO_SHELL`, which has only socat as `/server`, `/cat`, `/seq` and `/sha256sum`."""
+    programs = {"/server": Path("/usr/bin/socat"), "/cat": Path("/bin/busybox")}
+    return build({NO_SHELL: Recipe(programs, links={"/seq": "cat", "/sha256sum": "cat"}, bare=True)})
 
 
 def id_of(image: str) -> str:

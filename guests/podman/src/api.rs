@@ -73,6 +73,7 @@ pub struct Config {
 #[serde(default, rename_all = "PascalCase")]
 pub struct HostConfig {
     pub memory: i64,
+    pub network_mode: String,
 }
 
 #[derive(Default, Deserialize)]

@@ -45,7 +45,7 @@ pub fn stop(id: &WorkloadId, grace_seconds: u32) -> Result<Outcome> {
         let handle = (!finished::may_be_stored(id)).then(|| finished::HANDLE.into());
         return Ok(Outcome { report, handle, ..Outcome::done() });
     }
-    for helper in [names.reaper(), names.infra(), names.unfinished_infra()] {
+    for helper in [names.reaper(), names.relay(), names.infra(), names.unfinished_infra()] {
         if pod.member(&helper).is_some_and(Member::is_alive) {
             api::kill(&helper, "KILL")?;
         }

@@ -15,6 +15,7 @@ mod claims;
 mod containers;
 mod create;
 mod devices;
+mod dial;
 mod ending;
 mod finished;
 mod frames;
@@ -32,6 +33,7 @@ mod observe;
 mod pausing;
 mod provider;
 mod provisioned;
+mod relay_framing;
 mod rotation;
 mod sessions;
 mod stats;
@@ -48,4 +50,4 @@ pub struct Podman;
 
 davit_sdk::answers!("../answers.yaml");
 
-davit_sdk::export!(Podman: provider, workloads, containers, watch, update, logs, exec, attach, port_forward, stats, io_stats, volumes);
+davit_sdk::export!(Podman: provider, workloads, containers, watch, update, logs, exec, attach, port_forward, dial, stats, io_stats, volumes);

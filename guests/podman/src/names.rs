@@ -69,6 +69,11 @@ impl Names {
         self.part("reaper")
     }
 
+    /// Makes the connections of port-forwards to a pod on the host's network.
+    pub fn relay(&self) -> String {
+        self.part("relay")
+    }
+
     /// A container that is never started, through which the machine's files can be seen.
     pub fn host_view(&self) -> String {
         self.part("host")
@@ -162,8 +167,9 @@ mod tests {
         let name = names.instance("infra", 12);
         assert_eq!(InstanceName::parse(&name), Some(InstanceName { pod: &names.pod, container: "infra", number: 12 }));
         let views = [names.host_view(), names.image_view("1")];
-        for helper in
-            [names.pod.clone(), names.infra(), names.unfinished_infra(), names.reaper()].into_iter().chain(views)
+        for helper in [names.pod.clone(), names.infra(), names.unfinished_infra(), names.reaper(), names.relay()]
+            .into_iter()
+            .chain(views)
         {
             assert_eq!(InstanceName::parse(&helper), None, "{helper}");
             assert_eq!(uid_in(&helper), Some(id.uid.as_str()));

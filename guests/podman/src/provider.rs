@@ -96,12 +96,17 @@ impl Provider for Podman {
         let machine = [("cpu".into(), host.cpus * 1000), ("memory".into(), host.mem_total)];
         Ok(Health {
             capacity: machine.into_iter().chain(devices::inventory()?.capacity()).collect(),
-            // A rootless network lives in a namespace of its own, which cannot be dialled from outside.
+            // A rootless network lives in a namespace of its own, so the host reaches it through `dial`.
             pod_networks: if host.security.rootless { Vec::new() } else { networks },
             runtime: format!("podman://{}", api::version(&response)),
             architecture: host.arch,
         })
     }
+}
+
+/// Go's name for it.
+pub fn architecture() -> Result<String> {
+    Ok(info()?.host.arch)
 }
 
 /// Without the `CAP_` prefix.

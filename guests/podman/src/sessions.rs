@@ -1,4 +1,4 @@
-//! Exec, attach and port-forward, over connections that Podman takes over.
+//! Exec and attach, over connections that Podman takes over.
 
 use davit_sdk::http::{Mode, Request};
 use davit_sdk::relay::{self, Frame, Framing, Output};
@@ -6,10 +6,10 @@ use davit_sdk::*;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::Podman;
 use crate::api::{self, Created, Inspected};
 use crate::frames::Frames;
-use crate::names::{self, Names};
-use crate::{Podman, observe};
+use crate::names::Names;
 
 /// Podman cannot switch an exec's detach keys off, so they are ones that nobody types.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-_,ctrl-^,ctrl-],ctrl-^,ctrl-_,ctrl-^,ctrl-]";
@@ -17,13 +17,6 @@ const DETACH_KEYS: &str = "ctrl-^,ctrl-_,ctrl-^,ctrl-],ctrl-^,ctrl-_,ctrl-^,ctrl
 const FIRST_SIZE_MS: u32 = 250;
 /// Podman's exit codes for a command that never ran.
 const NEVER_RAN: std::ops::RangeInclusive<i32> = 125..=127;
-
-/// Joins its standard streams to the port named by `$0`, with whatever the image has.
-const RELAY_SCRIPT: &str = r#"
-if command -v socat >/dev/null; then exec socat -t 3600 - "TCP:localhost:$0"
-elif command -v nc >/dev/null; then exec nc 127.0.0.1 "$0"
-else exec bash -c 'exec 3<>"/dev/tcp/localhost/$0" || exit; cat <&0 >&3 & cat <&3' "$0"
-fi"#;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -38,8 +31,6 @@ struct SessionFraming {
     /// None with a terminal, whose output is not framed.
     frames: Option<Frames>,
     resize: Option<Request>,
-    /// Set for a forwarded connection, whose stderr is kept for the error message.
-    keeps_stderr: bool,
     has_output: bool,
     /// Output that may be Podman's own report of a command that could not start.
     withheld: Vec<u8>,
@@ -79,7 +70,7 @@ impl Framing for SessionFraming {
         let mut outputs = Vec::new();
         for (stderr, data) in pieces {
             let is_podmans = || data.starts_with(b"Error: ") && memchr::memmem::find(&data, b": OCI ").is_some();
-            if stderr && (self.keeps_stderr || !self.has_output && is_podmans()) {
+            if stderr && !self.has_output && is_podmans() {
                 self.withheld = data;
                 continue;
             }
@@ -101,22 +92,7 @@ struct Session {
 
 impl Session {
     fn start(container: &str, command: &[String], stdin: bool, tty: bool, size: (u16, u16)) -> Result<Self> {
-        let spec = json!({
-            "Cmd": command,
-            "AttachStdin": stdin,
-            "AttachStdout": true,
-            "AttachStderr": true,
-            "Tty": tty,
-            "Env": tty.then_some(["TERM=xterm"]),
-            "DetachKeys": DETACH_KEYS,
-        });
-        let response = api::container("POST", container, "/exec").json(&spec).send()?;
-        if !response.is_success() {
-            return Err(api::refusal(&response));
-        }
-        let id = response.json::<Created>()?.id;
-        let start = json!({ "Tty": tty, "w": size.0, "h": size.1 });
-        let connection = take_over(&api::post("/exec").segment(&id).path("/start").json(&start))?;
+        let (id, connection) = start_exec(container, command, stdin, tty, size)?;
         let framing = SessionFraming::new(tty, api::post("/exec").segment(&id).path("/resize"));
         Ok(Self { id, connection, framing })
     }
@@ -127,6 +103,33 @@ impl Session {
         let state: ExecState = api::get("/exec").segment(&self.id).path("/json").fetch()?;
         if state.running { relayed.map(|()| None) } else { Ok(Some(state.exit_code)) }
     }
+}
+
+/// Returns the exec's ID, and its connection.
+pub fn start_exec(
+    container: &str,
+    command: &[String],
+    stdin: bool,
+    tty: bool,
+    size: (u16, u16),
+) -> Result<(String, Pipe)> {
+    let spec = json!({
+        "Cmd": command,
+        "AttachStdin": stdin,
+        "AttachStdout": true,
+        "AttachStderr": true,
+        "Tty": tty,
+        "Env": tty.then_some(["TERM=xterm"]),
+        "DetachKeys": DETACH_KEYS,
+    });
+    let response = api::container("POST", container, "/exec").json(&spec).send()?;
+    if !response.is_success() {
+        return Err(api::refusal(&response));
+    }
+    let id = response.json::<Created>()?.id;
+    let start = json!({ "Tty": tty, "w": size.0, "h": size.1 });
+    let connection = take_over(&api::post("/exec").segment(&id).path("/start").json(&start))?;
+    Ok((id, connection))
 }
 
 fn take_over(request: &Request) -> Result<Pipe> {
@@ -182,45 +185,4 @@ impl Attach for Podman {
         let framing = SessionFraming::new(running.config.tty, api::container("POST", &running.id, "/resize"));
         relay::terminal(&user, &connection, &mut SessionFraming { has_output: true, ..framing })
     }
-}
-
-impl PortForward for Podman {
-    /// Podman has no call for this, so a program in one of the pod's containers makes the connection.
-    fn run(id: WorkloadId, port: u16, user: Pipe) -> Result<()> {
-        let pod = observe::pod(&Names::of(&id))?;
-        let running = pod.iter().flat_map(names::instances).filter(|(_, member)| member.is_alive());
-        for (_, member) in running {
-            if !can_relay(&member.id)? {
-                continue;
-            }
-            let command = strings(["sh", "-c", RELAY_SCRIPT, &port.to_string()]);
-            let mut session = Session::start(&member.id, &command, true, false, (0, 0))?;
-            session.framing.keeps_stderr = true;
-            let relayed = relay::connection(&user, &session.connection, &mut session.framing);
-            return match session.finish(relayed)? {
-                Some(code) if code != 0 && !session.framing.has_output => Err(Error::unavailable(format!(
-                    "failed to connect to localhost:{port} inside the pod: {}",
-                    session.framing.complaint()
-                ))),
-                _ => Ok(()),
-            };
-        }
-        Err(Error::unsupported(format!(
-            "port {port} does not answer on the pod's IP, and reaching the pod's localhost needs a running container \
-             with sh and one of socat, nc or bash; `kubectl debug` can add one"
-        )))
-    }
-}
-
-/// Asked apart from the relay itself, which would use up the user's first bytes.
-fn can_relay(container: &str) -> Result<bool> {
-    let key = format!("relay/{container}");
-    if let Some(answer) = host::cache_get(&key) {
-        return Ok(answer == [1]);
-    }
-    let probe = strings(["sh", "-c", "command -v socat || command -v nc || command -v bash"]);
-    let session = Session::start(container, &probe, false, false, (0, 0))?;
-    let answer = session.finish(session.connection.read_to_end(1 << 16).map(drop))? == Some(0);
-    host::cache_set(&key, &[answer.into()], 600_000);
-    Ok(answer)
 }

@@ -51,6 +51,7 @@ capability!(logs, "package davit:sdk; world logs { export davit:provider/logs@0.
 capability!(exec, "package davit:sdk; world exec { export davit:provider/exec@0.1.0; }", { "davit:provider/io@0.1.0": io, "davit:provider/session@0.1.0": session });
 capability!(attach, "package davit:sdk; world attach { export davit:provider/attach@0.1.0; }", { "davit:provider/io@0.1.0": io, "davit:provider/session@0.1.0": session });
 capability!(port_forward, "package davit:sdk; world port-forward { export davit:provider/port-forward@0.1.0; }", { "davit:provider/io@0.1.0": io });
+capability!(dial, "package davit:sdk; world dial { export davit:provider/dial@0.1.0; }", { "davit:provider/io@0.1.0": io });
 capability!(stats, "package davit:sdk; world stats { export davit:provider/stats@0.1.0; }", {});
 capability!(io_stats, "package davit:sdk; world io-stats { export davit:provider/io-stats@0.1.0; }", {});
 capability!(volumes, "package davit:sdk; world volumes { export davit:provider/volumes@0.1.0; }", {});

@@ -38,6 +38,7 @@ static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
 
 pub use bindings::attach::Guest as Attach;
 pub use bindings::containers::Guest as Containers;
+pub use bindings::dial::Guest as Dial;
 pub use bindings::exec::Guest as Exec;
 pub use bindings::io::{Interest, Pipe, wait};
 pub use bindings::io_stats::Guest as IoStats;

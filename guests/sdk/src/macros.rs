@@ -7,7 +7,7 @@
 /// ```
 ///
 /// The names are `provider`, `workloads`, `containers`, `watch`, `update`, `logs`, `exec`, `attach`, `port_forward`,
-/// `stats`, `io_stats`, `volumes`, `node_groups` and `preflight`.
+/// `dial`, `stats`, `io_stats`, `volumes`, `node_groups` and `preflight`.
 #[macro_export]
 macro_rules! export {
     ($provider:ident: $($interface:ident),+ $(,)?) => {

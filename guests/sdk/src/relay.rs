@@ -50,6 +50,11 @@ pub trait Framing {
     fn output(&mut self, message: Vec<u8>) -> Result<Vec<Output>> {
         Ok(vec![Output::Stdout(message)])
     }
+
+    /// Whether the backend has said that no more output follows, although it still takes input.
+    fn has_output_ended(&self) -> bool {
+        false
+    }
 }
 
 /// No framing at all.
@@ -106,6 +111,12 @@ impl<'a> Relay<'a> {
 
     fn run(mut self) -> Result<()> {
         while !(self.ended && self.to_user.is_empty()) {
+            if self.to_user.is_empty()
+                && self.framing.has_output_ended()
+                && let Some(stdout) = self.user.stdout.take()
+            {
+                stdout.close_write();
+            }
             let steps = self.possible_steps();
             let interests: Vec<_> = steps.iter().map(|(_, pipe, interest)| (*pipe, *interest)).collect();
             let only_listening = self.user.stdin.is_none() && self.to_backend.is_empty() && self.to_user.is_empty();

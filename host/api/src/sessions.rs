@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use bytes::BytesMut;
-use davit_backend::{DialPod, Message, Pipe};
+use davit_backend::{DialPod, Pipe};
 use davit_model::{PodEntry, WorkloadId};
 use davit_streaming::{Command, PortForward, Streams};
 use http::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use crate::node::{self, Node};
 use crate::reply::{self, Failure, Reply};
@@ -112,7 +109,8 @@ async fn forward(node: &Node, id: &WorkloadId, port: u16, pipe: Pipe) -> Result<
         None => "the pod has no IP address".to_owned(),
         Some(ip) => match tokio::time::timeout(DIAL_DEADLINE, node.pods.network().dial(&ip, port)).await {
             Ok(Ok(socket)) => {
-                relay(socket, pipe).await;
+                // A broken connection is no error: reporting one would make kubectl drop all the others too.
+                pipe.relay(socket).await;
                 return Ok(());
             }
             Ok(Err(error)) => error.to_string(),
@@ -124,28 +122,4 @@ async fn forward(node: &Node, id: &WorkloadId, port: u16, pipe: Pipe) -> Result<
         return node.backend.port_forward(&id, port, pipe).await.map_err(|error| error.message);
     }
     Err(cause)
-}
-
-/// A connection that breaks just ends: reporting that would make kubectl drop all the others too.
-async fn relay(mut socket: TcpStream, Pipe { mut reader, writer }: Pipe) {
-    let (mut from_pod, mut to_pod) = socket.split();
-    let up = async move {
-        while let Some(Ok(data)) = reader.recv().await.map(Message::into_bytes) {
-            to_pod.write_all(&data).await?;
-        }
-        to_pod.shutdown().await
-    };
-    let down = async move {
-        let mut buffer = BytesMut::new();
-        loop {
-            if buffer.capacity() < 16 << 10 {
-                buffer.reserve(64 << 10);
-            }
-            let read = from_pod.read_buf(&mut buffer).await.unwrap_or(0);
-            if read == 0 || writer.send(Message::Data(buffer.split().freeze())).await.is_err() {
-                return;
-            }
-        }
-    };
-    let _ = tokio::join!(up, down);
 }

@@ -1,6 +1,8 @@
 //! A provider as the rest of the host sees it. Each method is the call of the same name in `wit/exports.wit`.
 
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use davit_model::{
@@ -76,6 +78,8 @@ pub trait Backend: Send + Sync + 'static {
     ) -> Result<Option<i32>>;
     async fn attach(&self, id: &WorkloadId, container: &str, instance: u32, terminal: Terminal) -> Result<()>;
     async fn port_forward(&self, id: &WorkloadId, port: u16, connection: Pipe) -> Result<()>;
+    /// Shares the queue of `exec_probe`.
+    async fn dial(&self, id: &WorkloadId, ip: IpAddr, port: u16, limit: Duration, connection: Pipe) -> Result<()>;
     async fn stats(&self, ids: &[WorkloadId]) -> Result<Vec<Vec<ContainerUsage>>>;
     async fn io_stats(&self, ids: &[WorkloadId]) -> Result<IoUsage>;
 

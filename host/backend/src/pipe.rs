@@ -1,6 +1,7 @@
 //! Bounded channels of messages: the host's side of the WIT's `pipe`.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 /// How many messages wait in one direction before the writer blocks.
@@ -46,6 +47,31 @@ impl Pipe {
             far.writer.try_send(Message::Data(content)).expect("a new pipe has room");
         }
         near
+    }
+
+    /// Joins this to a socket until both directions have ended or broken.
+    pub async fn relay(self, socket: impl AsyncRead + AsyncWrite) {
+        let Self { mut reader, writer } = self;
+        let (mut from_socket, mut to_socket) = tokio::io::split(socket);
+        let up = async move {
+            while let Some(Ok(data)) = reader.recv().await.map(Message::into_bytes) {
+                to_socket.write_all(&data).await?;
+            }
+            to_socket.shutdown().await
+        };
+        let down = async move {
+            let mut buffer = BytesMut::new();
+            loop {
+                if buffer.capacity() < 16 << 10 {
+                    buffer.reserve(64 << 10);
+                }
+                let read = from_socket.read_buf(&mut buffer).await.unwrap_or(0);
+                if read == 0 || writer.send(Message::Data(buffer.split().freeze())).await.is_err() {
+                    return;
+                }
+            }
+        };
+        let _ = tokio::join!(up, down);
     }
 }
 

@@ -16,6 +16,11 @@ pub enum DialError {
     Outside(String),
     #[error("dial tcp {address}: connect: {}", .source.kind())]
     Failed { address: String, source: std::io::Error },
+    /// The pod did not accept a connection that the provider made.
+    #[error("dial tcp {address}: connect: {cause}")]
+    Refused { address: String, cause: String },
+    #[error("the provider could not connect to the pod: {0}")]
+    Backend(String),
 }
 
 impl PodNetwork {

@@ -94,6 +94,7 @@ pub struct Capabilities {
     pub exec: bool,
     pub attach: bool,
     pub port_forward: bool,
+    pub dial: bool,
     pub stats: bool,
     pub io_stats: bool,
     pub node_groups: bool,

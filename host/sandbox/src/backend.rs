@@ -1,6 +1,8 @@
 //! The host's traits, each method bound to its export and to the check of its answer.
 
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use davit_backend::{Backend, Pipe, Terminal};
@@ -198,6 +200,17 @@ impl Backend for Provider {
             port_forward.call_run(&to_wit(id), port, pipe)
         );
         self.call(Call::PortForward, function, validate::nothing).await
+    }
+
+    async fn dial(&self, id: &WorkloadId, ip: IpAddr, port: u16, limit: Duration, connection: Pipe) -> Result<()> {
+        let limit_ms = u32::try_from(limit.as_millis()).unwrap_or(u32::MAX);
+        let function = export!(
+            |guest| {
+                let pipe = guest.adopt(connection.into())?;
+            },
+            dial.call_run(&to_wit(id), &ip.to_string(), port, limit_ms, pipe)
+        );
+        self.call(Call::Dial, function, validate::nothing).await
     }
 
     async fn stats(&self, ids: &[WorkloadId]) -> Result<Vec<Vec<ContainerUsage>>> {

@@ -30,6 +30,7 @@ pub(crate) enum Call {
     ExecProbe,
     Attach,
     PortForward,
+    Dial,
     Stats,
     IoStats,
     CreateVolume,
@@ -65,6 +66,7 @@ impl Call {
             Self::Exec | Self::ExecProbe => "exec.run",
             Self::Attach => "attach.run",
             Self::PortForward => "port-forward.run",
+            Self::Dial => "dial.run",
             Self::Stats => "stats.read",
             Self::IoStats => "io-stats.read",
             Self::CreateVolume => "volumes.create",
@@ -84,7 +86,7 @@ impl Call {
             Self::Observe | Self::List | Self::Stop | Self::Delete | Self::Signal | Self::Groups => Some(Lane::Vital),
             Self::PullImage => Some(Lane::Pull),
             Self::Logs | Self::Exec | Self::Attach | Self::PortForward => Some(Lane::Stream),
-            Self::ExecProbe => Some(Lane::Probe),
+            Self::ExecProbe | Self::Dial => Some(Lane::Probe),
             _ => Some(Lane::Routine),
         }
     }

@@ -64,6 +64,7 @@ code!(
     exec,
     attach,
     port_forward,
+    dial,
     stats,
     io_stats,
     node_groups,

@@ -140,6 +140,10 @@ pub fn reaper(id: &WorkloadId, disk: &str) -> Value {
     helper(id, Names::of(id).reaper(), &root, json!({}))
 }
 
+pub fn relay(id: &WorkloadId, disk: &str) -> Value {
+    helper(id, Names::of(id).relay(), disk, json!({ "netns": { "nsmode": "host" } }))
+}
+
 pub fn host_view(id: &WorkloadId, disk: &str, mounted_at: &str) -> Value {
     let mounts = json!({ "mounts": [{ "type": "bind", "source": "/", "destination": mounted_at }] });
     helper(id, Names::of(id).host_view(), disk, mounts)

@@ -1,5 +1,8 @@
 //! The calls that a step can make.
 
+use std::net::IpAddr;
+use std::time::Duration;
+
 use davit_backend::{Backend, Message, Pipe, PipeReader, Terminal};
 use davit_model::{
     Container, LogRequest, NodeGroup, NodeGroups, RegistryCredential, Result, Signal, Volume, VolumeRequest, Workload,
@@ -44,6 +47,7 @@ calls! {
     "exec.run" => Exec(SessionArgs),
     "attach.run" => Attach(SessionArgs),
     "port-forward.run" => PortForward(PortForwardArgs),
+    "dial.run" => Dial(DialArgs),
     "stats.read" => Stats(IdsArgs),
     "io-stats.read" => IoStats(IdsArgs),
     "volumes.create" => CreateVolume(CreateVolumeArgs),
@@ -78,6 +82,7 @@ arguments! {
         resize: Vec<[u16; 2]>
     }
     PortForwardArgs { id: WorkloadId, port: u16, stdin: Option<Data> }
+    DialArgs { id: WorkloadId, ip: IpAddr, port: u16, limit_ms: u32, stdin: Option<Data> }
     CreateVolumeArgs { request: VolumeRequest }
     DeleteVolumeArgs { name: String }
     GrowArgs { group: NodeGroup, count: u32 }
@@ -154,6 +159,14 @@ impl Call {
                 let connection = Pipe { reader: prefilled(args.stdin.map(|data| data.0)), writer };
                 let (result, stdout) =
                     tokio::join!(provider.port_forward(&args.id, args.port, connection), text(replies));
+                answer(result, json!({ "stdout": stdout }))
+            }
+            Self::Dial(args) => {
+                let (writer, replies) = Pipe::one_way();
+                let connection = Pipe { reader: prefilled(args.stdin.map(|data| data.0)), writer };
+                let limit = Duration::from_millis(args.limit_ms.into());
+                let (result, stdout) =
+                    tokio::join!(provider.dial(&args.id, args.ip, args.port, limit, connection), text(replies));
                 answer(result, json!({ "stdout": stdout }))
             }
         }

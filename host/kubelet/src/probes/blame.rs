@@ -1,19 +1,22 @@
 //! Whose fault it is that a connection to a pod failed or was late.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use davit_lifecycle::ProbeResult;
 use davit_model::DialError;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
+
+use super::dialer::Dialer;
 
 /// How much of a reply or of a command's output is kept.
 pub(super) const OUTPUT_BYTES: usize = 10 * 1024;
 /// A timer that fires this late shows that the process itself was not running.
 const TIMER_SLACK: Duration = Duration::from_millis(500);
 
-/// Whether this process had no file, memory or local port left to connect with.
-pub(super) fn is_exhaustion(error: &DialError) -> bool {
-    let DialError::Failed { source, .. } = error else { return false };
+/// Whether the provider failed, or this process had no file, memory or local port left to connect with.
+pub(super) fn is_the_nodes_fault(error: &DialError) -> bool {
+    let DialError::Failed { source, .. } = error else { return matches!(error, DialError::Backend(_)) };
     matches!(
         source.raw_os_error(),
         Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS | libc::EADDRNOTAVAIL)
@@ -21,27 +24,31 @@ pub(super) fn is_exhaustion(error: &DialError) -> bool {
 }
 
 pub(super) fn dial_result(error: &DialError, message: String) -> ProbeResult {
-    if matches!(error, DialError::Outside(_)) || is_exhaustion(error) {
+    if matches!(error, DialError::Outside(_)) || is_the_nodes_fault(error) {
         ProbeResult::Errored(message)
     } else {
         ProbeResult::Failed(message)
     }
 }
 
-/// `probe`'s result, or a failure with the message `late` once `limit` has passed.
+/// `probe`'s result, or a failure with the message `late` once `limit` has passed, not counting the provider's time.
 pub(super) async fn within(
+    dialer: &Dialer,
     limit: Duration,
     probe: impl Future<Output = ProbeResult>,
     late: impl FnOnce() -> String,
 ) -> ProbeResult {
-    let started = Instant::now();
-    match timeout(limit, probe).await {
-        Ok(result) => result,
-        Err(_) if started.elapsed() > limit + TIMER_SLACK => {
-            ProbeResult::Errored("Davit was paused or too busy to wait for the answer".into())
+    let (started, mut probe) = (Instant::now(), pin!(probe));
+    let deadline = || started + limit + dialer.excused();
+    while Instant::now() < deadline() {
+        if let Ok(result) = timeout_at(deadline(), &mut probe).await {
+            return result;
         }
-        Err(_) => ProbeResult::Failed(late()),
     }
+    if deadline().elapsed() > TIMER_SLACK {
+        return ProbeResult::Errored("Davit was paused or too busy to wait for the answer".into());
+    }
+    ProbeResult::Failed(late())
 }
 
 #[cfg(test)]
@@ -64,6 +71,8 @@ mod tests {
             std::thread::sleep(TIMER_SLACK * 2);
             std::future::pending().await
         };
-        assert!(matches!(within(Duration::from_millis(1), paused, String::new).await, ProbeResult::Errored(_)));
+        let dialer = Dialer::new(Default::default(), None);
+        let result = within(&dialer, Duration::from_millis(1), paused, String::new).await;
+        assert!(matches!(result, ProbeResult::Errored(_)));
     }
 }

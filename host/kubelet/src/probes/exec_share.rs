@@ -1,4 +1,4 @@
-//! How many exec probes and hooks one pod, and one namespace, may run on a node at once.
+//! How many probes and hooks one pod, and one namespace, may run through a node's provider at once.
 //!
 //! A pod sets its own timeouts, so without these limits commands that hang could fill the node's places for probes.
 

@@ -1,19 +1,18 @@
 //! gRPC probes: one plaintext call of `grpc.health.v1.Health/Check`.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use bytes::{BufMut, Bytes};
-use davit_backend::DialPod;
 use davit_lifecycle::ProbeResult;
-use davit_model::PodNetwork;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
-use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::blame::{OUTPUT_BYTES, dial_result, within};
+use super::dialer::{Dialer, Stream};
 
 /// A compression flag and a length come before each message.
 const PREFIX_BYTES: usize = 5;
@@ -30,15 +29,16 @@ struct CheckResponse {
     status: i32,
 }
 
-pub(super) async fn probe(network: &PodNetwork, host: &str, port: u16, service: &str, limit: Duration) -> ProbeResult {
+pub(super) async fn probe(dialer: &Dialer, host: &str, port: u16, service: &str, limit: Duration) -> ProbeResult {
     let seconds = limit.as_secs();
     let attempt = async {
-        match network.dial(host, port).await {
+        let connect = async { Ok((SocketAddr::new(dialer.admit(host)?, port), dialer.dial(host, port).await?)) };
+        match connect.await {
             Err(error) => dial_result(
                 &error,
                 format!("timeout: failed to connect service \"{host}:{port}\" within {seconds}s: {error}"),
             ),
-            Ok(stream) => match check(stream, service).await {
+            Ok((address, stream)) => match check(address, stream, service).await {
                 Ok(1) => ProbeResult::Passed,
                 Ok(status) => {
                     let word = match status {
@@ -52,15 +52,15 @@ pub(super) async fn probe(network: &PodNetwork, host: &str, port: u16, service: 
             },
         }
     };
-    within(limit, attempt, || format!("timeout: health rpc did not complete within {seconds}s")).await
+    within(dialer, limit, attempt, || format!("timeout: health rpc did not complete within {seconds}s")).await
 }
 
-async fn check(stream: TcpStream, service: &str) -> anyhow::Result<i32> {
+async fn check(address: SocketAddr, stream: Stream, service: &str) -> anyhow::Result<i32> {
     let message = CheckRequest { service: service.to_owned() };
     let mut body = vec![0];
     body.put_u32(message.encoded_len().try_into()?);
     message.encode(&mut body)?;
-    let request = http::Request::post(format!("http://{}/grpc.health.v1.Health/Check", stream.peer_addr()?))
+    let request = http::Request::post(format!("http://{address}/grpc.health.v1.Health/Check"))
         .header("content-type", "application/grpc")
         .header("te", "trailers")
         .header("user-agent", "kube-probe/1.34")
@@ -79,6 +79,7 @@ async fn check(stream: TcpStream, service: &str) -> anyhow::Result<i32> {
 
 #[cfg(test)]
 mod tests {
+    use davit_model::PodNetwork;
     use hyper::service::service_fn;
     use tokio::net::TcpListener;
 
@@ -107,10 +108,11 @@ mod tests {
     #[tokio::test]
     async fn only_serving_passes_and_only_inside_the_pod_network() {
         let (port, limit) = (health_server().await, Duration::from_secs(30));
-        let network = PodNetwork::new(&["127.0.0.1/32".into()]);
-        assert_eq!(probe(&network, "127.0.0.1", port, "up", limit).await, ProbeResult::Passed);
+        let dialer = Dialer::new(PodNetwork::new(&["127.0.0.1/32".into()]), None);
+        let outsider = Dialer::new(PodNetwork::default(), None);
+        assert_eq!(probe(&dialer, "127.0.0.1", port, "up", limit).await, ProbeResult::Passed);
         let unhealthy = ProbeResult::Failed("service unhealthy (responded with \"NOT_SERVING\")".into());
-        assert_eq!(probe(&network, "127.0.0.1", port, "down", limit).await, unhealthy);
-        assert!(matches!(probe(&PodNetwork::default(), "127.0.0.1", port, "up", limit).await, ProbeResult::Errored(_)));
+        assert_eq!(probe(&dialer, "127.0.0.1", port, "down", limit).await, unhealthy);
+        assert!(matches!(probe(&outsider, "127.0.0.1", port, "up", limit).await, ProbeResult::Errored(_)));
     }
 }

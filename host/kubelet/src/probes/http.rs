@@ -4,9 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
-use davit_backend::DialPod;
 use davit_lifecycle::{HookResult, ProbeResult};
-use davit_model::{DialError, HttpGet, PodNetwork};
+use davit_model::{DialError, HttpGet};
 use http::header::{ACCEPT, CONNECTION, HOST, HeaderMap, HeaderName, HeaderValue, LOCATION, USER_AGENT};
 use http::{Request, Response};
 use http_body_util::{BodyExt, Empty, Limited};
@@ -15,7 +14,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
 use url::{Position, Url};
 
-use super::blame::{OUTPUT_BYTES, dial_result, is_exhaustion, within};
+use super::blame::{OUTPUT_BYTES, dial_result, is_the_nodes_fault, within};
+use super::dialer::Dialer;
 use super::status_line::SingleSpaced;
 use super::tls::{self, HandshakeError};
 
@@ -32,8 +32,8 @@ enum GetError {
     Other(#[from] anyhow::Error),
 }
 
-pub(super) async fn probe(network: &PodNetwork, host: &str, get: &HttpGet, limit: Duration) -> ProbeResult {
-    let url = match url_of(network, host, get) {
+pub(super) async fn probe(dialer: &Dialer, host: &str, get: &HttpGet, limit: Duration) -> ProbeResult {
+    let url = match url_of(dialer, host, get) {
         Ok(url) => url,
         Err(error) => return ProbeResult::Errored(error.to_string()),
     };
@@ -41,7 +41,7 @@ pub(super) async fn probe(network: &PodNetwork, host: &str, get: &HttpGet, limit
         format!("Get \"{}://{}:{}{}\": {why}", get.scheme, host, get.port, &url[Position::BeforePath..])
     };
     let request = async {
-        match follow(network, url.clone(), get, "kube-probe/1.34").await {
+        match follow(dialer, url.clone(), get, "kube-probe/1.34").await {
             Ok(200..300) => ProbeResult::Passed,
             Ok(300..400) => ProbeResult::Warning("Probe terminated redirects, Response body: ".into()),
             Ok(status) => ProbeResult::Failed(format!("HTTP probe failed with statuscode: {status}")),
@@ -49,13 +49,15 @@ pub(super) async fn probe(network: &PodNetwork, host: &str, get: &HttpGet, limit
             Err(error) => ProbeResult::Failed(failure(&error)),
         }
     };
-    within(limit, request, || failure(&"context deadline exceeded (Client.Timeout exceeded while awaiting headers)"))
-        .await
+    within(dialer, limit, request, || {
+        failure(&"context deadline exceeded (Client.Timeout exceeded while awaiting headers)")
+    })
+    .await
 }
 
 /// As with the kubelet, any answer counts, and a server that turns out to speak plain HTTP is asked again in that.
-pub(super) async fn hook(network: &PodNetwork, host: &str, get: &HttpGet) -> HookResult {
-    let request = async |get| follow(network, url_of(network, host, get)?, get, "kube-lifecycle/1.34").await;
+pub(super) async fn hook(dialer: &Dialer, host: &str, get: &HttpGet) -> HookResult {
+    let request = async |get| follow(dialer, url_of(dialer, host, get)?, get, "kube-lifecycle/1.34").await;
     let mut in_the_clear = HttpGet { scheme: "http".into(), ..get.clone() };
     in_the_clear.headers.retain(|(name, _)| !name.eq_ignore_ascii_case("authorization"));
     let answer = match request(get).await {
@@ -64,13 +66,13 @@ pub(super) async fn hook(network: &PodNetwork, host: &str, get: &HttpGet) -> Hoo
     };
     match answer {
         Ok(_) => HookResult::Done,
-        Err(GetError::Dial(error)) if is_exhaustion(&error) => HookResult::Errored(error.to_string()),
+        Err(GetError::Dial(error)) if is_the_nodes_fault(&error) => HookResult::Errored(error.to_string()),
         Err(error) => HookResult::Failed(error.to_string()),
     }
 }
 
-fn url_of(network: &PodNetwork, host: &str, get: &HttpGet) -> Result<Url, GetError> {
-    let address = match network.admit(host)? {
+fn url_of(dialer: &Dialer, host: &str, get: &HttpGet) -> Result<Url, GetError> {
+    let address = match dialer.admit(host)? {
         _ if host.parse::<IpAddr>().is_err() => format!("{host}:{}", get.port),
         ip => SocketAddr::new(ip, get.port).to_string(),
     };
@@ -79,13 +81,13 @@ fn url_of(network: &PodNetwork, host: &str, get: &HttpGet) -> Result<Url, GetErr
 }
 
 /// The last status, after following redirects that stay on the host.
-async fn follow(network: &PodNetwork, mut url: Url, get: &HttpGet, agent: &'static str) -> Result<u16, GetError> {
+async fn follow(dialer: &Dialer, mut url: Url, get: &HttpGet, agent: &'static str) -> Result<u16, GetError> {
     for _ in 0..MOST_REDIRECTS {
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let stream = network.dial(host, url.port_or_known_default().unwrap_or(get.port)).await?;
+        let stream = dialer.dial(host, url.port_or_known_default().unwrap_or(get.port)).await?;
         let request = request(&url, get, agent)?;
         let response = if url.scheme() == "https" {
-            exchange(tls::connect(stream, network.admit(host)?).await?, request).await?
+            exchange(tls::connect(stream, dialer.admit(host)?).await?, request).await?
         } else {
             exchange(stream, request).await?
         };

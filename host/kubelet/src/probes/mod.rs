@@ -4,6 +4,7 @@
 //! that Davit ran out of, give `Errored`, which never gets a container killed.
 
 mod blame;
+mod dialer;
 mod exec;
 mod exec_share;
 mod grpc;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_backend::{Backend, DialPod};
+use davit_backend::Backend;
 use davit_lifecycle::{HookKind, HookResult, PodExt, ProbeKind, ProbeResult};
 use davit_model::{PodNetwork, ProbeAction, WorkloadId};
 use k8s_openapi::api::core::v1::{Container, HTTPGetAction, Pod, Probe};
 use tokio::sync::oneshot;
 
 use super::blame::{dial_result, within};
+use super::dialer::{Dialer, ProviderRoute};
 use super::exec::{Exec, Exit};
 use super::exec_share::ExecShare;
 use super::{grpc, http};
@@ -17,6 +18,8 @@ use crate::inputs::{http_get, probe_action};
 
 /// A probe that could not be made is tried this many times, as a kubelet's is.
 const TRIES: usize = 3;
+/// How long a pod may take to accept a hook's connection through the provider.
+const HOOK_DIAL_LIMIT: Duration = Duration::from_secs(30);
 
 /// One running instance.
 pub(crate) struct Target {
@@ -45,26 +48,17 @@ impl Target {
 
     async fn probe_once(&self, spec: &Container, probe: &Probe) -> ProbeResult {
         let limit = Duration::from_secs(probe.timeout_seconds.unwrap_or(1).max(1).unsigned_abs().into());
+        let dialer = self.dialer(limit);
         match probe_action(spec, probe) {
             Err(why) => ProbeResult::Errored(why),
             Ok(ProbeAction::Exec(command)) => self.exec(&command).probe(limit).await,
-            Ok(ProbeAction::HttpGet(get)) => http::probe(&self.network, self.host(&get.host), &get, limit).await,
-            Ok(ProbeAction::Grpc((port, service))) => grpc::probe(&self.network, &self.ip, port, &service, limit).await,
+            Ok(ProbeAction::HttpGet(get)) => http::probe(&dialer, self.host(&get.host), &get, limit).await,
+            Ok(ProbeAction::Grpc((port, service))) => grpc::probe(&dialer, &self.ip, port, &service, limit).await,
             Ok(ProbeAction::Tcp(port)) => {
                 let named = probe.tcp_socket.as_ref().and_then(|tcp| tcp.host.as_deref());
-                self.tcp_probe(self.host(named.unwrap_or_default()), port, limit).await
+                tcp_probe(&dialer, self.host(named.unwrap_or_default()), port, limit).await
             }
         }
-    }
-
-    async fn tcp_probe(&self, host: &str, port: u16, limit: Duration) -> ProbeResult {
-        let connect = async {
-            match self.network.dial(host, port).await {
-                Ok(_) => ProbeResult::Passed,
-                Err(error) => dial_result(&error, error.to_string()),
-            }
-        };
-        within(limit, connect, || format!("dial tcp {host}:{port}: i/o timeout")).await
     }
 
     /// Has no time limit of its own: the grace period bounds a preStop hook, and nothing bounds a postStart hook.
@@ -104,12 +98,21 @@ impl Target {
             Ok(get) => get,
             Err(why) => return HookResult::Failed(why),
         };
-        match http::hook(&self.network, self.host(&get.host), &get).await {
+        match http::hook(&self.dialer(HOOK_DIAL_LIMIT), self.host(&get.host), &get).await {
             HookResult::Failed(why) => {
                 HookResult::Failed(format!("HTTP lifecycle hook ({}) {} failed - error: {why}", get.path, self.label()))
             }
             other => other,
         }
+    }
+
+    fn dialer(&self, limit: Duration) -> Dialer {
+        let can_dial = self.backend.info().borrow().capabilities.dial;
+        let route = self.ip.parse().ok().filter(|_| can_dial).map(|ip| {
+            let (backend, share, id) = (self.backend.clone(), self.exec_share.clone(), self.id.clone());
+            ProviderRoute { backend, share, id, ip, limit }
+        });
+        Dialer::new(self.network.clone(), route)
     }
 
     fn exec<'a>(&'a self, command: &'a [String]) -> Exec<'a> {
@@ -130,4 +133,14 @@ impl Target {
     fn label(&self) -> String {
         format!("for Container {:?} in Pod {:?}", self.container, self.pod.label())
     }
+}
+
+async fn tcp_probe(dialer: &Dialer, host: &str, port: u16, limit: Duration) -> ProbeResult {
+    let connect = async {
+        match dialer.dial(host, port).await {
+            Ok(_) => ProbeResult::Passed,
+            Err(error) => dial_result(&error, error.to_string()),
+        }
+    };
+    within(dialer, limit, connect, || format!("dial tcp {host}:{port}: i/o timeout")).await
 }

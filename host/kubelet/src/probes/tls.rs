@@ -11,9 +11,10 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
     AlertDescription, ClientConfig, DigitallySignedStruct, InvalidMessage, NamedGroup, PeerMisbehaved, SignatureScheme,
 };
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+
+use super::dialer::Stream;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum HandshakeError {
@@ -28,7 +29,7 @@ pub(super) enum HandshakeError {
     Other(io::Error),
 }
 
-pub(super) async fn connect(stream: TcpStream, address: IpAddr) -> Result<TlsStream<TcpStream>, HandshakeError> {
+pub(super) async fn connect(stream: Stream, address: IpAddr) -> Result<TlsStream<Stream>, HandshakeError> {
     let config = TRUSTING.clone().map_err(|error| HandshakeError::Other(io::Error::other(error)))?;
     TlsConnector::from(config).connect(ServerName::from(address), stream).await.map_err(|error| {
         use AlertDescription::{HandshakeFailure, InsufficientSecurity, ProtocolVersion};

@@ -14,7 +14,7 @@ pub(crate) enum Lane {
     Vital,
     Pull,
     Stream,
-    /// Exec probes and hooks.
+    /// Probes and hooks that run through the provider.
     Probe,
 }
 

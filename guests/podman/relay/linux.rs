@@ -1,0 +1,164 @@
+//! The little that the relay needs of a C library: an entry point, and some system calls.
+
+use core::arch::{asm, global_asm};
+use core::net::SocketAddr;
+
+pub type Errno = u8;
+
+pub const EINVAL: Errno = 22;
+const EPIPE: Errno = 32;
+const ETIMEDOUT: Errno = 110;
+const EINPROGRESS: Errno = 115;
+
+const AF_INET: u16 = 2;
+const AF_INET6: u16 = 10;
+const SOCK_STREAM: usize = 1;
+const SOL_SOCKET: usize = 1;
+const SO_SNDTIMEO: usize = 21;
+const IPPROTO_TCP: usize = 6;
+const TCP_NODELAY: usize = 1;
+const SHUT_WR: usize = 1;
+const SIGKILL: usize = 9;
+const SIGPIPE: usize = 13;
+const SIGCHLD: usize = 17;
+const SIG_BLOCK: usize = 0;
+
+/// A system call's numbers on x86-64 and on AArch64.
+struct Call(usize, usize);
+
+const READ: Call = Call(0, 63);
+const WRITE: Call = Call(1, 64);
+const SIGPROCMASK: Call = Call(14, 135);
+const SOCKET: Call = Call(41, 198);
+const CONNECT: Call = Call(42, 203);
+const SHUTDOWN: Call = Call(48, 210);
+const SETSOCKOPT: Call = Call(54, 208);
+const CLONE: Call = Call(56, 220);
+const EXIT: Call = Call(60, 93);
+const WAIT4: Call = Call(61, 260);
+const KILL: Call = Call(62, 129);
+
+#[cfg(target_arch = "x86_64")]
+global_asm!(".globl _start", "_start: call {}", sym crate::main);
+#[cfg(target_arch = "aarch64")]
+global_asm!(".globl _start", "_start: bl {}", sym crate::main);
+
+/// # Safety
+/// Each argument that the call takes for a pointer must be valid for what the call does with it.
+unsafe fn call(Call(x86_64, aarch64): Call, [a, b, c, d, e]: [usize; 5]) -> Result<usize, Errno> {
+    let number = if cfg!(target_arch = "x86_64") { x86_64 } else { aarch64 };
+    let result: isize;
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d,
+            in("r8") e, lateout("rcx") _, lateout("r11") _);
+    }
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        asm!("svc 0", in("x8") number, inlateout("x0") a => result, in("x1") b, in("x2") c, in("x3") d, in("x4") e);
+    }
+    usize::try_from(result).map_err(|_| result.unsigned_abs() as Errno)
+}
+
+#[derive(Clone, Copy)]
+pub struct File(usize);
+
+pub const STDIN: File = File(0);
+pub const STDOUT: File = File(1);
+
+impl File {
+    pub fn read(self, buffer: &mut [u8]) -> Result<usize, Errno> {
+        // SAFETY: the pointer and the length are a slice's.
+        unsafe { call(READ, [self.0, buffer.as_mut_ptr() as usize, buffer.len(), 0, 0]) }
+    }
+
+    pub fn read_exact(self, mut buffer: &mut [u8]) -> Result<(), Errno> {
+        while !buffer.is_empty() {
+            match self.read(buffer)? {
+                0 => return Err(EPIPE),
+                count => buffer = &mut buffer[count..],
+            }
+        }
+        Ok(())
+    }
+
+    pub fn write_all(self, mut data: &[u8]) -> Result<(), Errno> {
+        while !data.is_empty() {
+            // SAFETY: the pointer and the length are a slice's.
+            data = &data[unsafe { call(WRITE, [self.0, data.as_ptr() as usize, data.len(), 0, 0]) }?..];
+        }
+        Ok(())
+    }
+
+    pub fn close_write(self) -> Result<(), Errno> {
+        // SAFETY: it takes no pointer.
+        unsafe { call(SHUTDOWN, [self.0, SHUT_WR, 0, 0, 0]) }.map(drop)
+    }
+
+    fn set<T>(self, level: usize, option: usize, value: T) -> Result<(), Errno> {
+        // SAFETY: the pointer and the length are those of `value`.
+        unsafe { call(SETSOCKOPT, [self.0, level, option, &raw const value as usize, size_of::<T>()]) }.map(drop)
+    }
+
+    fn limit_waits(self, ms: u32) -> Result<(), Errno> {
+        self.set(SOL_SOCKET, SO_SNDTIMEO, [u64::from(ms / 1000), u64::from(ms % 1000) * 1000])
+    }
+}
+
+/// Writing to the socket after the server has left is an error, and no signal.
+pub fn connect(address: SocketAddr, limit_ms: u32) -> Result<File, Errno> {
+    let family = if address.is_ipv4() { AF_INET } else { AF_INET6 };
+    // A `sockaddr_in6`, which also has room for a `sockaddr_in`.
+    let mut name = [0; 28];
+    name[..2].copy_from_slice(&family.to_ne_bytes());
+    name[2..4].copy_from_slice(&address.port().to_be_bytes());
+    match address {
+        SocketAddr::V4(address) => name[4..8].copy_from_slice(&address.ip().octets()),
+        SocketAddr::V6(address) => name[8..24].copy_from_slice(&address.ip().octets()),
+    }
+    let signals: u64 = 1 << (SIGPIPE - 1);
+    // SAFETY: the pointer and the length are those of `signals`.
+    unsafe { call(SIGPROCMASK, [SIG_BLOCK, &raw const signals as usize, 0, size_of::<u64>(), 0]) }?;
+    // SAFETY: it takes no pointer.
+    let socket = File(unsafe { call(SOCKET, [family.into(), SOCK_STREAM, 0, 0, 0]) }?);
+    socket.set(IPPROTO_TCP, TCP_NODELAY, 1_i32)?;
+    socket.limit_waits(limit_ms)?;
+    // SAFETY: the pointer and the length are those of `name`.
+    let connected = unsafe { call(CONNECT, [socket.0, name.as_ptr() as usize, name.len(), 0, 0]) };
+    connected.map_err(|error| if error == EINPROGRESS { ETIMEDOUT } else { error })?;
+    socket.limit_waits(0).map(|()| socket)
+}
+
+/// The child's ID, or none in the child.
+pub fn fork() -> Result<Option<usize>, Errno> {
+    // SAFETY: every pointer is null, and the child gets a copy of the memory.
+    unsafe { call(CLONE, [SIGCHLD, 0, 0, 0, 0]) }.map(|child| (child != 0).then_some(child))
+}
+
+pub fn kill_and_wait(child: usize) {
+    // SAFETY: every pointer is null.
+    let _ = unsafe { call(KILL, [child, SIGKILL, 0, 0, 0]).and(call(WAIT4, [child, 0, 0, 0, 0])) };
+}
+
+pub fn exit(code: u8) -> ! {
+    loop {
+        // SAFETY: it takes no pointer.
+        let _ = unsafe { call(EXIT, [code.into(), 0, 0, 0, 0]) };
+    }
+}
+
+/// The compiler calls this to clear a buffer. The writes are volatile, or it would turn the loop into such a call.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn memset(start: *mut u8, value: i32, length: usize) -> *mut u8 {
+    // SAFETY: the caller vouches for the range.
+    (0..length).for_each(|offset| unsafe { start.add(offset).write_volatile(value as u8) });
+    start
+}
+
+/// As for [`memset`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn memcpy(to: *mut u8, from: *const u8, length: usize) -> *mut u8 {
+    // SAFETY: the caller vouches for the ranges.
+    (0..length).for_each(|offset| unsafe { to.add(offset).write_volatile(from.add(offset).read()) });
+    to
+}
