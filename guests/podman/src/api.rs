@@ -42,6 +42,8 @@ pub struct Inspected {
     pub resolv_conf_path: String,
     #[serde(rename = "OCIConfigPath")]
     pub oci_config_path: String,
+    #[serde(rename = "OCIRuntime")]
+    pub oci_runtime: String,
     pub conmon_pid_file: String,
     /// The major version of the Podman that answered.
     #[serde(skip)]
@@ -177,8 +179,7 @@ pub fn container(method: &str, container: &str, action: &str) -> Request {
 
 pub fn inspect(name: &str) -> Result<Option<Inspected>> {
     let Some(response) = container("GET", name, "/json").call_optional()? else { return Ok(None) };
-    let podman_major = version(&response).split('.').next().and_then(|major| major.parse().ok()).unwrap_or_default();
-    Ok(Some(Inspected { podman_major, ..response.json()? }))
+    Ok(Some(Inspected { podman_major: major_version(&response), ..response.json()? }))
 }
 
 /// Makes a container, and returns its ID.
@@ -211,6 +212,10 @@ pub fn kill(name: &str, signal: &str) -> Result<()> {
 
 pub fn version(response: &Response) -> &str {
     response.header("libpod-api-version").unwrap_or("unknown")
+}
+
+pub fn major_version(response: &Response) -> u32 {
+    version(response).split('.').next().and_then(|major| major.parse().ok()).unwrap_or_default()
 }
 
 /// The root cause in an error's body, which is stable where statuses are not: Podman answers most with 500.

@@ -11,7 +11,8 @@ use crate::status::START_ERROR;
 use crate::translate::container::Instance;
 use crate::translate::{self, layout};
 use crate::{
-    Podman, accounts, devices, images, mount_points, observe, pausing, provider, rotation, stray_mounts, sub_paths,
+    Podman, accounts, devices, images, mount_points, observe, pausing, provider, rotation, runtime_classes,
+    stray_mounts, sub_paths, user_namespace,
 };
 
 const CREATE_ERROR: &str = "CreateContainerError";
@@ -34,6 +35,9 @@ impl Containers for Podman {
         }
         // Podman would bring a dead infra container back, with another address.
         let infra = api::inspect(&names.infra())?.filter(Inspected::is_alive).ok_or_else(gone)?;
+        let holder = user_namespace::is_wanted(&workload.id)
+            .then(|| user_namespace::holder(&names)?.ok_or_else(gone))
+            .transpose()?;
         let missing = || Error::unavailable(format!("Podman no longer has image {}", container.image));
         let image = images::inspect(&container.image)?.ok_or_else(|| missing().with_reason(CREATE_ERROR))?;
         let security = accounts::settle_groups(&workload.id, &container, &image);
@@ -62,6 +66,7 @@ impl Containers for Podman {
                 container: &container,
                 number,
                 infra: &infra,
+                holder: holder.as_ref(),
                 image: &image,
                 sources: &sources,
                 target_pid,
@@ -71,7 +76,9 @@ impl Containers for Podman {
                 devices: &devices,
                 log_limit: rotation::limit(&settings)?,
             };
-            launch(&api::create(&instance.spec()).map_err(|error| error.with_reason(CREATE_ERROR))?)
+            let made = api::create(&instance.spec())
+                .and_then(|id| runtime_classes::enforce(&workload.id, &settings, &id).map(|()| id));
+            launch(&made.map_err(|error| error.with_reason(CREATE_ERROR))?)
         })?;
         prune(&workload.id, &pod, &infra, &container.name, number);
         if let Some(message) = refusal {

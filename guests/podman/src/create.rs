@@ -9,12 +9,16 @@ use crate::translate::claims::{Claim, Source};
 use crate::translate::layout;
 use crate::translate::network::{hosts_on_host_network, machine_hosts_bind};
 use crate::translate::pod as translate;
-use crate::{api, archive, claims, devices, ending, host_paths, networks, observe, provisioned, volumes};
+use crate::{
+    api, archive, claims, devices, ending, host_paths, networks, observe, provisioned, runtime_classes, user_namespace,
+    volumes,
+};
 
 pub fn create(workload: &Workload) -> Result<Outcome> {
     let names = Names::of(&workload.id);
     let claims = Claim::all(workload)?;
-    if !claim_pod(&workload.id, &names)? {
+    runtime_classes::runtime_of(&workload.id, &Settings::load())?;
+    if !claim_pod(workload, &names)? {
         return observe::outcome(&names);
     }
     let filled = fill_pod(workload, &claims, &names);
@@ -30,14 +34,21 @@ pub fn create(workload: &Workload) -> Result<Outcome> {
 }
 
 /// Leaves an empty pod to fill, or returns false if the workload has been made already.
-fn claim_pod(id: &WorkloadId, names: &Names) -> Result<bool> {
-    let response = api::post("/pods/create").json(&translate::pod(id)).send()?;
+fn claim_pod(workload: &Workload, names: &Names) -> Result<bool> {
+    let has_own_users = user_namespace::is_wanted(&workload.id);
+    let spec = if has_own_users { user_namespace::pod_spec(workload)? } else { translate::pod(&workload.id) };
+    let response = api::post("/pods/create").json(&spec).send()?;
     if response.is_success() {
         return Ok(true);
     }
-    let pod = observe::pod(names)?.ok_or_else(|| api::refusal(&response))?;
+    let pod = observe::pod(names)?.ok_or_else(|| user_namespace::explain(api::refusal(&response)))?;
     if pod.member(&names.infra()).is_some() || names::instances(&pod).next().is_some() {
         return Ok(false);
+    }
+    if has_own_users {
+        // The container that holds its namespaces comes and goes only with the pod.
+        ending::remove_attempt(&workload.id, ending::Disk::Keep)?;
+        return api::change(&api::post("/pods/create").json(&spec)).map(|()| true);
     }
     for helper in pod.members() {
         api::remove(&helper.id)?;
@@ -57,8 +68,14 @@ fn fill_pod(workload: &Workload, claims: &[Claim], names: &Names) -> Result<Repo
     mounted.push(disk_volume);
     mounted.extend(claims::prepare(&workload.id, claims, &disk)?);
 
-    let network = if workload.host_network { None } else { networks::prepare()? };
-    let mut infra = translate::infra(workload, &mounted, &disk, network.as_deref());
+    let has_own_users = user_namespace::is_wanted(&workload.id);
+    let namespaces = if has_own_users {
+        user_namespace::start_holder(names)?
+    } else {
+        let network = if workload.host_network { None } else { networks::prepare()? };
+        translate::new_namespaces(workload, network.as_deref())
+    };
+    let mut infra = translate::infra(workload, &mounted, &disk, namespaces);
     infra["mounts"] =
         claims.iter().filter_map(Claim::bind).chain(workload.host_network.then(machine_hosts_bind)).collect();
     provisioned::require_all(workload)?;
@@ -74,7 +91,7 @@ fn fill_pod(workload: &Workload, claims: &[Claim], names: &Names) -> Result<Repo
         contents.push(Entry::file(layout::HOSTS, 0o644, hosts));
     }
     archive::put(&infra, "/", &contents)?;
-    if workload.share_processes {
+    if workload.share_processes && !has_own_users {
         run(&translate::reaper(&workload.id, &disk))?;
     }
     api::change(&api::container("POST", &infra, "/rename").query("name", names.infra()))?;

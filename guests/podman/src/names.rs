@@ -64,7 +64,7 @@ impl Names {
         self.part("setup")
     }
 
-    /// Process 1 of a pod that shares its processes.
+    /// Process 1 of a pod that shares its processes. It also holds the namespaces of a pod that has its own users.
     pub fn reaper(&self) -> String {
         self.part("reaper")
     }

@@ -3,11 +3,11 @@
 use davit_sdk::*;
 use serde::Deserialize;
 
-use crate::{Podman, api, devices, locks, networks, rotation};
+use crate::{Podman, api, devices, locks, networks, rotation, runtime_classes};
 
 const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip host-ports limits \
     volume.files volume.modes volume.empty-dir volume.empty-dir.memory volume.host-path volume.sub-path tokens \
-    volume.propagation security.strict-groups \
+    volume.propagation user-namespaces security.strict-groups \
     claim.host-path claim.local claim.nfs claim.provisioned claim.mount-options \
     security.user security.groups security.capabilities security.privileged security.no-new-privileges \
     security.read-only-root security.seccomp security.selinux security.apparmor sysctls host-network host-pid \
@@ -53,6 +53,7 @@ impl Provider for Podman {
                 "The CDI devices that pods may request, such as nvidia.com/gpu=0,nvidia.com/gpu=1",
             ),
             rotation::setting(),
+            runtime_classes::setting(),
         ];
         description!("podman", settings)
     }
@@ -69,8 +70,10 @@ impl Provider for Podman {
         }
         rotation::limit(&settings)?;
         let endpoint = WantedEndpoint::new(api::ENDPOINT, format!("unix:{socket}"));
+        let mut features = strings(FEATURES.split_whitespace());
+        features.extend(devices::inventory()?.features().chain(runtime_classes::feature(&settings)?));
         Ok(Profile {
-            features: FEATURES.split_whitespace().map(Into::into).chain(devices::inventory()?.features()).collect(),
+            features,
             endpoints: vec![endpoint.requests_per_minute(REQUESTS_PER_MINUTE)],
             deduplicates: true,
             // Events bring every change; these only catch one that was lost.

@@ -6,4 +6,6 @@ pub use crate::bindings::pods::{Confinement, PodState, Propagation};
 #[cfg(not(target_arch = "wasm32"))]
 use crate::testing::stand_in as imported;
 
-pub use imported::{container_confinement, fs_group, mount_propagation, state, strict_groups, volume_kind};
+pub use imported::{
+    container_confinement, fs_group, mount_propagation, own_users, runtime_class, state, strict_groups, volume_kind,
+};

@@ -48,6 +48,8 @@ pub struct PodFacts {
     /// By container.
     pub confinements: HashMap<String, Confinement>,
     pub strict_groups: bool,
+    pub own_users: bool,
+    pub runtime_class: Option<String>,
     /// By container and mount path. Any other mount is private.
     pub propagations: HashMap<(String, String), Propagation>,
 }
@@ -148,6 +150,14 @@ pub(crate) mod stand_in {
 
     pub fn strict_groups(uid: &str) -> Option<bool> {
         Some(facts(uid)?.strict_groups)
+    }
+
+    pub fn own_users(uid: &str) -> Option<bool> {
+        Some(facts(uid)?.own_users)
+    }
+
+    pub fn runtime_class(uid: &str) -> Option<String> {
+        facts(uid)?.runtime_class
     }
 
     pub fn mount_propagation(uid: &str, container: &str, path: &str) -> Option<Propagation> {

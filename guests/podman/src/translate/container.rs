@@ -37,6 +37,8 @@ pub struct Instance<'a> {
     pub container: &'a Container,
     pub number: u32,
     pub infra: &'a Inspected,
+    /// The container that holds the namespaces, if the pod has its own users.
+    pub holder: Option<&'a Inspected>,
     pub image: &'a LocalImage,
     /// One for each of the container's mounts.
     pub sources: &'a [Bind],
@@ -113,10 +115,14 @@ impl Instance<'_> {
         env
     }
 
+    fn namespace_owner(&self) -> &Inspected {
+        self.holder.unwrap_or(self.infra)
+    }
+
     fn namespaces(&self, names: &Names) -> Value {
         let workload = self.workload;
         let join = |name: &str| json!({ "nsmode": "container", "value": name });
-        let shared = |host: bool| if host { json!({ "nsmode": "host" }) } else { join(&self.infra.id) };
+        let shared = |host: bool| if host { json!({ "nsmode": "host" }) } else { join(&self.namespace_owner().id) };
         let pid = match self.target_pid {
             _ if workload.host_pid => json!({ "nsmode": "host" }),
             _ if workload.share_processes => join(&names.reaper()),
@@ -134,7 +140,7 @@ impl Instance<'_> {
             "utsns": if keeps_variable { json!({ "nsmode": "private" }) } else { shared(workload.host_network) },
             "ipcns": shared(workload.host_ipc),
             "pidns": pid,
-            "userns": { "nsmode": "host" },
+            "userns": shared(self.holder.is_none()),
             "use_image_hosts": self.has_hosts_file(),
             "hostadd": aliases.collect::<Vec<_>>(),
         })
@@ -170,20 +176,29 @@ impl Instance<'_> {
         let shm = if workload.host_ipc {
             Some("/dev/shm".to_owned())
         } else {
-            self.infra.oci_config_path.strip_suffix("config.json").map(|bundle| format!("{bundle}shm"))
+            self.namespace_owner().oci_config_path.strip_suffix("config.json").map(|bundle| format!("{bundle}shm"))
         };
-        let provided =
-            provided.chain(shm.filter(|_| read_only_root).map(|shm| ("/dev/shm".into(), (shm.into(), false, PRIVATE))));
+        let shm = shm.filter(|_| read_only_root);
+        let provided = provided.chain(shm.clone().map(|shm| ("/dev/shm".into(), (shm.into(), false, PRIVATE))));
         let asked = container.mounts.iter().zip(self.sources);
         let asked = asked
             .map(|(mount, source)| (clean(&mount.path), (source.clone(), mount.read_only, self.propagation(mount))));
         // Podman refuses two mounts in one place; the pod's own wins.
         let mounts: BTreeMap<_, _> = provided.chain(asked).collect();
         let bind = |(destination, (Bind { source, options }, read_only, propagation))| {
-            let options = [strings(["rbind", propagation, if read_only { "ro" } else { "rw" }]), options].concat();
+            let mut options = [strings(["rbind", propagation, if read_only { "ro" } else { "rw" }]), options].concat();
+            // The shared memory belongs to the pod's users already.
+            if self.holder.is_some() && Some(&source) != shm.as_ref() {
+                options.push("idmap".into());
+            }
             json!({ "type": "bind", "source": source, "destination": destination, "options": options })
         };
-        mounts.into_iter().map(bind).collect()
+        // In a user namespace that it only joins, Podman would bind the machine's /sys, with the machine's interfaces.
+        let own_sys = (self.holder.is_some() && !mounts.contains_key("/sys")).then(|| {
+            let options = ["nosuid", "noexec", "nodev", "ro"];
+            json!({ "type": "sysfs", "source": "sysfs", "destination": "/sys", "options": options })
+        });
+        mounts.into_iter().map(bind).chain(own_sys).collect()
     }
 }
 
@@ -232,6 +247,7 @@ mod tests {
             container,
             number: 2,
             infra: &Inspected { mounts, ..Inspected::default() },
+            holder: None,
             image: &LocalImage { config, ..LocalImage::default() },
             sources: &["/source".to_owned().into()],
             target_pid: None,

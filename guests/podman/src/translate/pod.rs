@@ -12,6 +12,7 @@ use crate::names::{Names, marks};
 
 const PAGE_BYTES: u64 = 4096;
 const SHARED_MEMORY_BYTES: u64 = 64 << 20;
+const IDS_PER_POD: u32 = 1 << 16;
 
 pub struct PodVolume {
     pub name: String,
@@ -24,6 +25,23 @@ pub struct PodVolume {
 /// Podman's own infra container would hand its mounts down to every container, so the pod brings its own.
 pub fn pod(id: &WorkloadId) -> Value {
     json!({ "name": Names::of(id).pod, "labels": marks(id), "no_infra": true })
+}
+
+/// Podman picks IDs that no other container has.
+pub fn pod_with_own_users(workload: &Workload, network: Option<&str>) -> Value {
+    let mut spec = pod(&workload.id);
+    merge(&mut spec, new_namespaces(workload, network));
+    merge(&mut spec, network::resolver_fields(workload));
+    let own_users = json!({
+        "no_infra": false,
+        "infra_name": Names::of(&workload.id).reaper(),
+        "shared_namespaces": ["net", "ipc", "uts"],
+        "no_manage_hosts": true,
+        "userns": { "nsmode": "auto" },
+        "idmappings": { "AutoUserNs": true, "AutoUserNsOpts": { "Size": IDS_PER_POD } },
+    });
+    merge(&mut spec, own_users);
+    spec
 }
 
 pub fn disk_volume(id: &WorkloadId) -> PodVolume {
@@ -99,20 +117,26 @@ pub(super) fn merge(spec: &mut Value, more: Value) {
     }
 }
 
-/// `disk` is where the volume on disk lies on Podman's machine.
-pub fn infra(workload: &Workload, volumes: &[PodVolume], disk: &str, network: Option<&str>) -> Value {
+/// `disk` is where the volume on disk lies on Podman's machine. `namespaces` are new ones, or another container's.
+pub fn infra(workload: &Workload, volumes: &[PodVolume], disk: &str, namespaces: Value) -> Value {
     let volumes = volumes.iter().map(|volume| {
         let options: &[_] = if volume.read_only { &["nocopy", "ro"] } else { &["nocopy"] };
         json!({ "Name": volume.name, "Dest": volume.path, "Options": options })
     });
+    let mut more = json!({ "volumes": volumes.collect::<Vec<_>>() });
+    merge(&mut more, network::resolver_fields(workload));
+    merge(&mut more, namespaces);
+    helper(&workload.id, Names::of(&workload.id).unfinished_infra(), disk, more)
+}
+
+/// The fields that make the pod's network, IPC and UTS namespaces.
+pub fn new_namespaces(workload: &Workload, network: Option<&str>) -> Value {
     let sysctls: BTreeMap<_, _> = workload.sysctls.iter().cloned().collect();
-    let mut more = json!({
-        "volumes": volumes.collect::<Vec<_>>(),
+    let mut fields = json!({
         "sysctl": sysctls,
         "shm_size": (!workload.host_ipc).then_some(SHARED_MEMORY_BYTES),
         "ipcns": { "nsmode": if workload.host_ipc { "host" } else { "shareable" } },
     });
-    merge(&mut more, network::resolver_fields(workload));
     if !workload.host_network {
         let ports = workload.containers.iter().flat_map(|container| &container.ports).filter_map(|port| {
             Some(json!({
@@ -129,9 +153,14 @@ pub fn infra(workload: &Workload, volumes: &[PodVolume], disk: &str, network: Op
             "utsns": { "nsmode": "private" },
             "hostname": workload.hostname,
         });
-        merge(&mut more, own_network);
+        merge(&mut fields, own_network);
     }
-    helper(&workload.id, Names::of(&workload.id).unfinished_infra(), disk, more)
+    fields
+}
+
+pub fn namespaces_of(holder: &str) -> Value {
+    let joined = json!({ "nsmode": "container", "value": holder });
+    json!({ "netns": joined, "ipcns": joined, "utsns": joined })
 }
 
 /// Not the infra container, whose root, with all the pod's files, could be reached through `/proc/1/root`.
@@ -216,8 +245,8 @@ mod tests {
         let port = Port { container_port: 53, protocol: "UDP".into(), ..Port::default() };
         workload.containers[0].ports = vec![port.clone(), Port { host_port: Some(5353), ..port }];
         let expected = json!([{ "container_port": 53, "host_port": 5353, "host_ip": "", "protocol": "udp" }]);
-        assert_eq!(infra(&workload, &[], "/d", None)["portmappings"], expected);
+        assert_eq!(new_namespaces(&workload, None)["portmappings"], expected);
         workload.host_network = true;
-        assert_eq!(infra(&workload, &[], "/d", None)["portmappings"], Value::Null);
+        assert_eq!(new_namespaces(&workload, None)["portmappings"], Value::Null);
     }
 }

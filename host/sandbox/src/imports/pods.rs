@@ -26,6 +26,14 @@ impl Host for Guest {
         Ok(self.scope.environment.pod(&uid).and_then(|pod| pod.spec.as_ref().map(has_strict_groups)))
     }
 
+    fn own_users(&mut self, uid: String) -> wasmtime::Result<Option<bool>> {
+        Ok(self.scope.environment.pod(&uid).and_then(|pod| Some(pod.spec.as_ref()?.host_users == Some(false))))
+    }
+
+    fn runtime_class(&mut self, uid: String) -> wasmtime::Result<Option<String>> {
+        Ok(self.scope.environment.pod(&uid).and_then(|pod| pod.spec.as_ref()?.runtime_class_name.clone()))
+    }
+
     fn mount_propagation(
         &mut self,
         uid: String,
