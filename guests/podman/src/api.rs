@@ -10,6 +10,8 @@ use serde_json::Value;
 use crate::locks;
 
 pub const ENDPOINT: &str = "podman";
+/// The status for removing a volume that a container has.
+pub const IN_USE: u16 = 409;
 
 pub type Labels = BTreeMap<String, String>;
 

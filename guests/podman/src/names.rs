@@ -141,8 +141,11 @@ pub fn marked(labels: Option<&Labels>) -> Option<WorkloadId> {
 
 /// For an object that belongs to the node and not to one workload.
 pub fn owner_marks() -> Labels {
-    let owner = davit_sdk::host::identity();
-    [(CLUSTER.into(), owner.cluster), (NODE.into(), owner.node)].into()
+    LABELS.write_owner()
+}
+
+pub fn is_this_nodes(labels: Option<&Labels>) -> bool {
+    LABELS.is_own(|key| labels?.get(key).map(String::as_str))
 }
 
 pub fn is_this_clusters(labels: Option<&Labels>) -> bool {

@@ -1,17 +1,14 @@
 //! The named volumes that are made for claims. They bear no pod's marks, so nothing that removes a pod finds them.
 
-use davit_sdk::marks::{Mark, Scheme};
 use davit_sdk::*;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::api::{self, Labels};
-use crate::{Podman, locks};
+use crate::api::{self, IN_USE, Labels};
+use crate::{Podman, locks, names};
 
-const OWNER: Scheme = Scheme::new(&[(Mark::Cluster, "davit.dev/cluster"), (Mark::Node, "davit.dev/node")]);
 const VOLUME: &str = "davit.dev/volume";
 const CLAIM: &str = "davit.dev/claim";
-const IN_USE: u16 = 409;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -23,8 +20,8 @@ struct Stored {
 impl Stored {
     /// The name that the host knows it by, if it is this cluster's and node's.
     fn own_name(&self) -> Option<&str> {
-        let label = |key: &str| self.labels.as_ref()?.get(key).map(String::as_str);
-        label(VOLUME).filter(|name| OWNER.is_own(label) && self.name == podman_name(name))
+        let name = self.labels.as_ref()?.get(VOLUME)?;
+        (names::is_this_nodes(self.labels.as_ref()) && self.name == podman_name(name)).then_some(name)
     }
 }
 
@@ -63,7 +60,7 @@ impl Volumes for Podman {
         if exists(&request.name)? {
             return Ok(VolumeOutcome::default());
         }
-        let mut labels = OWNER.write_owner();
+        let mut labels = names::owner_marks();
         labels.extend([(VOLUME.into(), request.name.clone()), (CLAIM.into(), request.claim)]);
         // Without an owner of its own, Podman gives the volume to each container that mounts it while it is empty.
         let spec = json!({ "Name": podman_name(&request.name), "Labels": labels, "Options": { "o": "uid=0,gid=0" } });

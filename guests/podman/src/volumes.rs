@@ -1,18 +1,17 @@
 //! A workload's Podman volumes.
 //!
-//! Those in memory and on NFS end with their attempt. The one on disk holds `emptyDir` volumes and logs, which belong to the pod,
-//! so each attempt takes it over from the one before. It keeps the name and marks of the attempt that made it.
+//! Those in memory and on NFS end with their attempt. The one on disk holds `emptyDir` volumes and logs, which belong
+//! to the pod, so each attempt takes it over from the one before. It keeps the name and marks of the attempt that made
+//! it.
 
 use davit_sdk::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::{self, Labels};
+use crate::api::{self, IN_USE, Labels};
 use crate::names::{self, Names};
 use crate::stray_mounts;
 use crate::translate::pod::{self as translate, PodVolume};
-
-const IN_USE: u16 = 409;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
