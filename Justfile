@@ -80,6 +80,10 @@ parity *arguments: build
 parity-kubernetes *arguments: build
     @python -m parity.remote "$@"
 
+# Run Kubernetes' own conformance specs, or those that match a pattern (try --help)
+conformance *arguments: build
+    @python -m conformance "$@"
+
 # Simulate a million schedules of faults, then kill a real Davit 200 times
 chaos *arguments: build
     DAVIT_SCHEDULES=1000000 cargo test --locked --release -p davit-lifecycle --test simulation

@@ -48,6 +48,13 @@ def mount(*arguments: str | Path) -> None:
     subprocess.run(["mount", "--no-mtab", "--mkdir", *arguments], check=True)
 
 
+def new_cgroup(name: str) -> str:
+    """Makes an empty cgroup in each of the box's hierarchies, and returns its path."""
+    for hierarchy in [_mount_point(controllers) for controllers in _v1_hierarchies()] or [_CGROUPS]:
+        _make(hierarchy / name)
+    return f"/{name}"
+
+
 def _v1_hierarchies() -> dict[str, str]:
     """This process's cgroup by controller list. Empty on a machine that has only cgroup v2."""
     if (_CGROUPS / "cgroup.controllers").exists():
@@ -60,11 +67,15 @@ def _mount_point(controllers: str) -> Path:
     return _CGROUPS / (controllers.removeprefix("name=") or "unified")
 
 
-def _join(group: Path) -> None:
+def _make(group: Path) -> None:
     group.mkdir(exist_ok=True)
     for setting in ("cpuset.cpus", "cpuset.mems"):
         if (group / setting).exists() and (group.parent / setting).exists():
             (group / setting).write_text((group.parent / setting).read_text())
+
+
+def _join(group: Path) -> None:
+    _make(group)
     (group / "cgroup.procs").write_text("0")
 
 

@@ -8,7 +8,7 @@ import platform
 import re
 import struct
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -84,6 +84,8 @@ class Recipe:
     # The capabilities, as a mask, that some of `programs` bear as permitted and effective.
     capabilities: Mapping[str, int] = field(default_factory=dict)
     bare: bool = False
+    # Those of `programs` that run as root.
+    setuid: Sequence[str] = ()
 
     def layers(self) -> list[bytes]:
         if not (self.programs or self.files):
@@ -93,7 +95,8 @@ class Recipe:
         with tarfile.open(fileobj=layer, mode="w") as archive:
             for path, source in {**libraries, **self.programs}.items():
                 headers = _capability_header(self.capabilities[path]) if path in self.capabilities else {}
-                _add(archive, path.lstrip("/"), source.read_bytes(), mode=0o755, pax_headers=headers)
+                mode = 0o6755 if path in self.setuid else 0o755
+                _add(archive, path.lstrip("/"), source.read_bytes(), mode=mode, pax_headers=headers)
             for path, text in self.files.items():
                 _add(archive, path.lstrip("/"), text.encode())
             for path, target in self.links.items():

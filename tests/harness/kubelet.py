@@ -38,7 +38,7 @@ cni.conf_dir = "{folder}/cni"
 
 
 class Kubelet:
-    """Registers a node and waits until it is Ready. A box has room for one, since it claims the `kubepods` cgroup."""
+    """Registers a node and waits until it is Ready. A box has room for one, unless each has its `own_cgroup`."""
 
     subnet = "10.244.0.0/16"
 
@@ -49,12 +49,14 @@ class Kubelet:
         cluster_dns: Sequence[str] = (),
         config: Object | None = None,
         host: Host | None = None,
+        port: int | None = None,
+        own_cgroup: bool = False,
     ) -> None:
         """`config` overrides fields of the KubeletConfiguration. On a `host`, pods get the Node's `podCIDRs`."""
         if not box.inside():
             raise RuntimeError("the real kubelet runs only in a box, which needs root and a writable /sys/fs/cgroup")
         self.name = name
-        self.port = free_port()
+        self.port = port or free_port()
         self._ip = host.address if host else NODE_IP
         self._on_host = prefix_of(host)
         self._folder = scratch("kubelet")
@@ -70,7 +72,10 @@ class Kubelet:
         self.load(images.archive())
 
         file = self._folder / "kubelet.json"
-        file.write_text(json.dumps(self._config(cluster) | {"clusterDNS": list(cluster_dns)} | (config or {})))
+        settings = self._config(cluster) | {"clusterDNS": list(cluster_dns)} | (config or {})
+        if own_cgroup:
+            settings |= {"cgroupRoot": box.new_cgroup(name), "podLogsDir": str(scratch("pod-logs"))}
+        file.write_text(json.dumps(settings))
         options = flags(
             config=file,
             kubeconfig=cluster.node_kubeconfig(name),
@@ -99,7 +104,7 @@ class Kubelet:
             {"type": "bridge", "bridge": "cni0", "isGateway": True, "hairpinMode": True, "ipam": addresses},
             {"type": "portmap", "capabilities": {"portMappings": True}},
         ]
-        network = {"cniVersion": "1.0.0", "name": "pods", "plugins": plugins}
+        network = {"cniVersion": "1.0.0", "name": self.name, "plugins": plugins}
         (self._folder / "cni/pods.conflist").write_text(json.dumps(network))
 
     def _start_containerd(self) -> Daemon:

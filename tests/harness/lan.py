@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from harness.machine import unique
-from harness.process import Word, run
+from harness.machine import scratch, unique
+from harness.process import Daemon, Word, run
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,18 @@ class Lan:
         )
         host.run("sh", "-c", "cd /proc/sys/net && echo 1 >ipv4/ip_forward && echo 1 >ipv6/conf/all/forwarding")
         return host
+
+    def route(self, ranges: Sequence[str], via: Host) -> None:
+        """Lets the control plane reach these IPv4 ranges."""
+        _ip([], *(f"route add {each} via {via.address}" for each in ranges))
+
+    def share_loopback(self, port: int) -> None:
+        """Makes a port of the box's own loopback answer on the loopback of each host that exists now."""
+        socket = scratch("loopback") / "socket"
+        Daemon("socat", ["socat", f"UNIX-LISTEN:{socket},fork", f"TCP:127.0.0.1:{port}"], quiet=True)
+        for host in self._hosts:
+            listen = f"TCP-LISTEN:{port},bind=127.0.0.1,fork,reuseaddr"
+            Daemon("socat", [*host.prefix, "socat", listen, f"UNIX-CONNECT:{socket}"], quiet=True)
 
     def close(self) -> None:
         removals = [line for host in self._hosts for line in (f"link del {host.name}", f"netns del {host.name}")]

@@ -10,11 +10,12 @@ from harness.manifests import container, pod
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 
-def storage_class(cluster: Cluster, **fields: Any) -> str:
+def storage_class(cluster: Cluster, *, default: bool = False, **fields: Any) -> str:
     """Makes one of Davit's classes, and returns its name."""
     name = unique("class")
     defaults = {"provisioner": "davit.dev/volumes", "volumeBindingMode": "WaitForFirstConsumer"}
-    cluster.api.create({"kind": "StorageClass", "metadata": {"name": name}, **defaults, **fields})
+    metadata = {"name": name, "annotations": {"storageclass.kubernetes.io/is-default-class": "true"} if default else {}}
+    cluster.api.create({"kind": "StorageClass", "metadata": metadata, **defaults, **fields})
     return name
 
 

@@ -1,0 +1,1 @@
+"""Runs Kubernetes' own end-to-end suite on Davit or on the real kubelet. See docs/conformance.md."""
