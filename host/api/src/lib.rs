@@ -7,6 +7,7 @@
 
 mod access;
 mod certificates;
+mod held_attaches;
 mod logs;
 mod node;
 mod pods;

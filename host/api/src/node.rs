@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{ContainerStateRunning, ContainerStatus, Pod};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use crate::held_attaches::HeldAttaches;
 use crate::reply::Failure;
 use crate::route::PodPath;
 
@@ -17,6 +18,7 @@ pub(crate) struct Node {
     pub(crate) name: Arc<str>,
     pub(crate) pods: Arc<dyn PodDirectory>,
     pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) held_attaches: HeldAttaches,
     pub(crate) cancel: CancellationToken,
 }
 

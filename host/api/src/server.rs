@@ -61,7 +61,8 @@ impl Server {
         backend: Arc<dyn Backend>,
         cancel: CancellationToken,
     ) {
-        let node = Node { name: self.name.into(), pods, backend, cancel: cancel.clone() };
+        let node =
+            Node { name: self.name.into(), pods, backend, held_attaches: Default::default(), cancel: cancel.clone() };
         let handler = Arc::new(Handler { access: self.access.clone(), node, sampler: Sampler::new() });
         // A chain is judged on each request, so that expiry and a change of CA reach open connections, and an unknown
         // certificate gets a plain 401.

@@ -8,6 +8,7 @@ use davit_streaming::{Command, PortForward, Streams};
 use http::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 
+use crate::held_attaches::{self, Target};
 use crate::node::{self, Node};
 use crate::reply::{self, Failure, Reply};
 use crate::route::{PodPath, Query};
@@ -46,6 +47,8 @@ pub(crate) fn command(
         Action::Exec => node.require("exec", |has| has.exec)?,
         Action::Attach => node.require("attach", |has| has.attach)?,
     };
+    // A backend that runs whole pods minds `stdinOnce` itself.
+    let is_held = node.provider().capabilities.containers && held_attaches::outlasts_attach(&entry.pod, container);
     let (Some(instance), Some(id)) = (node::running_instance(&entry, container), entry.workload) else {
         return Err(Failure::internal(format!("container not found ({container:?})")));
     };
@@ -54,17 +57,22 @@ pub(crate) fn command(
         Err(refusal) => return Ok(refusal.into_response().map(reply::whole)),
     };
 
-    let (backend, container) = (node.backend.clone(), container.to_owned());
+    let (Node { backend, held_attaches, cancel, .. }, container) = (node.clone(), container.to_owned());
     let run = move |terminal| async move {
         match action {
             Action::Exec => match backend.exec(&id, &container, instance, &command, terminal).await {
                 Ok(code) => Ok(code.unwrap_or(0)),
                 Err(error) => Err(format!("error executing command in container: {}", error.message)),
             },
-            Action::Attach => match backend.attach(&id, &container, instance, terminal).await {
-                Ok(()) => Ok(0),
-                Err(error) => Err(format!("error attaching to container: {}", error.message)),
-            },
+            Action::Attach => {
+                let target = Target { id, container, instance };
+                let ending = if is_held {
+                    held_attaches.attach(backend, cancel, target, terminal).await
+                } else {
+                    target.attach(&*backend, terminal).await
+                };
+                ending.map(|()| 0).map_err(|cause| format!("error attaching to container: {cause}"))
+            }
         }
     };
     node.spawn(async move {

@@ -194,6 +194,19 @@ def attach_twice_and_leave_it_running(t: Trial) -> None:
 
 
 @case
+def attach_together_until_it_ends(t: Trial) -> None:
+    script = "while read line; do echo got $line; [ $line != last ] || break; done"
+    t.start_ready(container(script, stdin=True), restartPolicy="Never")
+    with _open(t, "attach", stdin=1, stdout=1) as first:
+        first.send(bytes([STDIN]) + b"one\n")
+        t.note("alone", channels.read_until(first, STDOUT, b"\n").decode())
+        with _open(t, "attach", stdin=1, stdout=1) as second:
+            second.send(bytes([STDIN]) + b"last\n")
+            t.note("together", [channels.read_until(each, STDOUT, b"\n").decode() for each in (first, second)])
+    t.note("phase", t.wait_end()["status"]["phase"])
+
+
+@case
 def attach_to_a_terminal(t: Trial) -> None:
     t.start_ready(container(f"read word; {_await_size('40 90')}; sleep 9999", stdin=True, tty=True))
     with _open(t, "attach", channels.V5, stdin=1, stdout=1, tty=1) as session:

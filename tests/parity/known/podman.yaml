@@ -1,7 +1,5 @@
 # Where Davit on Podman differs from the kubelet. Each entry has a `reason`, and under `answers` a list of
 # CASE:ANSWER patterns (wildcards allowed), written as `./dev parity` prints them. docs/parity.md explains each.
-- reason: Without a terminal, Podman closes a container's stdin when the first attach ends.
-  answers: ["streams.attach_twice_and_leave_it_running:*"]
 - reason: Podman 4 does not record OOM kills, so they are inferred from exit code 137 under a memory limit.
   answers: ["runtime.exit_137_is_no_memory_kill:status.containerStatuses.limited.state.reason"]
 - reason: Podman gives a working directory that it makes to the container's user, not to root.
