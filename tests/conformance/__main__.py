@@ -11,6 +11,9 @@ from harness import Cluster, Daemon, box, scratch, tool
 from harness.cluster import flags
 from harness.lan import Lan
 
+# The suite deletes files from its own machine's /tmp that specs expect to find in a node's.
+_OWN_TMP = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /tmp && exec "$@"', "sh"]
+
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev conformance", description=__doc__)
@@ -36,7 +39,7 @@ def _run_suite(options: argparse.Namespace, cluster: Cluster, registries: Path, 
     ginkgo = [upstream.program("ginkgo"), *selection, *output, upstream.program("e2e.test")]
     print(f"==> Running the suite. To watch it: tail -f {out}/suite.log", flush=True)
     with (out / "suite.log").open("w") as log:
-        command = ["env", f"KUBE_TEST_REPO_LIST={registries}", f"HOME={scratch('home')}", *ginkgo]
+        command = [*_OWN_TMP, "env", f"KUBE_TEST_REPO_LIST={registries}", f"HOME={scratch('home')}", *ginkgo]
         subprocess.run([*command, "--", *suite, "--disable-log-dump"], stdout=log, stderr=log, check=False)
 
 

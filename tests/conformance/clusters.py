@@ -71,7 +71,9 @@ def _aggregation_flags() -> list[str]:
 
 
 def start(kind: str, lan: Lan, hosts: Hosts) -> Cluster:
-    cluster = Cluster(audit=False, address=Lan.ADDRESS, api_server_flags=_aggregation_flags())
+    # conda-forge's etcd cannot keep the API server's cache up to date, which then closes some of the specs' watches.
+    api_server_flags = ["--watch-cache=false", *_aggregation_flags()]
+    cluster = Cluster(audit=False, address=Lan.ADDRESS, api_server_flags=api_server_flags)
     allocator = KINDS[kind](cluster, hosts)
     for name, host in hosts.items():
         ranges = allocator.pod_cidrs(name)

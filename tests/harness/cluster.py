@@ -20,6 +20,7 @@ _LOOPBACK = "127.0.0.1"
 _POD_RANGES = ["10.244.0.0/16", "fd00:10:244::/56"]
 _SERVICE_RANGES = ["10.96.0.0/16", "fd00:10:96::/112"]
 _KUBERNETES_SERVICE = "10.96.0.1"
+_KUBERNETES_DOMAIN = "kubernetes.default.svc"
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -96,7 +97,9 @@ class Cluster:
         return flags(audit_policy_file=policy, audit_log_path=self._audit_log, audit_log_maxsize=2000)
 
     def _start_api_server(self, etcd: str, extra: Sequence[str]) -> Daemon:
-        serving = self.ca.issue("kube-apiserver", serves=[self.address, _KUBERNETES_SERVICE])
+        serving = self.ca.issue(
+            "kube-apiserver", serves=[self.address, _KUBERNETES_SERVICE], domains=[_KUBERNETES_DOMAIN]
+        )
         public_key = self.folder / "service-accounts.pub"
         public_key.write_bytes(
             serialization.load_pem_private_key(self._token_key.read_bytes(), None)
@@ -120,7 +123,7 @@ class Cluster:
             enable_admission_plugins="NodeRestriction",
             enable_bootstrap_token_auth="true",
             allow_privileged="true",
-            service_account_issuer="https://kubernetes.default.svc",
+            service_account_issuer=f"https://{_KUBERNETES_DOMAIN}",
             service_account_key_file=public_key,
             service_account_signing_key_file=self._token_key,
         )

@@ -33,10 +33,12 @@ class Authority:
         own = self._sign(self._name, self._key, x509.BasicConstraints(ca=True, path_length=None))
         self.cert, self.key = own.cert, own.key
 
-    def issue(self, name: str, groups: Sequence[str] = (), serves: Sequence[str] = ()) -> KeyPair:
-        """A pair that serves this machine's addresses and those, and as a client names that user and those groups."""
+    def issue(
+        self, name: str, groups: Sequence[str] = (), serves: Sequence[str] = (), domains: Sequence[str] = ()
+    ) -> KeyPair:
+        """A pair that serves this machine and those addresses and domains, and names that user and those groups."""
         addresses = [x509.IPAddress(ip_address(address)) for address in {"127.0.0.1", NODE_IP, *serves}]
-        names = x509.SubjectAlternativeName([x509.DNSName("localhost"), *addresses])
+        names = x509.SubjectAlternativeName([*map(x509.DNSName, ["localhost", *domains]), *addresses])
         return self._sign(_subject(name, groups), ec.generate_private_key(ec.SECP256R1()), names)
 
     def client_context(self, identity: KeyPair | None = None) -> ssl.SSLContext:
