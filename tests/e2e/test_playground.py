@@ -3,7 +3,7 @@
 import re
 import sys
 
-from harness import ROOT, box, run
+from harness import ROOT, box, run, user
 
 UP_AND_DOWN = """
 set -e
@@ -26,6 +26,14 @@ cluster down
 echo "network: [$(nft list tables | grep -E 'kube|davit'; ip -oneline link | grep -E 'davit-lan|podman')]"
 echo "left: [$(ls -A $TMPDIR; ls $DAVIT_CLUSTER 2>/dev/null; cat /proc/*/comm | grep -E 'etcd|kube|davit|sleep')]"
 """
+WITHOUT_ROOT = """
+set -e
+unset DAVIT_IN_BOX
+export HOME=/dev/shm/home TMPDIR=/dev/shm/tmp
+mkdir $HOME $TMPDIR
+"$PYTHON" -m playground.demo
+echo "left: [$(ls -A $TMPDIR; cat /proc/*/comm | grep -E 'etcd|kube|davit|podman|slirp|catatonit')]"
+"""
 
 
 def _in_a_box(*command):
@@ -39,6 +47,13 @@ def test_the_demo_runs_a_real_container_swaps_a_provider_and_keeps_an_applicatio
     assert "ProviderSwapped" in shown
     assert len(re.findall(r"web-\S+ +1/1 +Running +0 ", shown)) == 3
     assert "Signed before the restart\nSigned after the restart\n" in shown
+
+
+def test_the_demo_runs_a_real_container_without_root_and_leaves_nothing():
+    shown = _in_a_box(*user.launcher(), "sh", "-c", WITHOUT_ROOT)
+    assert "Hello from a real container" in shown
+    assert "ProviderSwapped" in shown
+    assert "left: []" in shown
 
 
 def test_up_leaves_a_cluster_that_a_second_up_keeps_and_down_removes():

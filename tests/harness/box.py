@@ -44,6 +44,11 @@ def enter() -> None:
         os.execv(sys.executable, [*launcher(), sys.executable, *sys.orig_argv[1:]])
 
 
+def has_cgroup_v2() -> bool:
+    """Whether the machine has that version alone."""
+    return (_CGROUPS / "cgroup.controllers").exists()
+
+
 def mount(*arguments: str | Path) -> None:
     subprocess.run(["mount", "--no-mtab", "--mkdir", *arguments], check=True)
 
@@ -57,7 +62,7 @@ def new_cgroup(name: str) -> str:
 
 def _v1_hierarchies() -> dict[str, str]:
     """This process's cgroup by controller list. Empty on a machine that has only cgroup v2."""
-    if (_CGROUPS / "cgroup.controllers").exists():
+    if has_cgroup_v2():
         return {}
     entries = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
     return {controllers: path for _, controllers, path in entries if _mount_point(controllers).exists()}
@@ -77,6 +82,13 @@ def _make(group: Path) -> None:
 def _join(group: Path) -> None:
     _make(group)
     (group / "cgroup.procs").write_text("0")
+
+
+def _hand_down_controllers(group: Path) -> None:
+    for controller in (group / "cgroup.controllers").read_text().split():
+        # The kernel refuses in a container whose top group holds processes, and for `cpu` beside real-time ones.
+        with contextlib.suppress(OSError):
+            (group / "cgroup.subtree_control").write_text(f"+{controller}")
 
 
 def _remove_when_gone(groups: list[Path]) -> None:
@@ -105,8 +117,7 @@ def _mount_cgroups(hierarchies: dict[str, str]) -> None:
         # A v2 group hands controllers to its children only while it holds no process itself.
         (_CGROUPS / "init").mkdir()
         (_CGROUPS / "init/cgroup.procs").write_text("0")
-        for controller in (_CGROUPS / "cgroup.controllers").read_text().split():
-            (_CGROUPS / "cgroup.subtree_control").write_text(f"+{controller}")
+        _hand_down_controllers(_CGROUPS)
         return
     mount("-t", "tmpfs", "tmpfs", _CGROUPS)
     for controllers in hierarchies:
@@ -150,6 +161,8 @@ def _run(command: list[str]) -> NoReturn:
     parents = [_mount_point(controllers) / path.lstrip("/") for controllers, path in hierarchies.items()]
     groups = [parent / f"davit-box-{os.getpid()}" for parent in parents or [_CGROUPS]]
     _remove_when_gone(groups)
+    if not hierarchies:
+        _hand_down_controllers(_CGROUPS)
     for group in groups:
         _join(group)
     os.unshare(os.CLONE_NEWNET | os.CLONE_NEWNS | os.CLONE_NEWPID | os.CLONE_NEWIPC | os.CLONE_NEWUTS)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from harness import box, images, registry
+from harness import box, images, registry, user
 from harness.api import Object
 from harness.lan import Host, prefix_of
 from harness.machine import SYSTEM_PATH, TOOLS, scratch
@@ -53,7 +53,7 @@ runc = ["{prefix}/bin/runc", "{prefix}/sbin/runc"]
 """
 _STORAGE_CONF = """
 [storage]
-driver = "overlay"
+driver = "{driver}"
 graphroot = "{folder}/storage"
 rootless_storage_path = "{folder}/storage"
 runroot = "{folder}/run"
@@ -61,18 +61,34 @@ runroot = "{folder}/run"
 _REGISTRIES_CONF = "".join(f'[[registry]]\nlocation = "127.0.0.1:{port}"\ninsecure = true\n' for port in registry.PORTS)
 
 
+def _holds_user_attributes(folder: Path) -> bool:
+    """A rootless overlay needs them, and before Linux 6.6 tmpfs has none."""
+    try:
+        os.setxattr(folder, "user.davit", b"")
+    except OSError:
+        return False
+    return True
+
+
 class Podman(Daemon):
     """Holds the test images. Stopping or killing the service leaves its containers running, as on a real machine."""
 
     def __init__(
-        self, version: str = "5.8", locks: int | None = None, host: Host | None = None, capabilities: Sequence[str] = ()
+        self,
+        version: str = "5.8",
+        locks: int | None = None,
+        host: Host | None = None,
+        capabilities: Sequence[str] = (),
+        rootless: bool = False,
     ) -> None:
         """With `locks` it has only so many. They are kept in /dev/shm, so one service at a time may ask for that.
 
-        `capabilities` replace its default ones.
+        `capabilities` replace its default ones. With `rootless` it runs as the box's ordinary user.
         """
         self.version = version
-        self._on_host = prefix_of(host)
+        self.rootless = rootless
+        is_unprivileged = rootless or os.geteuid() != 0
+        self._launcher = [*prefix_of(host), *(user.launcher() if rootless else [])]
         self.folder = scratch("podman")
         self.socket = self.folder / "podman.sock"
         prefix = _PREFIXES[version]
@@ -89,6 +105,7 @@ class Podman(Daemon):
         for name, template in files.items():
             text = template.format(
                 folder=self.folder,
+                driver="vfs" if is_unprivileged and not _holds_user_attributes(self.folder) else "overlay",
                 prefix=prefix,
                 network=self.network,
                 locks=lock_setting,
@@ -102,8 +119,14 @@ class Podman(Daemon):
             "CONTAINERS_STORAGE_CONF": config / "storage.conf",
             "PODMAN_IGNORE_CGROUPSV1_WARNING": 1,
         }
-        run(self._program, "load", "--quiet", "--input", images.archive(), env=env)
-        service: list[Word] = [*self._on_host, self._program, "system", "service", "--time=0", f"unix://{self.socket}"]
+        if is_unprivileged:
+            # Rootless Podman keeps its namespaces here, and would share them with the user's own containers.
+            (self.folder / "runtime").mkdir(mode=0o700)
+            env = {**env, "XDG_RUNTIME_DIR": self.folder / "runtime", "XDG_CONFIG_HOME": config.parent}
+        if rootless:
+            user.give(self.folder)
+        run(*self._launcher, self._program, "load", "--quiet", "--input", images.archive(), env=env, cwd=self.folder)
+        service: list[Word] = [*self._launcher, self._program, "system", "service", "--time=0", f"unix://{self.socket}"]
         # After a memory kill, conmon leaves a file in its working folder.
         super().__init__(f"podman-{version}", service, env, quiet=True, cwd=self.folder)
 
@@ -204,11 +227,16 @@ class Podman(Daemon):
 
     def cli(self, *arguments: Word, check: bool = True) -> subprocess.CompletedProcess[str]:
         """Runs `podman` on the same storage. Works while the service is down."""
-        return run(*self._on_host, self._program, *arguments, env=self.env, check=check)
+        return run(*self._launcher, self._program, *arguments, env=self.env, cwd=self.folder, check=check)
 
     def close(self) -> None:
         self.kill()
         if not box.inside():
             self.cli("pod", "rm", "--all", "--force", "--time=0", check=False)
             self.cli("volume", "rm", "--all", "--force", check=False)
-            run("umount", self.folder / "storage/overlay", check=False)
+            if os.geteuid():
+                # Some files belong to the user's subordinate IDs. The second command ends the process that maps those.
+                self.cli("unshare", "sh", "-c", "umount storage/overlay; rm -rf storage", check=False)
+                self.cli("system", "migrate", check=False)
+            else:
+                run("umount", self.folder / "storage/overlay", check=False)

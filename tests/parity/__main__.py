@@ -20,6 +20,7 @@ def main() -> int:
     mode.add_argument("--list", action="store_true", help="print the cases' names")
     parser.add_argument("--slow", action="store_true", help="include the cases that take many minutes")
     parser.add_argument("--podman", choices=VERSIONS, default=VERSIONS[-1])
+    parser.add_argument("--rootless", action="store_true", help="run Podman as an ordinary user")
     parser.add_argument("--workers", type=int, default=20, help="how many cases run at once")
     parser.add_argument("--log", type=Path, help="write Davit's log to this file")
     options = parser.parse_args()
@@ -49,9 +50,9 @@ def main() -> int:
             return int(finished != fresh)
 
     print(f"==> Asking Davit on Podman {options.podman}", file=sys.stderr)
-    with Podman(options.podman) as podman:
+    with Podman(options.podman, rootless=options.rootless) as podman:
         answers = ask_davit(cases, podman, options.workers, options.log)
-    result = score.Score(expected, answers, score.known_differences("podman"))
+    result = score.Score(expected, answers, score.known_on_podman(options.rootless))
     print(result)
     return int(bool(result.unexplained))
 

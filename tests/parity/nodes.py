@@ -27,10 +27,16 @@ def ask_kubelet(cases: Sequence[Case], earlier: Answers, workers: int = 20) -> A
 
 def ask_davit(cases: Sequence[Case], podman: Podman, workers: int = 20, log: Path | None = None) -> Answers:
     with Cluster(controllers=False, audit=False) as cluster:
-        settings = {"socket": podman.socket}
-        identity = cluster.node_kubeconfig(NODE)
-        with DavitNode(cluster, "podman", settings, name=NODE, args=DAVIT_FLAGS, kubeconfig=identity) as davit:
-            answers = ask(cluster, davit.wait_ready().node, cases, workers)
-            if log:
-                log.write_text(davit.log())
-            return answers
+        return ask_davit_in(cluster, NODE, cases, podman, workers, log)
+
+
+def ask_davit_in(
+    cluster: Cluster, node: str, cases: Sequence[Case], podman: Podman, workers: int, log: Path | None = None
+) -> Answers:
+    settings = {"socket": podman.socket}
+    identity = cluster.node_kubeconfig(node)
+    with DavitNode(cluster, "podman", settings, name=node, args=DAVIT_FLAGS, kubeconfig=identity) as davit:
+        answers = ask(cluster, davit.wait_ready().node, cases, workers, podman.rootless)
+        if log:
+            log.write_text(davit.log())
+        return answers

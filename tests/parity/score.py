@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from harness import box
 from parity.suite import STOPPED, Answers
 
 RECORDING = Path(__file__).with_name("kubelet.json")
@@ -40,6 +41,16 @@ def known_differences(provider: str) -> dict[str, str]:
     """Reasons by `CASE:ANSWER` pattern, from `known/PROVIDER.yaml`."""
     entries = yaml.safe_load((Path(__file__).with_name("known") / f"{provider}.yaml").read_text())
     return {pattern: entry["reason"] for entry in entries for pattern in entry["answers"]}
+
+
+def known_on_podman(rootless: bool = False) -> dict[str, str]:
+    """Rootless Podman has further differences, and more of them with cgroup v1, where it makes no cgroups."""
+    known = known_differences("podman")
+    if rootless:
+        known |= known_differences("podman-rootless")
+    if rootless and not box.has_cgroup_v2():
+        known |= known_differences("podman-rootless-cgroup-v1")
+    return known
 
 
 def _unequal(expected: object, actual: object, path: str = "") -> Iterator[tuple[str, object, object]]:

@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from harness import Cluster, Namespace, Object, Registry, container, container_status, pod, unique, wait_for
+from harness import Cluster, Namespace, Object, Registry, container, container_status, pod, unique, user, wait_for
 from harness.process import Environment, Word
 from harness.waiting import TIMEOUT
 from parity import channels, views
@@ -38,6 +39,7 @@ class Target:
     node: str
     open_registry: Registry
     private_registry: Registry
+    rootless: bool
 
 
 class Trial(Namespace):
@@ -53,6 +55,12 @@ class Trial(Namespace):
     def alias(self, value: str, placeholder: str) -> None:
         """Has answers show a placeholder for a value that differs from run to run."""
         self._aliases[value] = placeholder
+
+    def share(self, folder: Path) -> Path:
+        """Readies a folder of this machine for pods, which under a rootless Podman see other owners."""
+        if self.target.rootless:
+            user.give(folder)
+        return folder
 
     def note(self, label: str, answer: object) -> None:
         text = json.dumps(answer, ensure_ascii=False)

@@ -93,6 +93,8 @@ steps:
       - request: GET /v4.0.0/libpod/containers/davit_u1_0_infra/json
         reply: {headers: {libpod-api-version: 4.3.1}, json: *infra}
       - *image
+      - request: GET /v4.0.0/libpod/info
+        reply: {json: {host: {arch: amd64, cpus: 1, memTotal: 1, security: {rootless: false}}}}
       - *message
     error: {reason: CreateContainerConfigError, message: {$contains: needs Podman 5}}
   - call: containers.start

@@ -34,6 +34,8 @@ steps:
       - {request: DELETE /v4.0.0/libpod/containers/c1, query: {force: null}}
       - *infra
       - {request: "GET /v4.0.0/libpod/images/docker.io/library/app:1/json", reply: {json: {Id: abc}}}
+      - request: GET /v4.0.0/libpod/info
+        reply: {json: {host: {arch: amd64, cpus: 1, memTotal: 1, security: {rootless: false}}}}
       - request: PUT /v4.0.0/libpod/containers/infra/archive
       - request: POST /v4.0.0/libpod/containers/create
         json:

@@ -11,7 +11,7 @@ use crate::status::START_ERROR;
 use crate::translate::container::Instance;
 use crate::translate::{self, layout};
 use crate::{
-    Podman, accounts, devices, images, mount_points, observe, pausing, provider, rotation, runtime_classes,
+    Podman, accounts, devices, images, mount_points, observe, pausing, provider, rootless, rotation, runtime_classes,
     stray_mounts, sub_paths, user_namespace,
 };
 
@@ -45,6 +45,8 @@ impl Containers for Podman {
         let adds_capabilities = !container.security.add_capabilities.is_empty();
         let default_capabilities = if adds_capabilities { provider::default_capabilities()? } else { Vec::new() };
         let devices = devices::of_container(&workload, &container).map_err(|error| error.with_reason(CREATE_ERROR))?;
+        let missing_controllers = rootless::missing_controllers()?;
+        rootless::warn(&workload.id, &container)?;
         let target_pid = target_pid(&pod, &container.target)?;
         let confinement = pods::container_confinement(&workload.id.uid, &container.name);
         let message_file = layout::message(&container.name, number);
@@ -76,8 +78,10 @@ impl Containers for Podman {
                 devices: &devices,
                 log_limit: rotation::limit(&settings)?,
             };
-            let made = api::create(&instance.spec())
-                .and_then(|id| runtime_classes::enforce(&workload.id, &settings, &id).map(|()| id));
+            let mut spec = instance.spec();
+            rootless::leave_out(&missing_controllers, &mut spec["resource_limits"]);
+            let made =
+                api::create(&spec).and_then(|id| runtime_classes::enforce(&workload.id, &settings, &id).map(|()| id));
             launch(&made.map_err(|error| error.with_reason(CREATE_ERROR))?)
         })?;
         prune(&workload.id, &pod, &infra, &container.name, number);

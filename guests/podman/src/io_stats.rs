@@ -6,7 +6,7 @@ use davit_sdk::*;
 use serde::{Deserialize, Serialize};
 
 use crate::names::Names;
-use crate::{Podman, api};
+use crate::{Podman, api, rootless};
 
 /// Podman runs the package manager to answer `info`. A kubelet measures its disks once a minute too.
 const DISK_LIFETIME_MS: u32 = 60_000;
@@ -58,7 +58,9 @@ struct Store {
 
 impl IoStats for Podman {
     fn read(ids: Vec<WorkloadId>) -> Result<IoUsage> {
-        let response = api::get("/containers/stats").query("stream", false).call()?;
+        let Some(response) = rootless::stats()? else {
+            return Ok(IoUsage { networks: vec![Vec::new(); ids.len()], disk: Some(disk()?) });
+        };
         let is_swapped = SWAPS_DIRECTIONS.iter().any(|release| api::version(&response).starts_with(release));
         let samples = response.json::<Samples>()?.stats.into_iter().flatten();
         let mut by_name: HashMap<_, _> = samples.map(|sample| (sample.name.clone(), sample)).collect();

@@ -34,6 +34,7 @@ mod pausing;
 mod provider;
 mod provisioned;
 mod relay_framing;
+mod rootless;
 mod rotation;
 mod runtime_classes;
 mod sessions;

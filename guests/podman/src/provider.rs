@@ -31,6 +31,7 @@ struct HostInfo {
     cpus: u64,
     mem_total: u64,
     security: HostSecurity,
+    cgroup_controllers: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -110,6 +111,12 @@ impl Provider for Podman {
 /// Go's name for it.
 pub fn architecture() -> Result<String> {
     Ok(info()?.host.arch)
+}
+
+/// The cgroup controllers that a rootless Podman may use. None for root's.
+pub fn rootless_controllers() -> Result<Option<Vec<String>>> {
+    let host = info()?.host;
+    Ok(host.security.rootless.then(|| host.cgroup_controllers.unwrap_or_default()))
 }
 
 /// Without the `CAP_` prefix.

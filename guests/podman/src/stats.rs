@@ -6,7 +6,7 @@ use davit_sdk::*;
 use serde::Deserialize;
 
 use crate::names::{InstanceName, Names};
-use crate::{Podman, api};
+use crate::{Podman, rootless};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -28,7 +28,8 @@ struct Sample {
 impl Stats for Podman {
     fn read(ids: Vec<WorkloadId>) -> Result<Vec<Vec<ContainerUsage>>> {
         // Naming containers would fail the whole request when one of them ends.
-        let samples: Samples = api::get("/containers/stats").query("stream", false).fetch()?;
+        let Some(response) = rootless::stats()? else { return Ok(vec![Vec::new(); ids.len()]) };
+        let samples: Samples = response.json()?;
         let samples =
             samples.stats.ok_or_else(|| Error::unavailable("Podman could not read its containers' cgroups"))?;
         let mut by_pod = HashMap::<_, Vec<_>>::new();

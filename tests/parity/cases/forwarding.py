@@ -20,7 +20,7 @@ _DATA = random.Random(1).randbytes(1 << 20)
 def _forward(
     t: Trial, program: str, port: int = 8080, fork: bool = False, **spec: Any
 ) -> Iterator[Callable[[], socket.socket]]:
-    """Runs a program with each connection (with `fork`) or the first as its stdin and stdout. Yields a way to connect."""
+    """Joins a program to the first connection, or with `fork` to each. Yields a function that connects."""
     image = t.target.open_registry.push("no-shell:test", images.NO_SHELL, images.without_shell())
     command = ["/server", "-d", "-d", f"TCP4-LISTEN:{port},bind=127.0.0.1{',fork' * fork}", f"EXEC:{program},nofork"]
     t.start_ready(container(image=image, command=command), restartPolicy="Never", **spec)

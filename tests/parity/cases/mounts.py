@@ -44,7 +44,7 @@ def below_volumes_of_files(t: Trial) -> None:
 
 @case
 def propagation(t: Trial) -> None:
-    folder = scratch("propagation")
+    folder = t.share(scratch("propagation"))
     modes = {"private": "None", "receiver": "HostToContainer", "sender": "Bidirectional"}
     containers = [
         container(

@@ -1,6 +1,8 @@
 """What a container finds around it, which the kubelet leaves to its runtime."""
 
-from harness import Object, config_map, container, scratch, secret
+import math
+
+from harness import Object, box, config_map, container, scratch, secret
 from harness.images import BUSYBOX_NAMED_USER, BUSYBOX_USER
 from parity.catalogue import case
 from parity.trial import AT_SHARED, POD, SHARED, Trial
@@ -63,7 +65,7 @@ def mounts_over_what_the_runtime_provides(t: Trial) -> None:
 
 @case
 def host_path_types(t: Trial) -> None:
-    folder = scratch("host")
+    folder = t.share(scratch("host"))
     t.alias(str(folder), "<folder>")
     kinds = {"file": (folder / "f", "FileOrCreate"), "any": (folder / "a/b", ""), "device": ("/dev/null", "CharDevice")}
     kinds["folder"] = (folder, "Directory")
@@ -112,10 +114,20 @@ def shared_memory_is_shared(t: Trial) -> None:
     t.run_and_note(container("echo hi >/dev/shm/x", name="a"), container("until cat /dev/shm/x; do sleep 1; done 2>&-"))
 
 
+def _weights(shares: int) -> set[str]:
+    """What cgroup v2 shows for so many shares: by the line of older runtimes, or by the curve of newer ones."""
+    log = math.log2(shares)
+    return {str(1 + (shares - 2) * 9999 // 262142), str(math.ceil(10 ** ((log * log + 125 * log) / 612 - 7 / 34)))}
+
+
 @case
 def cpu_shares_and_process_limit(t: Trial) -> None:
     script = "cd /sys/fs/cgroup; cat cpu.weight cpu/cpu.shares pids.max pids/pids.max 2>/dev/null; true"
     t.run_and_note(container(script), container(script, name="asks", resources={"requests": {"cpu": "20m"}}))
+    for name, shares in {"main": 2, "asks": 20}.items():
+        lines = t.lines(container=name)
+        if box.has_cgroup_v2() and lines and lines[0] in _weights(shares):
+            t.note(name, [str(shares), *lines[1:]])
 
 
 @case

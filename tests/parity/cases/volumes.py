@@ -180,7 +180,7 @@ def nested_mounts(t: Trial) -> None:
 
 @case
 def host_path(t: Trial) -> None:
-    folder = scratch("host") / "new"
+    folder = t.share(scratch("host")) / "new"
     _show(t, {"hostPath": {"path": str(folder), "type": "DirectoryOrCreate"}}, "stat -c %a /v; echo out >/v/file")
     t.note("on the host", (folder / "file").read_text())
 
