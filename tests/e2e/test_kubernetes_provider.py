@@ -21,6 +21,7 @@ from harness import (
     Cluster,
     Kubelet,
     Namespace,
+    condition,
     config_map,
     container,
     container_status,
@@ -45,7 +46,7 @@ RULES = [
     {"resources": ["pods", "secrets", "configmaps"], "verbs": ["create", "get", "list", "patch", "update", "delete"]},
     {"resources": ["pods", "events"], "verbs": ["list", "watch"]},
     {"resources": ["pods/log", "pods/exec", "pods/attach", "pods/portforward"], "verbs": ["get", "create"]},
-    {"resources": ["pods/ephemeralcontainers"], "verbs": ["patch"]},
+    {"resources": ["pods/ephemeralcontainers", "pods/resize"], "verbs": ["patch"]},
     {"resources": ["persistentvolumeclaims"], "verbs": ["create", "get", "list", "delete"]},
 ]
 
@@ -209,6 +210,25 @@ def test_streams_and_edits_pass_through(ns, plain, far):
     assert ns.logs("web", container="debug") == "in\n"
     ns.api.patch("pods", "web", {"spec": {"containers": [{"name": "main", "image": "127.0.0.1:1/other"}]}})
     wait_for(lambda: copy_of(far, local)["spec"]["containers"][0]["image"] == "127.0.0.1:1/other", "the new image")
+
+
+def test_a_resize_is_passed_on_and_the_remote_verdict_comes_back(ns, plain, far):
+    def resize(cpu):
+        main = {"name": "main", "resources": {"requests": {"cpu": cpu}}}
+        ns.api.patch("pods", "sized/resize", {"spec": {"containers": [main]}})
+
+    def cpu_of(found):
+        return container_status(found)["resources"]["requests"]["cpu"]
+
+    local = ns.create(pod("sized", plain.node, container(resources={"requests": {"cpu": "10m"}})))
+    ns.wait_ready("sized")
+    resize("900")
+    refused = ns.wait_pod("sized", lambda it: condition(it, "PodResizePending")["reason"] == "Infeasible", "a refusal")
+    assert "remote node" in condition(refused, "PodResizePending")["message"]
+    assert container_status(refused)["allocatedResources"] == {"cpu": cpu_of(refused)} == {"cpu": "10m"}
+    resize("20m")
+    ns.wait_pod("sized", lambda it: cpu_of(it) == "20m", "the new size")
+    assert cpu_of(copy_of(far, local)) == "20m"
 
 
 def test_endings_keep_their_exit_codes(ns, plain, far):

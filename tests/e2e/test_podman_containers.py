@@ -33,6 +33,13 @@ def sh(ns, name, script):
     return ns.kubectl("exec", name, "--", "sh", "-c", script).stdout
 
 
+def reported_ids(ns, name):
+    """The user in the status of a container of pod `p`, as `IDS` prints it."""
+    found = ns.wait_pod("p", lambda found: container_status(found, name)["user"], "a user")
+    user = container_status(found, name)["user"]["linux"]
+    return " ".join(map(str, [user["uid"], user["gid"], *user["supplementalGroups"]])) + "\n"
+
+
 def test_a_user_gets_a_capability_only_from_a_file(ns, node):
     script = "grep -E 'Cap(Eff|Bnd|Amb)' /proc/self/status; /raw/grep CapEff /proc/self/status"
     context = {"capabilities": {"add": ["NET_RAW"]}}
@@ -52,6 +59,17 @@ def test_strict_groups_take_none_from_the_image(ns, node):
     ns.wait_ready("p")
     assert sh(ns, "p", IDS) == wait_for(lambda: ns.logs("p", container="main")) == "1000 1001 1001 3000\n"
     assert wait_for(lambda: ns.logs("p", container="own")) == "1000 7 7 3000\n"
+    assert [reported_ids(ns, name) for name in ("main", "own")] == ["1000 1001 1001 3000\n", "1000 7 7 3000\n"]
+    assert ns.cluster.api.get("nodes", node)["status"]["features"] == {"supplementalGroupsPolicy": True}
+
+
+def test_a_status_has_the_user_that_the_container_ran_as(ns, node):
+    contexts = {"image": {}, "group": {"runAsGroup": 7}, "stranger": {"runAsUser": 4321}}
+    containers = [container(IDS, name, image=images.ACCOUNTS, securityContext=it) for name, it in contexts.items()]
+    ns.create(pod("p", node, *containers, restartPolicy="Never", securityContext={"fsGroup": 20}))
+    ns.wait_phase("p", "Succeeded")
+    for name in contexts:
+        assert reported_ids(ns, name) == ns.logs("p", container=name)
 
 
 def test_files_mounted_below_a_config_map_outlast_its_update(ns, node):

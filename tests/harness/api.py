@@ -21,6 +21,7 @@ _GROUPS = {
     "discovery.k8s.io/v1": "endpointslices",
     "node.k8s.io/v1": "runtimeclasses",
     "rbac.authorization.k8s.io/v1": "clusterrolebindings clusterroles rolebindings roles",
+    "scheduling.k8s.io/v1": "priorityclasses",
     "storage.k8s.io/v1": "storageclasses",
 }
 _PREFIXES = {resource: f"/apis/{group}" for group, resources in _GROUPS.items() for resource in resources.split()}

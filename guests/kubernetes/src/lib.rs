@@ -16,6 +16,7 @@ mod messages;
 mod preflight;
 mod provisioned;
 mod remote_pod;
+mod resize;
 mod script;
 mod stats;
 mod status;
@@ -37,7 +38,7 @@ pub struct Kubernetes;
 
 davit_sdk::answers!("../answers.yaml");
 
-export!(Kubernetes: provider, preflight, workloads, watch, update, logs, exec, attach, port_forward, stats, volumes);
+export!(Kubernetes: provider, preflight, workloads, watch, update, resize, logs, exec, attach, port_forward, stats, volumes);
 
 /// Volumes that name other objects are left out, as are claims that this provider did not fill: those objects and
 /// disks are not in the remote cluster.

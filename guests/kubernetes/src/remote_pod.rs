@@ -26,6 +26,7 @@ objects! {
         pub name: String,
         pub uid: String,
         pub resource_version: String,
+        pub generation: i64,
         pub labels: BTreeMap<String, String>,
         pub annotations: BTreeMap<String, String>,
         pub finalizers: Vec<String>,
@@ -40,9 +41,11 @@ objects! {
         pub containers: Vec<ContainerSpec>,
         pub ephemeral_containers: Vec<ContainerSpec>,
     }
-    pub struct ContainerSpec { pub name: String, pub image: String, pub restart_policy: String }
+    pub struct ContainerSpec { pub name: String, pub image: String, pub restart_policy: String, pub resources: Resources }
+    pub struct Resources { pub requests: BTreeMap<String, String>, pub limits: BTreeMap<String, String> }
     pub struct PodStatus {
         pub phase: String,
+        pub observed_generation: i64,
         pub reason: String,
         pub message: String,
         pub conditions: Vec<Condition>,
@@ -52,7 +55,13 @@ objects! {
         pub container_statuses: Vec<ContainerStatus>,
         pub ephemeral_container_statuses: Vec<ContainerStatus>,
     }
-    pub struct Condition { pub r#type: String, pub status: String, pub reason: String, pub message: String }
+    pub struct Condition {
+        pub r#type: String,
+        pub status: String,
+        pub reason: String,
+        pub message: String,
+        pub observed_generation: i64,
+    }
     pub struct Address { pub ip: String }
     pub struct ContainerStatus {
         pub name: String,
@@ -65,6 +74,7 @@ objects! {
         pub ready: bool,
         pub state: State,
         pub last_state: State,
+        pub resources: Resources,
     }
     pub struct State { pub waiting: Option<StateDetails>, pub running: Option<StateDetails>, pub terminated: Option<StateDetails> }
     pub struct StateDetails {
@@ -94,6 +104,11 @@ impl RemotePod {
 
     pub fn container(&self, name: &str) -> Option<&ContainerStatus> {
         self.statuses().find(|status| status.name == name)
+    }
+
+    /// All but the ephemeral ones, which have no resources.
+    pub fn sized_containers(&self) -> impl Iterator<Item = &ContainerSpec> {
+        self.spec.init_containers.iter().chain(&self.spec.containers)
     }
 
     pub fn is_terminal(&self) -> bool {

@@ -5,7 +5,7 @@
 
 mod additions;
 mod json;
-mod resources;
+pub mod resources;
 pub mod secrets;
 #[cfg(test)]
 mod tests;
@@ -98,6 +98,10 @@ pub fn container(
     let original =
         original.ok_or_else(|| Error::unavailable(format!("the local pod has no container {}", resolved.name)))?;
     let mut container = original.clone();
+    // An edited spec may ask for a resize that has not been granted.
+    if local["metadata"]["generation"].as_i64() > Some(1) {
+        resources::set_size(&mut container, &resolved.requests, &resolved.limits);
+    }
     let (env, secret) = secrets::env(marks, resolved, original);
     container["env"] = env.into();
     container["envFrom"] = Value::Null;

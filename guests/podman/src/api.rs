@@ -35,6 +35,8 @@ pub struct Member {
 #[serde(default, rename_all = "PascalCase")]
 pub struct Inspected {
     pub id: String,
+    /// The image's ID.
+    pub image: String,
     pub state: State,
     pub config: Config,
     pub host_config: HostConfig,
@@ -71,6 +73,8 @@ pub struct Config {
     /// A number or a name, by version.
     pub stop_signal: Value,
     pub tty: bool,
+    /// `USER` or `USER:GROUP`.
+    pub user: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -78,6 +82,7 @@ pub struct Config {
 pub struct HostConfig {
     pub memory: i64,
     pub network_mode: String,
+    pub group_add: Option<Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]

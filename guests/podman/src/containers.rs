@@ -44,6 +44,8 @@ impl Containers for Podman {
         let container = Container { security: security.map_err(|error| error.with_reason(CREATE_ERROR))?, ..container };
         let adds_capabilities = !container.security.add_capabilities.is_empty();
         let default_capabilities = if adds_capabilities { provider::default_capabilities()? } else { Vec::new() };
+        let requests_memory = workload.containers.iter().any(|it| amount(&it.requests, "memory").is_some());
+        let machine_memory = requests_memory.then(provider::machine_memory).transpose()?;
         let devices = devices::of_container(&workload, &container).map_err(|error| error.with_reason(CREATE_ERROR))?;
         let missing_controllers = rootless::missing_controllers()?;
         rootless::warn(&workload.id, &container)?;
@@ -77,6 +79,7 @@ impl Containers for Podman {
                 default_capabilities: &default_capabilities,
                 devices: &devices,
                 log_limit: rotation::limit(&settings)?,
+                machine_memory,
             };
             let mut spec = instance.spec();
             rootless::leave_out(&missing_controllers, &mut spec["resource_limits"]);

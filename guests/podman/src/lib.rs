@@ -34,6 +34,7 @@ mod pausing;
 mod provider;
 mod provisioned;
 mod relay_framing;
+mod resize;
 mod rootless;
 mod rotation;
 mod runtime_classes;
@@ -53,4 +54,4 @@ pub struct Podman;
 
 davit_sdk::answers!("../answers.yaml");
 
-davit_sdk::export!(Podman: provider, workloads, containers, watch, update, logs, exec, attach, port_forward, dial, stats, io_stats, volumes);
+davit_sdk::export!(Podman: provider, workloads, containers, watch, update, resize, users, logs, exec, attach, port_forward, dial, stats, io_stats, volumes);

@@ -125,6 +125,10 @@ pub fn default_capabilities() -> Result<Vec<String>> {
     Ok(strings(names.split_terminator(',').map(|name| name.trim_start_matches("CAP_"))))
 }
 
+pub fn machine_memory() -> Result<u64> {
+    Ok(info()?.host.mem_total)
+}
+
 fn info() -> Result<Info> {
     let key = format!("info/{}", Settings::load().require("socket")?);
     if let Some(info) = cache::get(&key) {

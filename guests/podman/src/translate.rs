@@ -10,4 +10,5 @@ pub mod layout;
 pub mod nesting;
 pub mod network;
 pub mod pod;
+pub mod resources;
 pub mod security;

@@ -47,6 +47,8 @@ capability!(workloads, "package davit:sdk; world workloads { export davit:provid
 capability!(containers, "package davit:sdk; world containers { export davit:provider/containers@0.1.0; }", {});
 capability!(watch, "package davit:sdk; world watch { export davit:provider/watch@0.1.0; }", {});
 capability!(update, "package davit:sdk; world update { export davit:provider/update@0.1.0; }", {});
+capability!(resize, "package davit:sdk; world resize { export davit:provider/resize@0.1.0; }", {});
+capability!(users, "package davit:sdk; world users { export davit:provider/users@0.1.0; }", {});
 capability!(logs, "package davit:sdk; world logs { export davit:provider/logs@0.1.0; }", {});
 capability!(exec, "package davit:sdk; world exec { export davit:provider/exec@0.1.0; }", { "davit:provider/io@0.1.0": io, "davit:provider/session@0.1.0": session });
 capability!(attach, "package davit:sdk; world attach { export davit:provider/attach@0.1.0; }", { "davit:provider/io@0.1.0": io, "davit:provider/session@0.1.0": session });

@@ -6,8 +6,8 @@
 /// davit_sdk::export!(Podman: provider, workloads, logs);
 /// ```
 ///
-/// The names are `provider`, `workloads`, `containers`, `watch`, `update`, `logs`, `exec`, `attach`, `port_forward`,
-/// `dial`, `stats`, `io_stats`, `volumes`, `node_groups` and `preflight`.
+/// The names are `provider`, `workloads`, `containers`, `watch`, `update`, `resize`, `users`, `logs`, `exec`,
+/// `attach`, `port_forward`, `dial`, `stats`, `io_stats`, `volumes`, `node_groups` and `preflight`.
 #[macro_export]
 macro_rules! export {
     ($provider:ident: $($interface:ident),+ $(,)?) => {

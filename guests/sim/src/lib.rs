@@ -8,6 +8,7 @@ mod groups;
 mod logs;
 mod pod;
 mod provider;
+mod resize;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -16,4 +17,4 @@ mod workloads;
 
 pub struct Sim;
 
-davit_sdk::export!(Sim: provider, workloads, containers, logs, exec, stats, volumes, node_groups);
+davit_sdk::export!(Sim: provider, workloads, containers, resize, logs, exec, stats, volumes, node_groups);

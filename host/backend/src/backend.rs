@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use davit_model::{
-    Container, ContainerUsage, Health, Image, IoUsage, LogChunk, LogRequest, Outcome, ProviderInfo, RegistryCredential,
-    Report, Result, Signal, Volume, VolumeOutcome, VolumeRequest, Workload, WorkloadId,
+    Container, ContainerSize, ContainerUsage, ContainerUser, Health, Image, IoUsage, LogChunk, LogRequest, Outcome,
+    ProviderInfo, RegistryCredential, Report, ResizeOutcome, Result, Signal, Volume, VolumeOutcome, VolumeRequest,
+    Workload, WorkloadId,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -50,6 +51,8 @@ pub trait Backend: Send + Sync + 'static {
 
     async fn update_files(&self, id: &WorkloadId, volumes: &[Volume]) -> Result<()>;
     async fn update_spec(&self, workload: &Workload) -> Result<()>;
+    async fn resize(&self, id: &WorkloadId, containers: &[ContainerSize]) -> Result<ResizeOutcome>;
+    async fn user(&self, id: &WorkloadId, container: &str, instance: u32) -> Result<Option<ContainerUser>>;
 
     async fn logs(
         &self,

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use davit_model::{ContainerReport, ContainerState, Image, RestartPolicy, Role, Termination};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStatus};
+use k8s_openapi::api::core::v1::{
+    Container, ContainerStateTerminated, ContainerStatus, ContainerUser, LinuxContainerUser,
+};
 
 use crate::protocol::ProbeKind;
 use crate::time::{Monotonic, Now, api_time, from_nanos};
@@ -105,6 +107,9 @@ pub(crate) struct TrackedContainer {
     pub post_start: HookStep,
     pub stopping: Option<Stopping>,
     pub wants_log_tail: bool,
+    /// Who the newest instance runs as.
+    pub user: Option<Box<ContainerUser>>,
+    pub wants_user: bool,
     probers: [Prober; 3],
     pub started: bool,
     pub ready: bool,
@@ -142,6 +147,8 @@ impl TrackedContainer {
             post_start: HookStep::Done,
             stopping: None,
             wants_log_tail: false,
+            user: None,
+            wants_user: false,
             probers: Default::default(),
             started: false,
             ready: false,
@@ -172,6 +179,7 @@ impl TrackedContainer {
             self.id = published.container_id.clone().unwrap_or_default();
             self.image.clone_from(&published.image);
             self.image_id.clone_from(&published.image_id);
+            self.user = published.user.clone().map(Box::new);
         }
         self.started = self.is_running() && published.started.unwrap_or(true);
         self.ready = self.is_running() && published.ready;
@@ -237,6 +245,14 @@ impl TrackedContainer {
         }
     }
 
+    pub fn runs_as(&mut self, user: &davit_model::ContainerUser) {
+        let groups = Some(user.groups.iter().copied().map(i64::from).collect()).filter(|_| !user.groups.is_empty());
+        let linux = LinuxContainerUser { uid: user.uid.into(), gid: user.gid.into(), supplemental_groups: groups };
+        // The API server would refuse the whole status over a larger ID.
+        let is_valid = [&user.uid, &user.gid].into_iter().chain(&user.groups).all(|id| i32::try_from(*id).is_ok());
+        self.user = is_valid.then(|| Box::new(ContainerUser { linux: Some(linux) }));
+    }
+
     pub fn block(&mut self, reason: WaitingReason, message: String) {
         self.blocked = Some(Blocker { reason, message });
     }
@@ -287,6 +303,7 @@ impl TrackedContainer {
         self.restart_count = count;
         self.id.clear();
         self.image.clear();
+        self.user = None;
         self.outdated = false;
         self.replacing = false;
         self.wants_log_tail = false;

@@ -19,6 +19,8 @@ pub mod provisioning;
 mod quantity;
 mod record;
 mod references;
+mod resize;
+mod sizes;
 mod spec;
 mod status;
 mod sweep;
@@ -28,8 +30,8 @@ mod waiting;
 mod worker;
 
 pub use admission::{
-    AdmittedPod, Allowances, FEATURES, Feature, Gate, Permit, Refusal, RefusalReason, Reservation, Severity, Usage,
-    Verdict, has_begun, supports,
+    AdmittedPod, Allowances, FEATURES, Feature, Gate, Permit, Refusal, RefusalReason, Reservation, ResizeRequest,
+    Severity, Usage, Verdict, has_begun, supports,
 };
 pub use claims::{PROVISIONED_DRIVER, claim_name, is_resolved_by_host};
 pub use image::{BadImageName, ImageName};
@@ -37,12 +39,13 @@ pub use lease::{Authority, Claim, LeaseHolder, LeaseView, RENEW_EVERY, ReplicaId
 pub use machine::{DormantMachine, Machine, PodSummary};
 pub use protocol::{
     Action, Arrival, Call, Event, Failure, HookKind, HookResult, Input, NodeFacts, Notice, Pace, ProbeKind,
-    ProbeResult, Reply, WriteError,
+    ProbeResult, Reply, ResizeVerdict, WriteError,
 };
 pub use quantity::{BadQuantity, amounts, parse_amount, to_quantity};
 pub use references::{
     ObjectKind, Reference, env_references, pull_secret_references, storage_secret, volume_references,
 };
+pub use resize::Obstacle;
 pub use spec::{PodExt, capability_name, field_path, pull_policy};
 pub use sweep::{Claimant, Stray, strays};
 pub use time::{Monotonic, Now};

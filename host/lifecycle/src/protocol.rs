@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use davit_model::{Error, Image, Outcome, ProviderInfo, Report, Signal};
+use davit_model::{ContainerSize, ContainerUser, Error, Image, Outcome, ProviderInfo, Report, ResizeOutcome, Signal};
 use k8s_openapi::api::core::v1::{Container, Pod, PodStatus, Probe};
 
 use crate::admission::{Refusal, Verdict};
+use crate::resize::Obstacle;
 
 /// What every pod of a node shares.
 #[derive(Debug, Clone)]
@@ -89,6 +90,16 @@ pub enum Call {
     },
     UpdateFiles,
     UpdateSpec,
+    Resize {
+        containers: Vec<ContainerSize>,
+        /// The memory limits that shrink, by container. Nothing is sent while a container uses more than its new one.
+        tighter_memory: Vec<(String, u64)>,
+    },
+    /// Find out who an instance runs as.
+    User {
+        container: String,
+        instance: u32,
+    },
     Stop {
         grace_seconds: u32,
     },
@@ -100,6 +111,8 @@ pub enum Reply {
     Observed(Option<Report>),
     Changed(Outcome),
     Text(String),
+    Resized(ResizeOutcome),
+    User(Option<ContainerUser>),
     Done,
 }
 
@@ -165,6 +178,15 @@ pub enum WriteError {
     Failed,
 }
 
+/// The node's answer to `AskForRoom`.
+#[derive(Debug, Clone)]
+pub struct ResizeVerdict {
+    /// The version that was judged.
+    pub pod: Arc<Pod>,
+    /// None if its sizes were granted.
+    pub obstacle: Option<Obstacle>,
+}
+
 #[derive(Debug, Clone)]
 pub enum Input {
     Pod(Arc<Pod>),
@@ -172,6 +194,7 @@ pub enum Input {
     Node(Arc<NodeFacts>),
     /// The gate has judged a refused pod again.
     Verdict(Verdict),
+    ResizeJudged(ResizeVerdict),
     /// The workload may have changed.
     Changed,
     /// A sweep found the workload in the backend.
@@ -231,7 +254,7 @@ pub enum Notice {
     KeptDespite(Refusal),
 }
 
-/// Each but `Event` and `Notify` is answered by exactly one `Input`.
+/// Each but `AskForRoom`, `Event` and `Notify` is answered by exactly one `Input`.
 #[derive(Debug, Clone)]
 pub enum Action {
     Call(Call),
@@ -260,6 +283,9 @@ pub enum Action {
     },
     /// Delete the pod object, on condition that it still has its UID.
     Remove,
+    /// Ask the node for the sizes in the pod's spec, in place of any earlier request. `ResizeJudged` comes whenever the
+    /// verdict changes, until they are granted.
+    AskForRoom,
     Event(Event),
     Notify(Notice),
 }

@@ -50,6 +50,11 @@ impl Record {
         serde_json::from_str(condition.message.as_deref()?).ok()
     }
 
+    /// The number by which the backend knows the instance with this restart count.
+    pub fn instance(&self, container: &str, restart_count: u32) -> u32 {
+        restart_count.saturating_sub(self.restarts.get(container).copied().unwrap_or(0))
+    }
+
     pub fn condition(&self) -> PodCondition {
         PodCondition {
             type_: CONDITION.into(),

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use crate::admission::Verdict;
 use crate::lease::Authority;
 use crate::machine::Machine;
-use crate::protocol::{Action, Input, NodeFacts};
+use crate::protocol::{Action, Input, NodeFacts, ResizeVerdict};
 use crate::time::{Monotonic, Now};
 
 /// News for a pod's worker. Later news replaces earlier, so a slow worker holds no queue.
@@ -17,6 +17,8 @@ pub struct Inbox {
     pub node: Option<Arc<NodeFacts>>,
     pub pod: Option<Arc<Pod>>,
     pub verdict: Option<Box<Verdict>>,
+    /// These are all kept, because each grant has changed the pod's reservation. A request has few verdicts.
+    pub resize_verdicts: Vec<ResizeVerdict>,
     /// The watch has said that the pod is gone.
     pub pod_deleted: bool,
     pub workload_changed: bool,
@@ -45,7 +47,7 @@ impl Inbox {
             self.sources_changed.then_some(Input::SourcesChanged),
             self.listed.then_some(Input::Listed),
         ];
-        inputs.into_iter().flatten()
+        inputs.into_iter().flatten().chain(self.resize_verdicts.into_iter().map(Input::ResizeJudged))
     }
 }
 

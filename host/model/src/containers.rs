@@ -1,4 +1,4 @@
-//! Images, signals, logs and usage of single containers.
+//! Images, signals, logs, users and usage of single containers.
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,13 @@ pub struct LogRequest {
 pub struct LogChunk {
     pub time: Option<Timestamp>,
     pub data: Vec<u8>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ContainerUser {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

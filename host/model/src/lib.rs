@@ -16,11 +16,12 @@ mod pods;
 mod provider;
 mod provisioning;
 mod report;
+mod resize;
 pub mod text;
 mod workload;
 
 pub use aliases::{Amounts, Pairs, Timestamp};
-pub use containers::{ContainerUsage, Image, LogChunk, LogRequest, Signal};
+pub use containers::{ContainerUsage, ContainerUser, Image, LogChunk, LogRequest, Signal};
 pub use error::{Error, ErrorKind, Result};
 pub use io_stats::{DiskUsage, InterfaceUsage, IoUsage};
 pub use network::{DialError, PodNetwork};
@@ -34,6 +35,7 @@ pub use provider::{
 };
 pub use provisioning::{VolumeOutcome, VolumeRequest};
 pub use report::{ContainerReport, ContainerState, Outcome, Report, Termination, Waiting, WorkloadState};
+pub use resize::{ContainerSize, ResizeOutcome};
 pub use workload::{
     Container, Dns, EmptyDir, EnvValue, EnvVar, File, HostPath, HttpGet, Mount, OtherVolume, Port, Probe, ProbeAction,
     PullPolicy, RegistryCredential, RestartPolicy, Role, Security, Volume, VolumeSource, Workload, WorkloadId,

@@ -90,6 +90,8 @@ pub struct Capabilities {
     pub containers: bool,
     pub watch: bool,
     pub update: bool,
+    pub resize: bool,
+    pub users: bool,
     pub logs: bool,
     pub exec: bool,
     pub attach: bool,

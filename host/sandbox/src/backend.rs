@@ -7,9 +7,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use davit_backend::{Backend, Pipe, Terminal};
 use davit_model::{
-    Container, ContainerUsage, GroupListing, Growth, Health, Image, IoUsage, LogChunk, LogRequest, NodeGroup,
-    NodeGroups, NodeTemplate, Outcome, ProviderInfo, RegistryCredential, Report, Result, Signal, Volume, VolumeOutcome,
-    VolumeRequest, Workload, WorkloadId,
+    Container, ContainerSize, ContainerUsage, ContainerUser, GroupListing, Growth, Health, Image, IoUsage, LogChunk,
+    LogRequest, NodeGroup, NodeGroups, NodeTemplate, Outcome, ProviderInfo, RegistryCredential, Report, ResizeOutcome,
+    Result, Signal, Volume, VolumeOutcome, VolumeRequest, Workload, WorkloadId,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use wasmtime::Store;
@@ -128,6 +128,15 @@ impl Backend for Provider {
 
     async fn update_spec(&self, workload: &Workload) -> Result<()> {
         self.call(Call::UpdateSpec, export!(update.call_spec(&to_wit(workload))), validate::nothing).await
+    }
+
+    async fn resize(&self, id: &WorkloadId, containers: &[ContainerSize]) -> Result<ResizeOutcome> {
+        let function = export!(resize.call_apply(&to_wit(id), &to_wit(containers)));
+        self.call(Call::Resize, function, validate::resize_outcome).await
+    }
+
+    async fn user(&self, id: &WorkloadId, container: &str, instance: u32) -> Result<Option<ContainerUser>> {
+        self.call(Call::User, export!(users.call_read(&to_wit(id), container, instance)), validate::user).await
     }
 
     async fn logs(

@@ -24,6 +24,8 @@ pub(crate) enum Call {
     Watch,
     UpdateFiles,
     UpdateSpec,
+    Resize,
+    User,
     Logs,
     Exec,
     /// An exec for a probe or a hook.
@@ -62,6 +64,8 @@ impl Call {
             Self::Watch => "watch.run",
             Self::UpdateFiles => "update.files",
             Self::UpdateSpec => "update.spec",
+            Self::Resize => "resize.apply",
+            Self::User => "users.read",
             Self::Logs => "logs.read",
             Self::Exec | Self::ExecProbe => "exec.run",
             Self::Attach => "attach.run",
@@ -98,7 +102,9 @@ impl Call {
 
     /// Belongs to the holder of the node's Lease.
     pub fn is_fenced(self) -> bool {
-        ["workloads.", "containers.", "update.", "volumes."].iter().any(|interface| self.name().starts_with(interface))
+        ["workloads.", "containers.", "update.", "resize.", "users.", "volumes."]
+            .iter()
+            .any(|interface| self.name().starts_with(interface))
     }
 
     pub fn changes(self) -> bool {
@@ -106,7 +112,7 @@ impl Call {
         matches!(
             self,
             Create | Stop | Delete | Start | Signal | UpdateFiles | UpdateSpec | Exec | ExecProbe | Grow | Remove
-        ) || matches!(self, Self::CreateVolume | Self::DeleteVolume)
+        ) || matches!(self, Self::Resize | Self::CreateVolume | Self::DeleteVolume)
     }
 
     pub fn timeout_seconds(self, limits: &Limits) -> Option<u32> {

@@ -60,6 +60,8 @@ code!(
     containers,
     watch,
     update,
+    resize,
+    users,
     logs,
     exec,
     attach,

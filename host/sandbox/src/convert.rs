@@ -2,7 +2,7 @@
 //!
 //! Every field and case is named here, so the build fails if the two ever differ.
 
-use crate::bindings::exported::{io_stats, volumes};
+use crate::bindings::exported::{io_stats, resize, users, volumes};
 use crate::bindings::wit::types as wit;
 
 /// Turns a value into its counterpart on the other side of the sandbox.
@@ -161,5 +161,8 @@ records! {
 records!(@from io_stats to davit_model, InterfaceUsage { name, time, rx_bytes, tx_bytes, rx_errors, tx_errors });
 records!(@from io_stats to davit_model, DiskUsage { time, capacity_bytes, used_bytes, available_bytes });
 records!(@from io_stats to davit_model, IoUsage { ; networks, disk });
+records!(@from davit_model to resize, ContainerSize { name, instance, requests, limits });
+enums!(@from resize to davit_model, ResizeOutcome { Done, InProgress, Deferred(why), Infeasible(why) });
+records!(@from users to davit_model, ContainerUser { uid, gid, groups });
 records!(@from davit_model to volumes, VolumeRequest { name, claim, bytes, access_modes, parameters });
 records!(@from volumes to davit_model, VolumeOutcome { bytes, again_ms });

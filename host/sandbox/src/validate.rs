@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use anyhow::ensure;
 use davit_model::text::{line, paragraph};
 use davit_model::{
-    ContainerState, ContainerUsage, Description, Error, GroupListing, Growth, Health, Image, Instance, InterfaceUsage,
-    NodeTemplate, Outcome, Profile, Report, Termination, VolumeOutcome, WorkloadId,
+    ContainerState, ContainerUsage, ContainerUser, Description, Error, GroupListing, Growth, Health, Image, Instance,
+    InterfaceUsage, NodeTemplate, Outcome, Profile, Report, ResizeOutcome, Termination, VolumeOutcome, WorkloadId,
 };
 
 use crate::fault::Fault;
@@ -21,6 +21,7 @@ const MAX_GROUP_HANDLE_BYTES: usize = 1 << 20;
 const MAX_MESSAGE_BYTES: usize = 4096;
 const MAX_ITEMS: usize = 256;
 const MAX_IPS: usize = 8;
+const MAX_GROUPS_OF_USER: usize = 1024;
 /// Keeps a guest from making the host call it in a tight loop.
 const MIN_DELAY_MS: u32 = 20;
 const MAX_RETRY_MS: u32 = 3_600_000;
@@ -143,6 +144,17 @@ pub(crate) fn volume_names(names: &[String]) -> Result<(), Fault> {
 
 pub(crate) fn image(image: &mut Image) -> Result<(), Fault> {
     names([&image.id, &image.user], MAX_ID_BYTES)
+}
+
+pub(crate) fn resize_outcome(outcome: &mut ResizeOutcome) -> Result<(), Fault> {
+    if let ResizeOutcome::Deferred(why) | ResizeOutcome::Infeasible(why) = outcome {
+        *why = paragraph(why, MAX_MESSAGE_BYTES);
+    }
+    Ok(())
+}
+
+pub(crate) fn user(user: &mut Option<ContainerUser>) -> Result<(), Fault> {
+    at_most("the number of a user's groups", user.as_ref().map_or(0, |user| user.groups.len()), MAX_GROUPS_OF_USER)
 }
 
 pub(crate) fn cursor(cursor: &mut Option<String>) -> Result<(), Fault> {

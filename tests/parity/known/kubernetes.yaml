@@ -17,6 +17,7 @@
     - admission.pod_level_request:*
     - admission.sidecars_add_to_the_request:*
     - admission.too_much_*:*
+    - resize.deferred_until_there_is_room:*
 - reason: A kubelet ignores a resource that it does not list, but the remote scheduler would never place the pod.
   answers: ["admission.resource_that_the_node_does_not_list:phase"]
 - reason: A resource that is patched into this Node is on no remote one.

@@ -12,6 +12,7 @@ const MOST_GROUPS: usize = 65_536;
 /// The default is that of a user whom the image does not know.
 #[derive(Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Account {
+    pub uid: Option<u32>,
     pub primary_group: u32,
     pub further_groups: Vec<u32>,
 }
@@ -23,10 +24,11 @@ impl Account {
             Ok(number) => uid.parse() == Ok(number),
             Err(_) => *name == user,
         };
-        let Some([name, _, _, primary_group]) = rows(passwd).find(is_wanted) else { return Self::default() };
+        let Some([name, _, uid, primary_group]) = rows(passwd).find(is_wanted) else { return Self::default() };
         let joined =
             rows(group).filter(|[group, .., members]| *group != name && members.split(',').any(|it| it == name));
         Self {
+            uid: uid.parse().ok(),
             primary_group: primary_group.parse().unwrap_or(0),
             further_groups: joined.filter_map(|[_, _, gid, _]| gid.parse().ok()).take(MOST_GROUPS).collect(),
         }
@@ -70,7 +72,10 @@ mod tests {
         let passwd = "broken\n\napp:x:1000:1001::/:/bin/sh\ntwin:x:1000:5\n";
         let group = "app:x:9:app\n#old:x:1:app\na:x:2:x,app\r\nb:x:3:apple\nc:x:bad:app\nd:x:4:twin\nshort\n";
         for user in ["app", "1000"] {
-            assert_eq!(Account::find(user, passwd, group), Account { primary_group: 1001, further_groups: vec![2] });
+            assert_eq!(
+                Account::find(user, passwd, group),
+                Account { uid: Some(1000), primary_group: 1001, further_groups: vec![2] }
+            );
         }
         assert_eq!(Account::find("7", passwd, group), Account::default());
     }

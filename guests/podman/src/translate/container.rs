@@ -8,14 +8,13 @@ use serde_json::{Value, json};
 use super::image::{LocalImage, Reference};
 use super::nesting::clean;
 use super::pod::merge;
-use super::{layout, network, security};
+use super::{layout, network, resources, security};
 use crate::api::Inspected;
 use crate::names::{self, Names};
 
 pub const SUB_PATH_OPTION: &str = "subpath=";
 const PRIVATE: &str = "rprivate";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const CPU_PERIOD_MICROSECONDS: u64 = 100_000;
 
 /// What one mount binds, on Podman's machine.
 #[derive(Clone)]
@@ -52,6 +51,8 @@ pub struct Instance<'a> {
     pub devices: &'a [String],
     /// In bytes, or 0 for none.
     pub log_limit: u64,
+    /// In bytes. None if no container of the pod requests memory.
+    pub machine_memory: Option<u64>,
 }
 
 impl Instance<'_> {
@@ -90,8 +91,8 @@ impl Instance<'_> {
             "log_configuration": { "driver": "k8s-file", "path": log, "size": self.log_limit },
             // Beside its container, conmon and the clean-up that it runs would outweigh a pod that requests no CPU.
             "cgroups_mode": "no-conmon",
-            "resource_limits": resources(container),
-            "oom_score_adj": oom_score(workload),
+            "resource_limits": resources::limits(&container.requests, &container.limits),
+            "oom_score_adj": resources::oom_score(workload, container, self.machine_memory),
         });
         merge(&mut spec, self.namespaces(&names));
         merge(&mut spec, network::resolver_fields(workload));
@@ -202,37 +203,6 @@ impl Instance<'_> {
     }
 }
 
-fn resources(container: &Container) -> Value {
-    let limit = |resource| amount(&container.limits, resource).filter(|limit| *limit > 0);
-    let request = amount(&container.requests, "cpu").or(limit("cpu")).unwrap_or(0);
-    let quota = limit("cpu").map(|millicores| (millicores.saturating_mul(CPU_PERIOD_MICROSECONDS) / 1000).max(1000));
-    json!({
-        "cpu": {
-            "shares": (request.saturating_mul(1024) / 1000).clamp(2, 262_144),
-            "quota": quota,
-            "period": quota.map(|_| CPU_PERIOD_MICROSECONDS),
-        },
-        "memory": limit("memory").map(|bytes| json!({ "limit": bytes, "swap": bytes })),
-        "pids": { "limit": -1 },
-    })
-}
-
-/// When the machine runs out of memory, BestEffort pods go first and Guaranteed ones last.
-fn oom_score(workload: &Workload) -> Option<u32> {
-    let containers = workload.containers.iter().filter(|container| container.role != Role::Ephemeral);
-    let amounts = containers.flat_map(|container| {
-        ["cpu", "memory"].map(|resource| (amount(&container.requests, resource), amount(&container.limits, resource)))
-    });
-    let amounts: Vec<_> = amounts.collect();
-    if amounts.iter().all(|pair| *pair == (None, None)) {
-        Some(1000)
-    } else if amounts.iter().all(|(request, limit)| limit.is_some() && request == limit) {
-        None
-    } else {
-        Some(999)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -253,6 +223,7 @@ mod tests {
             target_pid: None,
             seccomp_dir: "",
             log_limit: 0,
+            machine_memory: None,
             confinement: None,
             default_capabilities: &[],
             devices: &[],
@@ -282,13 +253,5 @@ mod tests {
         });
         let sources: Vec<_> = spec["mounts"].as_array().unwrap().iter().map(|mount| &mount["source"]).collect();
         assert_eq!(sources, ["/disk/instances/main_2/message", "/disk/network/hostname", "/source"]);
-    }
-
-    #[test]
-    fn resources_become_the_kubelets_cgroup_values() {
-        let limits = vec![("cpu".into(), 5), ("memory".into(), 1 << 26)];
-        let found = resources(&Container { requests: vec![("cpu".into(), 1)], limits, ..Container::default() });
-        assert_eq!(found["cpu"], json!({ "shares": 2, "quota": 1000, "period": 100_000 }));
-        assert_eq!(found["memory"], json!({ "limit": 1 << 26, "swap": 1 << 26 }));
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use davit_backend::{Backend, Message, Pipe, PipeReader, Terminal};
 use davit_model::{
-    Container, LogRequest, NodeGroup, NodeGroups, RegistryCredential, Result, Signal, Volume, VolumeRequest, Workload,
-    WorkloadId,
+    Container, ContainerSize, LogRequest, NodeGroup, NodeGroups, RegistryCredential, Result, Signal, Volume,
+    VolumeRequest, Workload, WorkloadId,
 };
 use davit_sandbox::Provider;
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,8 @@ calls! {
     "watch.run" => Watch(NoArgs),
     "update.files" => UpdateFiles(UpdateFilesArgs),
     "update.spec" => UpdateSpec(WorkloadArgs),
+    "resize.apply" => Resize(ResizeArgs),
+    "users.read" => User(InstanceArgs),
     "logs.read" => Logs(LogsArgs),
     "exec.run" => Exec(SessionArgs),
     "attach.run" => Attach(SessionArgs),
@@ -76,6 +78,8 @@ arguments! {
     StartArgs { workload: Workload, container: Container, instance: u32 }
     SignalArgs { id: WorkloadId, container: String, instance: u32, signal: Signal }
     UpdateFilesArgs { id: WorkloadId, volumes: Vec<Volume> }
+    ResizeArgs { id: WorkloadId, containers: Vec<ContainerSize> }
+    InstanceArgs { id: WorkloadId, container: String, instance: u32 }
     LogsArgs { id: WorkloadId, request: LogRequest }
     SessionArgs {
         id: WorkloadId, container: String, instance: u32, command: Vec<String>, stdin: Option<Data>, tty: bool,
@@ -124,6 +128,8 @@ impl Call {
             Self::Signal(args) => plain(provider.signal(&args.id, &args.container, args.instance, args.signal).await),
             Self::UpdateFiles(args) => plain(provider.update_files(&args.id, &args.volumes).await),
             Self::UpdateSpec(args) => plain(provider.update_spec(&args.workload).await),
+            Self::Resize(args) => plain(provider.resize(&args.id, &args.containers).await),
+            Self::User(args) => plain(provider.user(&args.id, &args.container, args.instance).await),
             Self::Stats(args) => plain(provider.stats(&args.ids).await),
             Self::IoStats(args) => plain(provider.io_stats(&args.ids).await),
             Self::CreateVolume(args) => plain(provider.create_volume(&args.request).await),

@@ -2,7 +2,7 @@
 
 use davit_lifecycle::{PodExt, amounts, capability_name, pull_policy};
 use davit_model::{Container, Mount, Port, Role, Security};
-use k8s_openapi::api::core::v1::{self as core, ResourceRequirements};
+use k8s_openapi::api::core::v1 as core;
 
 use super::expansion::Environment;
 use super::handlers::resolve_probe;
@@ -12,7 +12,7 @@ use super::volumes::holds_files;
 impl Inputs {
     /// All but env, command, arguments, credentials and `subPathExpr`, and so needs only the claims fetched.
     pub fn container_outline(&self, role: Role, spec: &core::Container) -> Container {
-        let resources = self.resources(spec);
+        let resources = spec.resources.clone().unwrap_or_default();
         let mut ephemeral = self.pod.pod_spec().ephemeral_containers.iter().flatten();
         let probe = |probe: &Option<core::Probe>| resolve_probe(spec, probe.as_ref()?);
         Container {
@@ -66,12 +66,6 @@ impl Inputs {
         let secrets = container.credentials.iter().flat_map(|credential| [&credential.username, &credential.password]);
         self.budget.charge(words.chain(sub_paths).chain(secrets).map(String::len).sum())?;
         Ok(container)
-    }
-
-    /// Resizes are declined, so a restarted container gets what its status shows.
-    pub(super) fn resources(&self, spec: &core::Container) -> ResourceRequirements {
-        let granted = self.pod.container_status(&spec.name).and_then(|status| status.resources.as_ref());
-        granted.or(spec.resources.as_ref()).cloned().unwrap_or_default()
     }
 
     fn kept_mounts<'a>(&'a self, spec: &'a core::Container) -> impl Iterator<Item = &'a core::VolumeMount> {

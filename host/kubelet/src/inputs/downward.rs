@@ -41,7 +41,7 @@ impl Inputs {
             .all_containers()
             .find(|(_, container)| container.name == name)
             .ok_or_else(|| format!("container {name} not found"))?;
-        let resources = self.resources(&container);
+        let resources = container.resources.clone().unwrap_or_default();
         let amount = match selector.resource.split_once('.') {
             Some(("requests", resource)) => amounts(resources.requests.as_ref()).get(resource).copied(),
             Some(("limits", resource)) => {

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use davit_lifecycle::{amounts, to_quantity};
+use davit_lifecycle::{amounts, supports, to_quantity};
 use davit_model::{ErrorKind, ProviderInfo};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{
-    self as core, DaemonEndpoint, NodeAddress, NodeCondition, NodeDaemonEndpoints, NodeSpec, NodeStatus,
+    self as core, DaemonEndpoint, NodeAddress, NodeCondition, NodeDaemonEndpoints, NodeFeatures, NodeSpec, NodeStatus,
     NodeSystemInfo, Taint,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
@@ -161,12 +161,13 @@ impl DesiredNode<'_> {
         let same = wanted.conditions.iter().flatten().all(|condition| stored_conditions.contains(&essence(condition)))
             && amounts(wanted.capacity.as_ref()) == amounts(stored.capacity.as_ref())
             && amounts(wanted.allocatable.as_ref()) == amounts(stored.allocatable.as_ref())
-            && (&wanted.addresses, &wanted.daemon_endpoints, &wanted.node_info)
-                == (&stored.addresses, &stored.daemon_endpoints, &stored.node_info);
+            && (&wanted.addresses, &wanted.daemon_endpoints, &wanted.node_info, &wanted.features)
+                == (&stored.addresses, &stored.daemon_endpoints, &stored.node_info, &stored.features);
         if same && !heartbeat_due {
             return None;
         }
         let mut status = json!(wanted);
+        status["features"] = json!(wanted.features);
         let replace = json!({"$patch": "replace"});
         status["addresses"].as_array_mut()?.push(replace);
         for (name, _) in [&stored.capacity, &stored.allocatable].into_iter().flatten().flatten() {
@@ -223,6 +224,9 @@ impl DesiredNode<'_> {
             allocatable: Some(allocatable),
             capacity: Some(capacity),
             conditions: Some(conditions(&readiness, self.network_condition(stored), stored)),
+            // Clients take this as a promise that containers' statuses have their users too.
+            features: (supports(self.provider, "security.strict-groups") && self.provider.capabilities.users)
+                .then_some(NodeFeatures { supplemental_groups_policy: Some(true) }),
             node_info: Some(NodeSystemInfo {
                 architecture: self.architecture().into(),
                 operating_system: self.config.os(self.provider).into(),

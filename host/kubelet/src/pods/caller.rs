@@ -8,9 +8,9 @@ use davit_network::Bridge;
 use parking_lot::Mutex;
 
 use super::delivered_files::DeliveredFiles;
-use super::log_tail;
 use super::manager::PodManager;
 use super::resolver::Resolver;
+use super::{log_tail, memory_check};
 use crate::config::Network;
 use crate::events::Subject;
 use crate::inputs::PodSources;
@@ -99,6 +99,15 @@ impl Caller {
             Call::UpdateSpec => {
                 let workload = Box::pin(self.resolver()?.workload(id)).await?;
                 backend.update_spec(&workload.value).await.map(|()| Reply::Done)
+            }
+            Call::Resize { containers, tighter_memory } => {
+                Box::pin(memory_check::check(backend, id, tighter_memory)).await.map_err(Failure::Backend)?;
+                backend.resize(id, containers).await.map(Reply::Resized)
+            }
+            Call::User { container, instance } => {
+                let user = backend.user(id, container, *instance).await;
+                let warn = |error: &Error| tracing::warn!("cannot tell who {container} runs as: {}", error.message);
+                user.inspect_err(warn).map(Reply::User)
             }
             Call::Stop { grace_seconds } => backend.stop(id, *grace_seconds).await.map(Reply::Changed),
             Call::Delete => backend.delete(id).await.map(Reply::Changed),

@@ -128,7 +128,7 @@ fn pod_deleted(manager: &PodManager, handle: &PodHandle) {
         state.reservation.take()
     };
     if let Some(reservation) = reservation {
-        manager.usage.lock().release(reservation);
+        manager.release(reservation);
     }
     handle.send(|inbox| inbox.pod_deleted = true);
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use davit_backend::Backend;
-use davit_lifecycle::{Monotonic, NodeFacts, Now, Usage};
+use davit_lifecycle::{Monotonic, NodeFacts, Now, Reservation, Usage};
 use davit_model::ProviderInfo;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use super::burst::Burst;
 use super::observer::Observer;
 use super::pacing::Pacing;
+use super::resizes::Resizes;
 use super::sole_users::SoleUsers;
 use crate::context::{NodeContext, Packer};
 use crate::probes::ExecShares;
@@ -26,6 +27,7 @@ pub(super) struct PodManager {
     pub backend: Arc<dyn Backend>,
     pub facts: Mutex<Arc<NodeFacts>>,
     pub usage: Mutex<Usage>,
+    pub resizes: Resizes,
     pub sole_users: SoleUsers,
     pub burst: Burst,
     pub observer: Observer,
@@ -46,6 +48,7 @@ impl PodManager {
             backend,
             facts: Mutex::new(Arc::new(facts)),
             usage: Mutex::default(),
+            resizes: Resizes::default(),
             sole_users: SoleUsers::default(),
             burst: Burst::default(),
             observer,
@@ -60,6 +63,12 @@ impl PodManager {
 
     pub fn provider(&self) -> Arc<ProviderInfo> {
         self.facts.lock().provider.clone()
+    }
+
+    /// Hands back a pod's room, which a resize may be waiting for.
+    pub fn release(&self, reservation: Reservation) {
+        self.usage.lock().release(reservation);
+        self.resizes.room_freed();
     }
 
     pub fn now(&self) -> Now {

@@ -2,7 +2,8 @@
 //!
 //! `dispatch` follows the watch and starts a `worker` for each pod. A worker sends its machine's calls to the provider
 //! through `caller`, and its statuses to the API server through `writer`. `backend_watch`, `pacing` and `observer` bring
-//! news from the backend, and `sweep` deletes what no pod accounts for. All of them share a `manager`.
+//! news from the backend, and `sweep` deletes what no pod accounts for. `resizes` finds room for pods that grow.
+//! All of them share a `manager`.
 
 mod backend_watch;
 mod burst;
@@ -11,8 +12,10 @@ mod delivered_files;
 mod dispatch;
 mod log_tail;
 mod manager;
+mod memory_check;
 mod observer;
 mod pacing;
+mod resizes;
 mod resolver;
 mod service;
 mod sole_users;

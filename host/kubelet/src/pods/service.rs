@@ -32,6 +32,7 @@ pub(crate) async fn run(node: &Arc<NodeContext>, backend: &Arc<dyn Backend>, end
             () = ending.cancelled() => {}
             () = dispatch::run(&manager) => {}
             () = backend_watch::run(&manager) => {}
+            () = manager.resizes.run(node, &manager.usage) => {}
             () = sweep::run(&manager) => {}
         }
         stop_workers(&manager).await;

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 
 use davit_lifecycle::{
-    Action, Arrival, Authority, DormantMachine, Inbox, Input, Machine, Notice, Now, Pace, PodExt, PodHost, Wake,
-    run_pod_worker,
+    Action, Arrival, Authority, DormantMachine, Inbox, Input, Machine, Notice, Now, Pace, PodExt, PodHost,
+    ResizeRequest, Wake, run_pod_worker,
 };
 use davit_model::PodNetwork;
 use futures::future::BoxFuture;
@@ -79,7 +79,7 @@ impl PodHost for PodWorker {
                 state.reservation = Some(manager.usage.lock().reserve(machine.pod()));
             }
         } else if let Some(reservation) = state.reservation.take() {
-            manager.usage.lock().release(reservation);
+            manager.release(reservation);
             self.calls.sources.release();
         }
     }
@@ -91,6 +91,10 @@ impl PodHost for PodWorker {
                 return self.manager.node.record(self.handle.subject.clone(), event);
             }
             Action::Notify(notice) => return self.notify(machine.pod(), notice),
+            Action::AskForRoom => {
+                let request = ResizeRequest::new(machine.pod().clone(), self.now().wall);
+                return self.manager.resizes.ask(self.handle.clone(), request);
+            }
             Action::Call(call) => self.caller(machine).call(call).map(Input::Replied).boxed(),
             Action::FindImage { container, image } => {
                 let (backend, id) = (self.manager.backend.clone(), machine.workload_id());
@@ -214,7 +218,7 @@ impl Drop for PodWorker {
         let manager = &self.manager;
         self.poller.set_pace(&manager.pacing, Pace::Never);
         if let Some(reservation) = self.handle.state.lock().reservation.take() {
-            manager.usage.lock().release(reservation);
+            manager.release(reservation);
         }
         manager.node.pods.remove(&self.handle);
         manager.node.events.forget(&self.handle.subject.uid);

@@ -7,6 +7,7 @@ mod gate;
 mod placement;
 mod privileges;
 mod refusal;
+mod resize;
 mod size;
 mod support;
 mod usage;
@@ -20,6 +21,7 @@ pub use features::{FEATURES, Feature, Severity, supports};
 pub use gate::Gate;
 pub(crate) use refusal::{MESSAGE_PREFIX, stored_refusal_reason};
 pub use refusal::{Refusal, RefusalReason};
+pub use resize::ResizeRequest;
 pub use usage::{Reservation, Usage};
 pub use verdict::{AdmittedPod, Permit, Verdict};
 

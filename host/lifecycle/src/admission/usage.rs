@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use davit_model::Role;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Container, Pod};
 
 use super::refusal::{Refusal, RefusalReason};
 use crate::quantity::amounts;
@@ -31,6 +31,12 @@ pub struct Reservation {
     ports: Vec<HostPort>,
 }
 
+impl Reservation {
+    pub(super) fn amount(&self, resource: &str) -> u64 {
+        self.requests.iter().find(|(name, _)| name == resource).map_or(0, |(_, amount)| *amount)
+    }
+}
+
 impl Usage {
     pub fn reserve(&mut self, pod: &Pod) -> Reservation {
         let reservation = Reservation { requests: requests(pod).into_iter().collect(), ports: host_ports(pod) };
@@ -52,6 +58,26 @@ impl Usage {
         }
     }
 
+    /// Makes a pod's part of the totals `requests`.
+    pub(super) fn replace(&mut self, held: &mut Reservation, requests: &BTreeMap<String, u64>) {
+        self.release(Reservation { requests: std::mem::take(&mut held.requests), ports: Vec::new() });
+        for (resource, amount) in requests {
+            *self.totals.entry(resource.clone()).or_default() += u128::from(*amount);
+            held.requests.push((resource.clone(), *amount));
+        }
+    }
+
+    /// `held` is what the same pod has already.
+    pub(super) fn check_room(&self, resource: &str, requested: u64, held: u64, capacity: u64) -> Result<(), String> {
+        let used = self.totals.get(resource).copied().unwrap_or(0).saturating_sub(held.into());
+        if used + u128::from(requested) > capacity.into() {
+            return Err(format!(
+                "Node didn't have enough resource: {resource}, requested: {requested}, used: {used}, capacity: {capacity}"
+            ));
+        }
+        Ok(())
+    }
+
     pub(super) fn check(&self, pod: &Pod, allocatable: &BTreeMap<String, u64>) -> Result<(), Refusal> {
         let mut requests: Vec<_> = requests(pod).into_iter().filter(|(_, amount)| *amount > 0).collect();
         let kubelet_order = ["pods", "cpu", "memory", "ephemeral-storage"];
@@ -60,13 +86,8 @@ impl Usage {
         for (resource, requested) in requests {
             // Like the kubelet, leave resources that this node does not count to whoever does.
             let Some(&capacity) = allocatable.get(&resource) else { continue };
-            let used = self.totals.get(&resource).copied().unwrap_or(0);
-            if used + u128::from(requested) > capacity.into() {
-                let message = format!(
-                    "Node didn't have enough resource: {resource}, requested: {requested}, used: {used}, capacity: {capacity}"
-                );
-                return Err(Refusal::new(RefusalReason::OutOf(resource), message));
-            }
+            let room = self.check_room(&resource, requested, 0, capacity);
+            room.map_err(|message| Refusal::new(RefusalReason::OutOf(resource), message))?;
         }
         let clashes = |a: &HostPort, b: &HostPort| {
             a.port == b.port && a.protocol == b.protocol && (a.ip == b.ip || a.ip.is_empty() || b.ip.is_empty())
@@ -79,15 +100,28 @@ impl Usage {
     }
 }
 
-/// The most that the pod needs at any one time, counting itself as one of `pods`.
+/// What the pod has been allocated. Its spec may ask for a resize that has not been granted.
 fn requests(pod: &Pod) -> BTreeMap<String, u64> {
+    peak_requests(pod, |container| match pod.container_status(&container.name).filter(|it| it.resources.is_some()) {
+        Some(status) => amounts(status.allocated_resources.as_ref()),
+        None => requests_in_spec(container),
+    })
+}
+
+pub(super) fn desired_requests(pod: &Pod) -> BTreeMap<String, u64> {
+    peak_requests(pod, requests_in_spec)
+}
+
+fn requests_in_spec(container: &Container) -> BTreeMap<String, u64> {
+    amounts(container.resources.as_ref().and_then(|resources| resources.requests.as_ref()))
+}
+
+/// The most that the pod needs at any one time, counting itself as one of `pods`.
+fn peak_requests(pod: &Pod, requests_of: impl Fn(&Container) -> BTreeMap<String, u64>) -> BTreeMap<String, u64> {
     let mut lasting = BTreeMap::from([("pods".to_owned(), 1_u64)]);
     let mut peak = lasting.clone();
     for (role, container) in pod.all_containers() {
-        // Resizes are declined, so what the status holds is what the container has.
-        let granted = pod.container_status(&container.name).and_then(|status| status.resources.as_ref());
-        let resources = granted.or(container.resources.as_ref());
-        for (resource, amount) in amounts(resources.and_then(|resources| resources.requests.as_ref())) {
+        for (resource, amount) in requests_of(&container) {
             let together = lasting.get(&resource).copied().unwrap_or(0).saturating_add(amount);
             if role != Role::Init {
                 lasting.insert(resource.clone(), together);

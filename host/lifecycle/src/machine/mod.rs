@@ -4,7 +4,7 @@
 //! a machine rebuilt from a published status and one report carries on where another stopped.
 //!
 //! `state` and `progress` hold the data. `news`, `reports` and `replies` take inputs in. `plan` chooses the next call,
-//! with the help of `starting`, `stopping`, `probes` and `ending`, and `publish` writes the status.
+//! with the help of `starting`, `stopping`, `probes`, `resizing` and `ending`, and `publish` writes the status.
 
 mod ending;
 mod news;
@@ -14,6 +14,7 @@ mod progress;
 mod publish;
 mod replies;
 mod reports;
+mod resizing;
 mod starting;
 mod state;
 mod stopping;
@@ -34,6 +35,7 @@ use crate::container::TrackedContainer;
 use crate::lease::Authority;
 use crate::protocol::{Action, Arrival, Input, NodeFacts};
 use crate::record::{Record, Stage};
+use crate::resize::Resize;
 use crate::spec::PodExt;
 use crate::time::{Now, Timers};
 
@@ -60,6 +62,7 @@ impl Machine {
         containers.shrink_to_fit();
         Self {
             ips: status.pod_ips.iter().flatten().map(|address| address.ip.clone()).collect(),
+            resize: admission.refusal().is_none().then(|| Resize::resume(&pod)).flatten().map(Box::new),
             pod,
             node,
             pod_object: PodObject::Present,
@@ -92,6 +95,7 @@ impl Machine {
             Input::PodGone => self.pod_object = PodObject::Gone,
             Input::Node(node) => self.node_changed(node),
             Input::Verdict(verdict) => self.judged_again(verdict),
+            Input::ResizeJudged(verdict) => self.resize_judged(verdict),
             Input::Changed => self.workload_changed(),
             Input::Listed => self.listed(),
             Input::SourcesChanged => self.sources_changed(),

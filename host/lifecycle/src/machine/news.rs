@@ -53,6 +53,9 @@ impl Machine {
         if self.shows_another_owners_work(&before) && !self.is_gone() {
             self.pod_object = PodObject::Superseded;
         }
+        if pod.metadata.generation != Some(1) {
+            self.notice_resize(&before);
+        }
         // The downward API puts these in files.
         self.updates.files |= pod.metadata.labels != before.metadata.labels;
         self.updates.files |= pod.metadata.annotations != before.metadata.annotations;
@@ -98,6 +101,7 @@ impl Machine {
             self.calls.observe_retry = Retry::default();
             self.calls.change_retry = Retry::default();
             self.updates.retry = Retry::default();
+            self.retry_resize();
             for container in &mut self.containers {
                 container.retry_at = None;
             }
@@ -128,6 +132,7 @@ impl Machine {
     }
 
     pub(super) fn workload_changed(&mut self) {
+        self.check_on_resize();
         if self.progress != Progress::NotSubmitted {
             self.needs_observation(Freshness::Stale);
         }

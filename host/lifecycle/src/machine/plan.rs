@@ -22,6 +22,7 @@ impl Machine {
             }
         }
         self.notice_ending();
+        self.ask_for_room();
         if self.observed != Observed::NotYet {
             self.run_checks();
         }
@@ -37,7 +38,7 @@ impl Machine {
         if self.calls.freshness == Freshness::Unreliable {
             return self.observe().or_else(|| self.give_up_observing()).filter(is_allowed);
         }
-        if let Some(call) = self.fetch_log_tail() {
+        if let Some(call) = self.fetch_log_tail().or_else(|| self.fetch_user()) {
             return Some(call);
         }
         // Changes come first, so that a backend that reports without pause cannot starve them.
@@ -55,6 +56,7 @@ impl Machine {
             self.refuse();
             return None;
         }
+        self.advance_resize();
         match self.progress {
             Progress::NotSubmitted | Progress::Creating { .. } => self.create(),
             Progress::Created => self.keep_running(),
@@ -87,9 +89,15 @@ impl Machine {
     fn fetch_log_tail(&mut self) -> Option<Call> {
         let container = self.containers.iter_mut().find(|container| container.wants_log_tail)?;
         container.wants_log_tail = false;
-        let earlier_restarts = self.record.restarts.get(&container.name).copied().unwrap_or(0);
-        let instance = container.restart_count.saturating_sub(earlier_restarts);
+        let instance = self.record.instance(&container.name, container.restart_count);
         Some(Call::LogTail { container: container.name.clone(), instance })
+    }
+
+    fn fetch_user(&mut self) -> Option<Call> {
+        let container = self.containers.iter_mut().find(|container| container.wants_user)?;
+        container.wants_user = false;
+        let instance = self.record.instance(&container.name, container.restart_count);
+        Some(Call::User { container: container.name.clone(), instance })
     }
 
     /// `call`, unless the last change failed too recently.
@@ -115,6 +123,9 @@ impl Machine {
             && self.observed == Observed::Present(WorkloadState::Active)
             && let Some(call) = self.signal_containers().or_else(|| self.start_containers())
         {
+            return Some(call);
+        }
+        if let Some(call) = self.resize_call() {
             return Some(call);
         }
         let update = self.pending_update()?;

@@ -10,11 +10,13 @@ use super::progress::{Observed, PodObject, Write};
 use super::state::Machine;
 use crate::backoff::Retry;
 use crate::container::{HookStep, ImageStep};
-use crate::protocol::{Action, WriteError};
+use crate::protocol::{Action, Call, WriteError};
 use crate::spec::PodExt;
 
 /// How long a status waits for work under way, so that a pod that starts at once costs one write.
 const DELAY_MS: u32 = 1000;
+/// It waits longer for an instance's user, which a later owner would not ask for again.
+const USER_DELAY_MS: u32 = 5000;
 
 impl Machine {
     pub(super) fn publish(&mut self) {
@@ -29,7 +31,8 @@ impl Machine {
         }
         if self.has_work_under_way() {
             let since = *self.writes.delayed_since.get_or_insert(self.timers.now.monotonic);
-            if !self.timers.reached(since.plus_millis(DELAY_MS)) {
+            let awaits_user = matches!(self.calls.in_flight, Some(Call::User { .. }));
+            if !self.timers.reached(since.plus_millis(if awaits_user { USER_DELAY_MS } else { DELAY_MS })) {
                 return;
             }
         }
@@ -53,6 +56,7 @@ impl Machine {
     fn has_work_under_way(&self) -> bool {
         let mut containers = self.containers.iter();
         self.calls.in_flight.is_some()
+            || self.resize.as_ref().is_some_and(|resize| resize.awaits_verdict)
             || containers.any(|it| it.image_step == ImageStep::Fetching || it.post_start == HookStep::Running)
     }
 

@@ -1,6 +1,6 @@
 //! What follows from the provider's answer to each call.
 
-use davit_model::{Error, ErrorKind, Outcome, Signal, Termination, Waiting};
+use davit_model::{ContainerUser, Error, ErrorKind, Outcome, Signal, Termination, Waiting};
 use jiff::Timestamp;
 
 use super::progress::{Admission, CreateProblem, CreateRequest, Freshness, Observed, Progress};
@@ -33,6 +33,8 @@ impl Machine {
             }
             Ok(Reply::Changed(outcome)) => self.changed(&call, outcome),
             Ok(Reply::Text(tail)) => self.log_tail_came(&call, tail),
+            Ok(Reply::Resized(outcome)) => self.resize_answered(&call, Ok(outcome)),
+            Ok(Reply::User(user)) => self.user_came(&call, user),
             Ok(Reply::Done) if call == Call::Prepare => self.prepared(),
             Ok(Reply::Done) => self.updates.retry = Retry::default(),
             Err(failure) => self.failed(&call, failure),
@@ -101,6 +103,13 @@ impl Machine {
         self.limit_message(index);
     }
 
+    fn user_came(&mut self, call: &Call, user: Option<ContainerUser>) {
+        let Call::User { container, .. } = call else { return };
+        if let Some((index, user)) = self.index_of(container).zip(user) {
+            self.containers[index].runs_as(&user);
+        }
+    }
+
     fn failed(&mut self, call: &Call, failure: Failure) {
         match call {
             Call::Observe => {
@@ -112,7 +121,8 @@ impl Machine {
             }
             Call::Prepare | Call::Create => self.create_failed(failure),
             Call::Start { container, instance, .. } => self.start_failed(container, *instance, failure),
-            Call::LogTail { .. } => {}
+            Call::LogTail { .. } | Call::User { .. } => {}
+            Call::Resize { .. } => self.resize_answered(call, Err(failure)),
             Call::UpdateFiles | Call::UpdateSpec => self.update_failed(call, failure),
             Call::Signal { .. } | Call::Stop { .. } | Call::Delete => {
                 self.calls.change_retry.fail(self.now(), failure.retry_after_ms());

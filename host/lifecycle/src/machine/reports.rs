@@ -7,6 +7,7 @@ use super::state::{Machine, spec_at};
 use crate::container::{HookStep, InstanceState, TrackedContainer, unknown_end};
 use crate::protocol::Event;
 use crate::record::Stage;
+use crate::spec::PodExt;
 use crate::time::Now;
 use crate::waiting::{Blocker, WaitingReason};
 
@@ -126,6 +127,9 @@ impl Machine {
                 container.lose(now);
             }
         }
+        // The API server takes no user for a Windows pod.
+        let is_linux = pod.pod_spec().os.as_ref().is_none_or(|os| os.name == "linux");
+        container.wants_user |= change.began && is_linux && self.node.provider.capabilities.users;
         if change.began && container.image.is_empty() {
             container.image = spec.image.clone().unwrap_or_default();
         }

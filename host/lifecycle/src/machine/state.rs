@@ -12,6 +12,7 @@ use crate::backoff::Retry;
 use crate::container::TrackedContainer;
 use crate::protocol::{Action, Call, Event, NodeFacts, Notice};
 use crate::record::Record;
+use crate::resize::Resize;
 use crate::spec::{PodExt, field_path};
 use crate::time::{Monotonic, Timers};
 
@@ -31,6 +32,8 @@ pub struct Machine {
     pub(crate) ips: Vec<String>,
     /// In the order of `all_containers`.
     pub(crate) containers: Vec<TrackedContainer>,
+    /// None while the containers have what the spec asks for.
+    pub(crate) resize: Option<Box<Resize>>,
     pub(crate) problem: Option<CreateProblem>,
     /// Why the pod was cut short.
     pub(crate) cause: Option<Waiting>,

@@ -10,6 +10,7 @@ use super::state::Machine;
 use crate::admission::{AdmittedPod, stored_refusal_reason};
 use crate::container::TrackedContainer;
 use crate::protocol::Pace;
+use crate::sizes::with_sizes;
 use crate::spec::PodExt;
 use crate::sweep::Claimant;
 use crate::time::Monotonic;
@@ -60,10 +61,13 @@ impl Machine {
         &self.pod
     }
 
-    /// None while the pod is refused.
+    /// None while the pod is refused. During a resize, its spec has the sizes that are in force.
     pub fn admitted_pod(&self) -> Option<AdmittedPod> {
         match &self.admission {
-            Admission::Admitted(permit) => permit.admit(self.pod.clone()),
+            Admission::Admitted(permit) => permit.admit(match &self.resize {
+                Some(resize) => Arc::new(with_sizes(&self.pod, resize.in_force())),
+                None => self.pod.clone(),
+            }),
             Admission::Refused(..) | Admission::Forbidden(_) => None,
         }
     }

@@ -4,25 +4,19 @@ use davit_model::{Role, WorkloadState};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 
+use super::resize;
 use crate::container::TrackedContainer;
 use crate::machine::{Machine, Observed, TerminalPhase};
-use crate::quantity::amounts;
 use crate::record::{self, Stage};
 use crate::spec::PodExt;
 use crate::time::api_time;
 
-const OURS: [&str; 7] = [
-    "PodReadyToStartContainers",
-    "Initialized",
-    "Ready",
-    "ContainersReady",
-    "PodScheduled",
-    "PodResizePending",
-    record::CONDITION,
-];
+const OURS: [&str; 6] =
+    ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled", record::CONDITION];
 
 pub(super) fn of_others(status: &PodStatus) -> impl Iterator<Item = &PodCondition> {
-    status.conditions.iter().flatten().filter(|condition| !OURS.contains(&condition.type_.as_str()))
+    let is_ours = |kind: &str| OURS.contains(&kind) || resize::CONDITIONS.contains(&kind);
+    status.conditions.iter().flatten().filter(move |condition| !is_ours(&condition.type_))
 }
 
 fn condition(is_true: bool, reason: Option<&str>, message: Option<String>) -> PodCondition {
@@ -36,7 +30,7 @@ fn names<'a>(containers: impl Iterator<Item = &'a TrackedContainer>) -> Option<S
 }
 
 impl Machine {
-    pub(super) fn conditions(&self, status: &PodStatus, now: Timestamp) -> Vec<PodCondition> {
+    pub(super) fn conditions(&self, now: Timestamp) -> Vec<PodCondition> {
         let stored = self.pod.pod_status();
         let networked =
             self.observed == Observed::Present(WorkloadState::Active) && self.record.stage == Stage::Created;
@@ -47,10 +41,9 @@ impl Machine {
             Some(self.ready(&containers_ready)),
             Some(containers_ready),
             Some(condition(true, None, None)),
-            self.resize_pending(status),
             self.needs_record().then(|| self.record.condition()),
         ];
-        let mut conditions: Vec<_> = of_others(stored).cloned().collect();
+        let mut conditions: Vec<_> = of_others(stored).cloned().chain(self.resize_conditions(now)).collect();
         conditions.reserve_exact(ours.iter().flatten().count());
         for (kind, condition) in OURS.into_iter().zip(ours) {
             let Some(mut condition) = condition else { continue };
@@ -120,21 +113,5 @@ impl Machine {
             return containers_ready.clone();
         }
         condition(false, Some("ReadinessGatesNotReady"), Some(closed.join(", ")))
-    }
-
-    fn resize_pending(&self, status: &PodStatus) -> Option<PodCondition> {
-        if self.pod.metadata.generation == Some(1) || self.terminal.is_some() {
-            return None;
-        }
-        let granted = || [&status.container_statuses, &status.init_container_statuses].into_iter().flatten().flatten();
-        let resized = self.pod.all_containers().any(|(_, spec)| {
-            let has = granted().find(|status| status.name == spec.name).and_then(|status| status.resources.as_ref());
-            has.zip(spec.resources.as_ref()).is_some_and(|(has, wants)| {
-                amounts(has.requests.as_ref()) != amounts(wants.requests.as_ref())
-                    || amounts(has.limits.as_ref()) != amounts(wants.limits.as_ref())
-            })
-        });
-        let message = "This node cannot resize a pod in place; re-create the pod";
-        resized.then(|| condition(true, Some("Infeasible"), Some(message.into())))
     }
 }

@@ -3,12 +3,13 @@
 use davit_model::Role;
 use k8s_openapi::api::core::v1::{
     Container, ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus,
-    PodStatus, ResourceRequirements, VolumeMountStatus,
+    PodStatus, VolumeMountStatus,
 };
 
 use super::omit_empty::{self, text};
 use crate::container::{HookStep, InstanceState, TrackedContainer};
 use crate::machine::{CreateProblem, Machine};
+use crate::sizes::Size;
 use crate::spec::PodExt;
 use crate::time::api_time;
 
@@ -25,20 +26,21 @@ impl TrackedContainer {
 
 impl Machine {
     pub(super) fn fill_container_statuses(&self, status: &mut PodStatus) {
-        for ((role, spec), container) in self.pod.all_containers().zip(&self.containers) {
+        for (index, (role, spec)) in self.pod.all_containers().take(self.containers.len()).enumerate() {
             let list = match role {
                 Role::Init | Role::Sidecar => &mut status.init_container_statuses,
                 Role::App => &mut status.container_statuses,
                 Role::Ephemeral => &mut status.ephemeral_container_statuses,
             };
-            list.get_or_insert_with(|| Vec::with_capacity(1)).push(self.container_status(&spec, container));
+            list.get_or_insert_with(|| Vec::with_capacity(1)).push(self.container_status(index, &spec));
         }
         for list in [&mut status.container_statuses, &mut status.ephemeral_container_statuses].into_iter().flatten() {
             list.sort_by(|a, b| a.name.cmp(&b.name));
         }
     }
 
-    fn container_status(&self, spec: &Container, container: &TrackedContainer) -> ContainerStatus {
+    fn container_status(&self, index: usize, spec: &Container) -> ContainerStatus {
+        let container = &self.containers[index];
         let stored = self.pod.container_status(&container.name);
         let (state, last) = self.states(container);
         if let Some(stored) = stored
@@ -49,10 +51,7 @@ impl Machine {
             return stored.clone();
         }
         let hidden = container.awaits_hook();
-        // Resizes are declined, so a container keeps the resources that it was first reported with.
-        let resources = stored.and_then(|stored| stored.resources.as_ref()).or(spec.resources.as_ref());
-        let resources = (container.role != Role::Ephemeral)
-            .then(|| ResourceRequirements { claims: None, ..resources.cloned().unwrap_or_default() });
+        let [allocated, actuated] = self.shown_sizes(index, spec).map(Size::into_resources);
         let image = Some(&container.image).filter(|image| !image.is_empty()).or(spec.image.as_ref());
         ContainerStatus {
             name: container.name.clone(),
@@ -68,8 +67,9 @@ impl Machine {
             },
             state: Some(state),
             last_state: Some(ContainerState { terminated: last.cloned(), ..ContainerState::default() }),
-            allocated_resources: resources.as_ref().and_then(|resources| resources.requests.clone()),
-            resources,
+            allocated_resources: allocated.requests,
+            resources: (container.role != Role::Ephemeral).then_some(actuated),
+            user: container.user.as_deref().filter(|_| !hidden).cloned(),
             volume_mounts: omit_empty::list(mounts(spec)),
             ..ContainerStatus::default()
         }

@@ -4,6 +4,7 @@
 mod conditions;
 mod containers;
 mod omit_empty;
+mod resize;
 
 use davit_model::{RestartPolicy, Role};
 use jiff::Timestamp;
@@ -45,7 +46,7 @@ impl Machine {
         status.pod_ip = ips.first().cloned();
         status.pod_ips = omit_empty::list(ips.into_iter().map(|ip| PodIP { ip }).collect());
         self.fill_container_statuses(&mut status);
-        status.conditions = Some(self.conditions(&status, now));
+        status.conditions = Some(self.conditions(now));
         status
     }
 

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use davit_lifecycle::{Action, Call, Failure, HookKind, HookResult, Input, PodExt, ProbeResult, Reply, WriteError};
+use davit_lifecycle::{
+    Action, Call, Failure, HookKind, HookResult, Input, PodExt, ProbeResult, Reply, ResizeRequest, ResizeVerdict,
+    Usage, WriteError,
+};
 use davit_model::{Error, ErrorKind, Image, WorkloadId};
 use k8s_openapi::api::core::v1::{ExecAction, Pod};
 
@@ -20,6 +23,14 @@ impl World {
         match action {
             Action::Event(event) => self.events.push(event),
             Action::Notify(_) => {}
+            // The pod has a node of four CPUs to itself.
+            Action::AskForRoom => {
+                let (mut usage, allocatable) = (Usage::default(), [("cpu".to_owned(), 4000)].into());
+                let mut held = usage.reserve(&pod);
+                let request = ResizeRequest::new(pod.clone(), jiff::Timestamp::UNIX_EPOCH);
+                let obstacle = request.grant(&mut usage, &mut held, &allocatable).err();
+                self.on(replica, 1, move |world| answer(world, Input::ResizeJudged(ResizeVerdict { pod, obstacle })));
+            }
             Action::Call(call) => {
                 if pod.pod_namespace() != NAMESPACE {
                     self.api.broken.push(Broken::ServedForbidden);
@@ -105,7 +116,7 @@ impl World {
             self.check_stop(id);
         }
         let reply = self.backend.call(pod, id, call, self.now);
-        if *call != Call::Observe {
+        if !matches!(call, Call::Observe | Call::Resize { .. }) {
             self.backend_changed(id);
         }
         reply

@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use davit_lifecycle::{Call, PodExt, Reply};
+use davit_lifecycle::{Call, PodExt, Reply, amounts};
 use davit_model::{
-    Capabilities, ContainerReport, ContainerState, Description, Error, ErrorKind, Outcome, Polling, Profile,
-    ProviderInfo, Report, Result, Signal, Termination, WorkloadId, WorkloadState,
+    Capabilities, ContainerReport, ContainerSize, ContainerState, Description, Error, ErrorKind, Outcome, Polling,
+    Profile, ProviderInfo, Report, ResizeOutcome, Result, Signal, Termination, WorkloadId, WorkloadState,
 };
 use k8s_openapi::api::core::v1::Pod;
 
@@ -19,6 +19,7 @@ pub struct Kind {
     pub deduplicates: bool,
     /// Whether changes come with a report, or need an observation after them.
     pub reports: bool,
+    pub resizes: bool,
 }
 
 impl Kind {
@@ -40,6 +41,7 @@ impl Kind {
             containers: self.supervised,
             watch: true,
             logs: true,
+            resize: self.resizes,
             ..Default::default()
         };
         ProviderInfo { description, profile, capabilities, digest: String::new() }
@@ -53,6 +55,8 @@ pub struct Instance {
     ends: Millis,
     exit_code: i32,
     obeys_after: Millis,
+    /// Its request, in millicores.
+    cpu: u64,
 }
 
 impl Instance {
@@ -85,6 +89,10 @@ impl Workload {
         self.containers.values().map(|instance| instance.ends).filter(|ends| (now..FOR_EVER).contains(ends)).collect()
     }
 
+    pub fn cpu_of(&self, container: &str) -> u64 {
+        self.containers[container].cpu
+    }
+
     pub fn halt(&mut self, now: Millis) {
         self.stopped = true;
         for instance in self.containers.values_mut() {
@@ -106,12 +114,14 @@ pub struct Backend {
     pub starts: BTreeMap<(String, String), Vec<Millis>>,
     /// When each workload that no longer exists was removed.
     pub removed: BTreeMap<(String, u32), Millis>,
+    /// The answer to every resize, in place of making it.
+    pub resize_answer: Option<Result<ResizeOutcome>>,
 }
 
 impl Backend {
     pub fn new(kind: Kind) -> Self {
         let (clock, workloads, starts, removed) = Default::default();
-        Self { kind, clock, workloads, starts, removed }
+        Self { kind, clock, workloads, starts, removed, resize_answer: None }
     }
 
     pub fn find(&self, id: &WorkloadId) -> Option<&Workload> {
@@ -131,6 +141,8 @@ impl Backend {
             (Call::Observe, _) => return Ok(Reply::Observed(self.report(id, now))),
             (Call::Prepare | Call::UpdateFiles | Call::UpdateSpec, _) => return Ok(Reply::Done),
             (Call::LogTail { .. }, _) => return Ok(Reply::Text("last words\n".into())),
+            (Call::User { .. }, _) => return Ok(Reply::User(None)),
+            (Call::Resize { containers, .. }, _) => return self.resize(id, containers).map(Reply::Resized),
             (Call::Create, _) if pod.pod_name() == "refused" => {
                 return Err(Error::new(ErrorKind::Invalid, "no such size"));
             }
@@ -166,6 +178,19 @@ impl Backend {
         Ok(Reply::Changed(Outcome { handle: None, again_ms: None, report }))
     }
 
+    fn resize(&mut self, id: &WorkloadId, sizes: &[ContainerSize]) -> Result<ResizeOutcome> {
+        if let Some(answer) = &self.resize_answer {
+            return answer.clone();
+        }
+        let instances = self.workloads.iter_mut().filter(|it| it.is(id)).flat_map(|it| &mut it.containers);
+        for (name, instance) in instances {
+            if let Some(size) = sizes.iter().find(|size| (&size.name, size.instance) == (name, instance.number)) {
+                instance.cpu = size.requests.iter().find(|(resource, _)| resource == "cpu").map_or(0, |(_, cpu)| *cpu);
+            }
+        }
+        Ok(ResizeOutcome::Done)
+    }
+
     fn start(&mut self, index: usize, pod: &Pod, name: &str, number: u32, now: Millis) {
         let (_, spec) = pod.all_containers().find(|(_, spec)| spec.name == name).unwrap();
         let script = |at: usize| spec.args.as_ref().and_then(|args| args.get(at)?.parse::<u64>().ok());
@@ -176,6 +201,7 @@ impl Backend {
             ends: script(0).map_or(FOR_EVER, |runs| now + runs),
             exit_code: script(1).unwrap_or(0) as i32,
             obeys_after: script(2).unwrap_or(0),
+            cpu: amounts(spec.resources.as_ref().and_then(|it| it.requests.as_ref())).remove("cpu").unwrap_or(0),
         };
         self.workloads[index].containers.insert(name.into(), instance);
         self.starts.entry((pod.pod_uid().into(), name.into())).or_default().push(now);

@@ -10,7 +10,7 @@ use crate::faults::Fault;
 use crate::pods::NAMESPACE;
 use crate::world::World;
 
-const SUPERVISED: Kind = Kind { supervised: true, deduplicates: true, reports: true };
+pub const SUPERVISED: Kind = Kind { supervised: true, deduplicates: true, reports: true, resizes: false };
 const WHOLE: Kind = Kind { supervised: false, ..SUPERVISED };
 
 pub fn pod(uid: &str, mut spec: Value) -> Pod {
@@ -33,10 +33,10 @@ pub fn forbidden_pod(uid: &str) -> Pod {
 }
 
 /// One pod, `p`, on a node that is already running.
-struct Story(World);
+pub struct Story(pub World);
 
 impl Story {
-    fn of(kind: Kind, pod: Pod) -> Self {
+    pub fn of(kind: Kind, pod: Pod) -> Self {
         let mut world = World::new(0, kind, 1, false);
         world.run_until(50);
         world.api.put(pod);
@@ -47,19 +47,19 @@ impl Story {
         Self::of(SUPERVISED, pod("p", spec))
     }
 
-    fn at(&mut self, seconds: u64) -> &mut Self {
+    pub fn at(&mut self, seconds: u64) -> &mut Self {
         self.0.run_until(seconds * 1000);
         assert_eq!(self.0.api.broken, []);
         self
     }
 
     /// The last status that was written, which outlives the pod.
-    fn pod(&self) -> Pod {
+    pub fn pod(&self) -> Pod {
         Pod { status: self.0.api.written.last().map(|(_, status)| status.clone()), ..Pod::default() }
     }
 
     /// The phase, then each container as `name state restarts`, with a star if it is ready.
-    fn summary(&self) -> String {
+    pub fn summary(&self) -> String {
         let status = self.pod().status.unwrap();
         let container = |container: &ContainerStatus| {
             let state = container.state.clone().unwrap();
@@ -76,11 +76,11 @@ impl Story {
         status.phase.clone().unwrap() + &containers.map(container).collect::<String>()
     }
 
-    fn condition(&self, kind: &str) -> PodCondition {
+    pub fn condition(&self, kind: &str) -> PodCondition {
         self.pod().status.unwrap().conditions.unwrap().into_iter().find(|condition| condition.type_ == kind).unwrap()
     }
 
-    fn starts(&self, container: &str) -> Vec<Millis> {
+    pub fn starts(&self, container: &str) -> Vec<Millis> {
         let starts = self.0.backend.starts.get(&("p".to_owned(), container.to_owned()));
         starts.into_iter().flatten().map(|time| time / 1000).collect()
     }
@@ -90,7 +90,7 @@ impl Story {
         state.terminated.unwrap().finished_at.unwrap().0.as_second() % 1000
     }
 
-    fn reasons(&self) -> Vec<&str> {
+    pub fn reasons(&self) -> Vec<&str> {
         self.0.events.iter().map(|event| event.reason.as_str()).collect()
     }
 
@@ -102,7 +102,7 @@ impl Story {
         self
     }
 
-    fn inflict(&mut self, fault: Fault, seconds: u64) -> &mut Self {
+    pub fn inflict(&mut self, fault: Fault, seconds: u64) -> &mut Self {
         self.0.inflict(fault, 0, seconds * 1000);
         self
     }
@@ -291,7 +291,7 @@ fn an_ephemeral_container_runs_once_and_leaves_the_pod_as_it_was() {
 }
 
 #[test]
-fn a_resize_is_declined() {
+fn a_resize_is_declined_if_the_provider_cannot_make_it() {
     let mut story = Story::new(json!({"containers": [{"name": "a", "resources": {"requests": {"cpu": "1"}}}]}));
     let more = serde_json::from_value(json!({"requests": {"cpu": "2"}})).unwrap();
     story.at(5).edit(|pod| pod.spec.as_mut().unwrap().containers[0].resources = more);

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use davit_lifecycle::{Action, Authority, Claimant, Inbox, Input, Machine, Now, PodHost, Wake, run_pod_worker};
+use davit_lifecycle::{Action, Authority, Call, Claimant, Inbox, Input, Machine, Now, PodHost, Wake, run_pod_worker};
 use davit_model::WorkloadId;
 use k8s_openapi::api::core::v1::Pod;
 
@@ -52,7 +52,11 @@ impl PodHost for Host {
     }
 
     fn begin(&mut self, machine: &Machine, action: Action) {
-        self.0.borrow_mut().requests.push(Request { pod: machine.pod().clone(), id: machine.workload_id(), action });
+        // A provider is given the sizes that are in force, which may not be the spec's.
+        let admitted =
+            machine.admitted_pod().filter(|_| matches!(action, Action::Call(Call::Create | Call::Start { .. })));
+        let pod = admitted.map_or_else(|| machine.pod().clone(), |pod| Arc::new(Pod::clone(&pod)));
+        self.0.borrow_mut().requests.push(Request { pod, id: machine.workload_id(), action });
     }
 
     async fn wait(&mut self, machine: Box<Machine>, wake: Wake) -> (Box<Machine>, Option<Input>) {

@@ -15,7 +15,7 @@ use super::host::Host;
 use crate::backend::Kind;
 
 pub fn provider(makes_volumes: bool) -> ProviderInfo {
-    let mut info = Kind { supervised: true, deduplicates: true, reports: true }.provider();
+    let mut info = Kind { supervised: true, deduplicates: true, reports: true, resizes: false }.provider();
     info.capabilities.volumes = makes_volumes;
     info
 }
