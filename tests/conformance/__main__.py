@@ -36,7 +36,7 @@ def _run_suite(options: argparse.Namespace, cluster: Cluster, registries: Path, 
     selection = flags(focus=options.focus, label_filter=options.labels, procs=options.workers, timeout="3h")
     output = [f"--json-report={out}/report.json", "--no-color", "--silence-skips", "-v"]
     suite = flags(provider="skeleton", kubeconfig=cluster.kubeconfig, kubectl_path=tool("kubectl"), num_nodes=2)
-    ginkgo = [upstream.program("ginkgo"), *selection, *output, upstream.program("e2e.test")]
+    ginkgo = [str(upstream.program("ginkgo")), *selection, *output, str(upstream.program("e2e.test"))]
     print(f"==> Running the suite. To watch it: tail -f {out}/suite.log", flush=True)
     with (out / "suite.log").open("w") as log:
         command = [*_OWN_TMP, "env", f"KUBE_TEST_REPO_LIST={registries}", f"HOME={scratch('home')}", *ginkgo]
