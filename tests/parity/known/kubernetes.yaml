@@ -10,6 +10,7 @@
     - phases.running:events.Pulled
     - probes.*:event*
     - probes.start_up_probe_holds_the_others:stopped
+    - resize.restart_policy_and_downward_api:events.*
     - restarts.crash_loop:events.*
     - restarts.image_edit:events.*
 - reason: The node's own capacity never binds, so the fit check refuses the pod, in its own words.
