@@ -63,13 +63,15 @@ e2e *arguments: build rogue
 # Check formatting and lints in every language
 lint:
     for folder in {{ workspaces }}; do (cd "$folder" && cargo fmt --all --check && cargo clippy --locked --workspace --all-targets -- -D warnings); done
+    rustfmt --check --edition 2024 guests/podman/relay/main.rs
     cd tests && ruff format --check . && ruff check . && mypy
     ruff format --check --config tests/pyproject.toml examples && ruff check --config tests/pyproject.toml examples
-    shellcheck dev .ci/run guests/azure-batch/src/runner.sh
+    shellcheck dev .ci/run tests/cgroup_v2/init guests/azure-batch/src/runner.sh
 
 # Format every language
 fmt:
     for folder in {{ workspaces }}; do (cd "$folder" && cargo fmt --all); done
+    rustfmt --edition 2024 guests/podman/relay/main.rs
     cd tests && ruff format . && ruff check --select I --fix .
 
 # Compare Davit on Podman with a real kubelet (try --help)
@@ -83,6 +85,10 @@ parity-kubernetes *arguments: build
 # Run Kubernetes' own conformance specs, or those that match a pattern (try --help)
 conformance *arguments: build
     @python -m conformance "$@"
+
+# Run a sample, or this command, in a virtual machine with cgroup v2
+cgroup-v2 *command: build
+    @python -m cgroup_v2 "$@"
 
 # Simulate a million schedules of faults, then kill a real Davit 200 times
 chaos *arguments: build

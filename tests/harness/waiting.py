@@ -1,10 +1,13 @@
 """Waiting for conditions."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import Literal
 
-TIMEOUT = 90.0
+# An emulated machine says how much slower it is.
+_SLOWDOWN = int(os.environ.get("DAVIT_TEST_SLOWDOWN", 1))
+TIMEOUT = 90.0 * _SLOWDOWN
 
 
 def wait_for[T](
@@ -24,7 +27,7 @@ def wait_for[T](
             last = repr(missing)
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout:g} s for {what}; last saw {last}")
-        time.sleep(pause)
+        time.sleep(pause * _SLOWDOWN)
         pause = max(pause, min(pause * 1.5, 0.4))
 
 

@@ -11,3 +11,5 @@
   answers: ["runtime.sub_paths_that_another_container_made:stopped", "mounts.below_volumes_of_files:stopped"]
 - reason: Without cgroups nothing finds the processes that a container leaves in a shared namespace.
   answers: ["runtime.no_processes_are_left_in_a_shared_namespace:left"]
+- reason: Without cgroups a resize is infeasible.
+  answers: ["resize.*"]
