@@ -66,7 +66,7 @@ lint:
     rustfmt --check --edition 2024 guests/podman/relay/main.rs
     cd tests && ruff format --check . && ruff check . && mypy
     ruff format --check --config tests/pyproject.toml examples && ruff check --config tests/pyproject.toml examples
-    shellcheck dev .ci/run tests/cgroup_v2/init guests/azure-batch/src/runner.sh
+    shellcheck dev .ci/run tests/cgroup_v2/init guests/azure-batch/src/runner.sh guests/podman/src/meter.sh
 
 # Format every language
 fmt:

@@ -139,7 +139,8 @@ def _furnish(hierarchies: dict[str, str]) -> None:
     mount("-t", "sysfs", "sysfs", "/sys")
     _mount_cgroups(hierarchies)
     for folder in ("/run", "/dev/shm", "/var/lib", "/var/log"):
-        mount("-t", "tmpfs", "tmpfs", folder)
+        # Sizes that follow the machine's memory would put nodes under disk pressure on a small one.
+        mount("-t", "tmpfs", "-o", "size=256g,nr_inodes=64m", "tmpfs", folder)
     subprocess.run(["mount", "--make-rshared", "/"], check=True)
     socket.sethostname("box")
     links = f"link set lo up\nlink add node0 up type bridge\naddress add {ADDRESS}/32 dev node0\n"

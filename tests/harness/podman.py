@@ -79,11 +79,13 @@ class Podman(Daemon):
         locks: int | None = None,
         host: Host | None = None,
         capabilities: Sequence[str] = (),
+        disk_mib: int | None = None,
         rootless: bool = False,
     ) -> None:
         """With `locks` it has only so many. They are kept in /dev/shm, so one service at a time may ask for that.
 
-        `capabilities` replace its default ones. With `rootless` it runs as the box's ordinary user.
+        `capabilities` replace its default ones. With `rootless` it runs as the box's ordinary user. With
+        `disk_mib` its storage is a file system of that size.
         """
         self.version = version
         self.rootless = rootless
@@ -91,6 +93,8 @@ class Podman(Daemon):
         self._launcher = [*prefix_of(host), *(user.launcher() if rootless else [])]
         self.folder = scratch("podman")
         self.socket = self.folder / "podman.sock"
+        if disk_mib:
+            box.mount("-t", "tmpfs", "-o", f"size={disk_mib}m", "tmpfs", self.folder / "storage")
         prefix = _PREFIXES[version]
         self.network, self.subnet = self._define_network()
         self._program = prefix / "bin/podman"
@@ -191,7 +195,7 @@ class Podman(Daemon):
         """The names of the pods, containers and volumes that Davit made for one Kubernetes pod."""
         listed = self.pods() + self.listing("containers/json?all=true") + self.listing("volumes/json")
         names = (entry.get("Name") or entry["Names"][0] for entry in listed)
-        return [name for name in names if uid in name]
+        return [name for name in names if uid in name and not name.startswith("davit-meter-")]
 
     def remains_of(self, uid: str) -> list[str]:
         """Like `lock_holders`, and with the image that keeps a finished pod's logs."""
@@ -233,6 +237,7 @@ class Podman(Daemon):
         self.kill()
         if not box.inside():
             self.cli("pod", "rm", "--all", "--force", "--time=0", check=False)
+            self.cli("rm", "--all", "--force", "--time=0", check=False)
             self.cli("volume", "rm", "--all", "--force", check=False)
             if os.geteuid():
                 # Some files belong to the user's subordinate IDs. The second command ends the process that maps those.

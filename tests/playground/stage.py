@@ -87,6 +87,8 @@ def set_stage(folder: Path) -> Iterator[Stage]:
         nodes = {"sim": _node_table("sim", "./sim.wasm")}
         if podman:
             settings = f"settings.socket = {json.dumps(str(podman.socket))}\ndisable_taint = true\n"
+            # A laptop's disk is often fuller than a node's may be.
+            settings += 'eviction_hard = ""\nimage_gc_high_threshold = 100\n'
             nodes["podman"] = _node_table("podman", "podman", settings + (_ON_THE_NETWORK if lan else ""))
         if podman and lan:
             _install_addons(cluster, podman)

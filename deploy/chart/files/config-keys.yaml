@@ -38,6 +38,12 @@ node:
   labels: {map: value}
   taints: {list: taint}
   disable_taint: boolean
+  eviction_hard: value
+  eviction_pressure_transition_period: value
+  eviction_interval: value
+  image_gc_high_threshold: value
+  image_gc_low_threshold: value
+  image_minimum_gc_age: value
   allow: {list: {words: [host-path, host-namespaces, host-ports, capabilities, unconfined, privileged], scoped: true}}
   service_account_tokens: boolean
   os: {words: [linux, windows]}

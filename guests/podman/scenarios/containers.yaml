@@ -65,6 +65,7 @@ steps:
   - call: containers.pull-image
     with: {image: nginx, credential: {username: u, password: p}}
     http:
+      - {request: "GET /v4.0.0/libpod/images/docker.io/library/nginx:latest/json", reply: {status: 404}}
       - request: POST /v4.0.0/libpod/images/pull?reference=docker.io/library/nginx:latest
         query: {tlsVerify: null}
         headers: {x-registry-auth: eyJwYXNzd29yZCI6InAiLCJ1c2VybmFtZSI6InUifQ==}

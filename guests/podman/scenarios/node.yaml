@@ -51,7 +51,7 @@ steps:
             - send: [{json: {Action: died, Actor: {Attributes: {name: someone_elses}}}}, "\n"]
     output: {changed: [[], [u1]]}
 ---
-name: usage is given for running instances only
+name: usage is given for running instances only, with Podman's own figure for memory if the meter cannot run
 steps:
   - call: stats.read
     with: {ids: [{uid: u1}, {uid: u2}]}
@@ -62,8 +62,24 @@ steps:
             Stats:
               - {Name: davit_u1_0_infra, CPUNano: 1, MemUsage: 1, SystemNano: 1704067200000000000}
               - {Name: davit_u1_0_main_0, CPUNano: 0, MemUsage: 0, SystemNano: 0}
-              - {Name: davit_u1_0_main_1, CPUNano: 700, MemUsage: 4096, SystemNano: 1704067200000000000}
+              - {Name: davit_u1_0_main_1, ContainerID: c1, CPUNano: 700, MemUsage: 4096, SystemNano: 1704067200000000000}
+      - {request: GET /v4.0.0/libpod/containers/c1/json, reply: {json: {State: {CgroupPath: /c1}}}}
+      - {request: GET /v4.0.0/libpod/containers/davit-meter-1/json, reply: {status: 404}}
+      - {request: GET /v4.0.0/libpod/info, reply: {json: {store: {graphRoot: /graph}}}}
+      - {request: POST /v4.0.0/libpod/containers/create, reply: {status: 500, json: {message: no overlay}}}
+      - {request: POST /v4.0.0/libpod/containers/davit-meter-1/start, reply: {status: 404}}
+      - {request: GET /v4.0.0/libpod/containers/davit-meter-1/json, reply: {status: 404}}
+      - {request: DELETE /v4.0.0/libpod/containers/davit-meter-1, reply: {status: 404}}
     result: [[{name: main, cpu-nanoseconds: 700, working-set-bytes: 4096, time: "2024-01-01T00:00:00Z"}], []]
+  - call: usage.machine
+    http:
+      - {request: GET /v4.0.0/libpod/containers/davit-meter-1/json, reply: {status: 404}}
+      - {request: GET /v4.0.0/libpod/info, reply: {json: {store: {graphRootAllocated: 100, graphRootUsed: 30}}}}
+    result: {disk: {available-bytes: 70}, memory: null}
+  - call: usage.pod
+    with: {id: {uid: u1}}
+    http: [{request: GET /v4.0.0/libpod/containers/davit-meter-1/json, reply: {status: 404}}]
+    error: {message: {$contains: no overlay}}
 ---
 name: traffic is the infra container's, and Podman 4.3's directions are put right
 steps:

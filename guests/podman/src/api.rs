@@ -49,6 +49,7 @@ pub struct Inspected {
     #[serde(rename = "OCIRuntime")]
     pub oci_runtime: String,
     pub conmon_pid_file: String,
+    pub graph_driver: Option<GraphDriver>,
     /// The major version of the Podman that answered.
     #[serde(skip)]
     pub podman_major: u32,
@@ -59,6 +60,7 @@ pub struct Inspected {
 pub struct State {
     pub status: String,
     pub pid: u32,
+    pub cgroup_path: String,
     pub exit_code: i32,
     #[serde(rename = "OOMKilled")]
     pub oom_killed: bool,
@@ -83,6 +85,12 @@ pub struct HostConfig {
     pub memory: i64,
     pub network_mode: String,
     pub group_add: Option<Vec<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct GraphDriver {
+    pub data: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Default, Deserialize)]

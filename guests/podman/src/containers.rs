@@ -11,8 +11,8 @@ use crate::status::START_ERROR;
 use crate::translate::container::Instance;
 use crate::translate::{self, layout};
 use crate::{
-    Podman, accounts, devices, images, mount_points, observe, pausing, provider, rootless, rotation, runtime_classes,
-    stray_mounts, sub_paths, user_namespace,
+    Podman, accounts, devices, full_disk, images, mount_points, observe, pausing, provider, pulled, rootless, rotation,
+    runtime_classes, stray_mounts, sub_paths, user_namespace,
 };
 
 const CREATE_ERROR: &str = "CreateContainerError";
@@ -40,6 +40,7 @@ impl Containers for Podman {
             .transpose()?;
         let missing = || Error::unavailable(format!("Podman no longer has image {}", container.image));
         let image = images::inspect(&container.image)?.ok_or_else(|| missing().with_reason(CREATE_ERROR))?;
+        pulled::note_use(&image.id);
         let security = accounts::settle_groups(&workload.id, &container, &image);
         let container = Container { security: security.map_err(|error| error.with_reason(CREATE_ERROR))?, ..container };
         let adds_capabilities = !container.security.add_capabilities.is_empty();
@@ -97,7 +98,8 @@ impl Containers for Podman {
     }
 
     fn signal(id: WorkloadId, container: String, number: u32, kind: Signal) -> Result<Outcome> {
-        signal(&Names::of(&id).instance(&container, number), kind).map(|()| Outcome::done())
+        let sent = signal(&Names::of(&id).instance(&container, number), kind);
+        sent.or_else(|error| full_disk::excuse_signal(&id, error)).map(|()| Outcome::done())
     }
 }
 

@@ -4,7 +4,7 @@ use davit_sdk::*;
 
 use crate::api::{self, Member};
 use crate::names::{self, Names};
-use crate::{containers, devices, finished, locks, observe, stray_mounts, volumes};
+use crate::{containers, devices, finished, full_disk, locks, observe, stray_mounts, volumes};
 
 const STOP_POLL_MS: u32 = 250;
 
@@ -109,6 +109,9 @@ pub fn remove_attempt(id: &WorkloadId, disk: Disk) -> Result<()> {
     let names = Names::of(id);
     if let Some(pod) = observe::pod(&names)? {
         stray_mounts::check_pod(id, &pod)?;
+        if matches!(disk, Disk::Remove) && full_disk::is_full() {
+            full_disk::make_room_to_remove(id, &pod);
+        }
         api::request("DELETE", "/pods").segment(&names.pod).query("force", true).query("timeout", 0).call_optional()?;
     }
     for volume in volumes::list(Some(id))? {

@@ -5,7 +5,7 @@ use davit_sdk::*;
 use serde_json::{Value, json};
 
 use crate::translate::image::{LocalImage, Reference};
-use crate::{api, names};
+use crate::{api, names, pulled};
 
 pub fn inspect(image: &str) -> Result<Option<LocalImage>> {
     let found = api::get("/images").segment(runnable(image)?.local()).path("/json").fetch_optional::<LocalImage>()?;
@@ -14,12 +14,16 @@ pub fn inspect(image: &str) -> Result<Option<LocalImage>> {
 }
 
 pub fn find(image: &str) -> Result<Option<Image>> {
-    let reference = Reference::parse(image);
-    Ok(inspect(image)?.map(|found| Image { id: reference.id_of(&found), user: found.config.user, size: found.size }))
+    Ok(inspect(image)?.map(|found| describe(&Reference::parse(image), found)))
+}
+
+fn describe(reference: &Reference, found: LocalImage) -> Image {
+    Image { id: reference.id_of(&found), user: found.config.user, size: found.size }
 }
 
 pub fn pull(image: &str, credential: Option<RegistryCredential>) -> Result<Image> {
     let reference = runnable(image)?;
+    let before = inspect(image)?;
     let mut request = api::post("/images/pull")
         .query("reference", reference.full())
         .query("policy", "always")
@@ -38,16 +42,24 @@ pub fn pull(image: &str, credential: Option<RegistryCredential>) -> Result<Image
     if let Some(message) = reports.find_map(|report| report["error"].as_str().map(str::to_owned)) {
         return Err(Error::unavailable(message.trim()));
     }
-    find(image)?.ok_or_else(|| Error::unavailable("Podman ended the pull without the image"))
+    let after = inspect(image)?.ok_or_else(|| Error::unavailable("Podman ended the pull without the image"))?;
+    pulled::mark(&reference.full(), before.as_ref(), &after);
+    Ok(describe(&reference, after))
 }
 
-/// A pod must neither read nor replace the logs that are kept of other pods.
+/// A pod must neither read nor replace the logs that are kept of other pods, nor mark an image as Davit's.
 fn runnable(image: &str) -> Result<Reference> {
     let reference = Reference::parse(image);
     if reference.full().split([':', '@']).next() == Some(names::FINISHED_REPOSITORY) {
         return Err(Error::invalid(format!(
             "{} holds finished pods' logs, and cannot be run",
             names::FINISHED_REPOSITORY
+        )));
+    }
+    if reference.full().split([':', '@']).next() == Some(names::PULLED_REPOSITORY) {
+        return Err(Error::invalid(format!(
+            "{} only marks images; use the image's own name",
+            names::PULLED_REPOSITORY
         )));
     }
     Ok(reference)

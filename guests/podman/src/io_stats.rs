@@ -1,4 +1,4 @@
-//! Pods' traffic, and the disk of Podman's storage. The size of a container or a volume would take a walk of its files.
+//! Pods' traffic, and the disk of Podman's storage.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -90,7 +90,7 @@ impl Sample {
     }
 }
 
-fn disk() -> Result<DiskUsage> {
+pub fn disk() -> Result<DiskUsage> {
     let key = format!("disk/{}", Settings::load().require("socket")?);
     let store = match cache::get(&key) {
         Some(store) => store,

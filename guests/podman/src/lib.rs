@@ -6,7 +6,7 @@
 //!
 //! `translate` turns a workload into Podman's specs and `status` turns Podman's answers into reports; neither does I/O.
 //! `create`, `containers`, `observe` and `ending` make the calls, through `api`. `finished` keeps the logs and exit
-//! codes of a pod that has ended.
+//! codes of a pod that has ended. `meter` measures what the API does not tell.
 
 mod accounts;
 mod api;
@@ -20,12 +20,14 @@ mod ending;
 mod finished;
 mod frames;
 mod fs_group;
+mod full_disk;
 mod host_paths;
 mod images;
 mod io_stats;
 mod locks;
 mod log_file;
 mod logs;
+mod meter;
 mod mount_points;
 mod names;
 mod networks;
@@ -33,6 +35,7 @@ mod observe;
 mod pausing;
 mod provider;
 mod provisioned;
+mod pulled;
 mod relay_framing;
 mod resize;
 mod rootless;
@@ -45,6 +48,7 @@ mod stray_mounts;
 mod sub_paths;
 mod translate;
 mod update;
+mod usage;
 mod user_namespace;
 mod volumes;
 mod watch;
@@ -54,4 +58,4 @@ pub struct Podman;
 
 davit_sdk::answers!("../answers.yaml");
 
-davit_sdk::export!(Podman: provider, workloads, containers, watch, update, resize, users, logs, exec, attach, port_forward, dial, stats, io_stats, volumes);
+davit_sdk::export!(Podman: provider, workloads, containers, watch, update, resize, users, logs, exec, attach, port_forward, dial, stats, io_stats, usage, images, volumes);

@@ -31,6 +31,8 @@ pub const RESOURCE: &str = "davit.dev/resource";
 pub const FINISHED: &str = "davit.dev/finished";
 /// Holds the images that keep finished pods' logs.
 pub const FINISHED_REPOSITORY: &str = "localhost/davit-finished";
+/// Holds the tags that mark the images that Davit pulled.
+pub const PULLED_REPOSITORY: &str = "localhost/davit-pulled";
 
 /// Parts are joined by underscores, which no Kubernetes name holds.
 pub struct Names {
@@ -123,6 +125,12 @@ pub fn device_hold(device: &str) -> String {
     let escape =
         |c: char| if c.is_ascii_alphanumeric() || ".-".contains(c) { c.into() } else { format!("_{:X}", u32::from(c)) };
     format!("davit-device-{}", device.chars().map(escape).collect::<String>())
+}
+
+/// A short name for any text, which is the same in every release: its FNV-1a hash.
+pub fn digest(text: &str) -> String {
+    let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    format!("{:016x}", text.bytes().fold(0xcbf2_9ce4_8422_2325, mix))
 }
 
 /// The pod UID in the name of any object.

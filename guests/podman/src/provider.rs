@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::{Podman, api, devices, locks, networks, rotation, runtime_classes};
 
-const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip host-ports limits \
+const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip host-ports limits storage-limits \
     volume.files volume.modes volume.empty-dir volume.empty-dir.memory volume.host-path volume.sub-path tokens \
     volume.propagation user-namespaces security.strict-groups \
     claim.host-path claim.local claim.nfs claim.provisioned claim.mount-options \
@@ -22,6 +22,13 @@ const REQUESTS_PER_MINUTE: u32 = 600_000;
 #[derive(Deserialize)]
 struct Info {
     host: HostInfo,
+    store: Option<StoreInfo>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoreInfo {
+    graph_root_allocated: u64,
 }
 
 #[derive(Deserialize)]
@@ -92,14 +99,15 @@ impl Provider for Podman {
         // On a bridge, the chosen network is made with the first pod.
         let settings = Settings::load();
         let networks = networks::own_ranges(response.json()?, settings.get("network").filter(|_| !is_on_bridge))?;
-        let host = info()?.host;
+        let Info { host, store } = info()?;
         if is_on_bridge && host.security.rootless {
             return Err(Error::invalid("a rootless Podman cannot make a bridge; use root's, or network `backend`"));
         }
         locks::check()?;
         let machine = [("cpu".into(), host.cpus * 1000), ("memory".into(), host.mem_total)];
+        let disk = store.map(|store| ("ephemeral-storage".into(), store.graph_root_allocated));
         Ok(Health {
-            capacity: machine.into_iter().chain(devices::inventory()?.capacity()).collect(),
+            capacity: machine.into_iter().chain(disk).chain(devices::inventory()?.capacity()).collect(),
             // A rootless network lives in a namespace of its own, so the host reaches it through `dial`.
             pod_networks: if host.security.rootless { Vec::new() } else { networks },
             runtime: format!("podman://{}", api::version(&response)),

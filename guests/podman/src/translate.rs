@@ -10,5 +10,6 @@ pub mod layout;
 pub mod nesting;
 pub mod network;
 pub mod pod;
+pub mod readings;
 pub mod resources;
 pub mod security;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use davit_sdk::*;
 use serde::Deserialize;
 
-use crate::{Podman, api, create, ending, finished, names, observe, volumes};
+use crate::{Podman, api, create, ending, finished, full_disk, names, observe, volumes};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -19,7 +19,8 @@ impl Workloads for Podman {
     }
 
     fn observe(ids: Vec<WorkloadId>) -> Result<Vec<Result<Option<Report>>>> {
-        Ok(ids.iter().map(observe::workload).collect())
+        let observe = |id| observe::workload(id).inspect_err(|error| full_disk::make_room_to_observe(id, error));
+        Ok(ids.iter().map(observe).collect())
     }
 
     fn list() -> Result<Vec<WorkloadId>> {

@@ -56,5 +56,7 @@ capability!(port_forward, "package davit:sdk; world port-forward { export davit:
 capability!(dial, "package davit:sdk; world dial { export davit:provider/dial@0.1.0; }", { "davit:provider/io@0.1.0": io });
 capability!(stats, "package davit:sdk; world stats { export davit:provider/stats@0.1.0; }", {});
 capability!(io_stats, "package davit:sdk; world io-stats { export davit:provider/io-stats@0.1.0; }", {});
+capability!(usage, "package davit:sdk; world usage { export davit:provider/usage@0.1.0; }", {});
+capability!(images, "package davit:sdk; world images { export davit:provider/images@0.1.0; }", {});
 capability!(volumes, "package davit:sdk; world volumes { export davit:provider/volumes@0.1.0; }", {});
 capability!(node_groups, "package davit:sdk; world node-groups { export davit:provider/node-groups@0.1.0; }", {});

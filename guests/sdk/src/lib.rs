@@ -40,6 +40,8 @@ pub use bindings::attach::Guest as Attach;
 pub use bindings::containers::Guest as Containers;
 pub use bindings::dial::Guest as Dial;
 pub use bindings::exec::Guest as Exec;
+pub use bindings::images::Guest as Images;
+pub use bindings::images::exports::davit::provider::images::UnusedImage;
 pub use bindings::io::{Interest, Pipe, wait};
 pub use bindings::io_stats::Guest as IoStats;
 pub use bindings::io_stats::exports::davit::provider::io_stats::{DiskUsage, InterfaceUsage, IoUsage};
@@ -54,6 +56,10 @@ pub use bindings::session::Terminal;
 pub use bindings::stats::Guest as Stats;
 pub use bindings::types::*;
 pub use bindings::update::Guest as Update;
+pub use bindings::usage::Guest as Usage;
+pub use bindings::usage::exports::davit::provider::usage::{
+    ContainerFiles, FileSystem, FilesUsage, MachineMemory, MachineUsage, PodFiles, VolumeFiles,
+};
 pub use bindings::users::Guest as Users;
 pub use bindings::users::exports::davit::provider::users::ContainerUser;
 pub use bindings::volumes::Guest as Volumes;

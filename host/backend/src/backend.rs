@@ -10,6 +10,7 @@ use davit_model::{
     ProviderInfo, RegistryCredential, Report, ResizeOutcome, Result, Signal, Volume, VolumeOutcome, VolumeRequest,
     Workload, WorkloadId,
 };
+use davit_model::{MachineUsage, PodFiles, UnusedImage};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::pipe::{Pipe, PipeReader, PipeWriter};
@@ -85,6 +86,11 @@ pub trait Backend: Send + Sync + 'static {
     async fn dial(&self, id: &WorkloadId, ip: IpAddr, port: u16, limit: Duration, connection: Pipe) -> Result<()>;
     async fn stats(&self, ids: &[WorkloadId]) -> Result<Vec<Vec<ContainerUsage>>>;
     async fn io_stats(&self, ids: &[WorkloadId]) -> Result<IoUsage>;
+    async fn machine_usage(&self) -> Result<MachineUsage>;
+    async fn pod_files(&self, id: &WorkloadId) -> Result<Option<PodFiles>>;
+    async fn image_bytes(&self) -> Result<u64>;
+    async fn unused_images(&self, wanted: &[String]) -> Result<Vec<UnusedImage>>;
+    async fn remove_image(&self, id: &str) -> Result<()>;
 
     async fn create_volume(&self, request: &VolumeRequest) -> Result<VolumeOutcome>;
     async fn delete_volume(&self, name: &str) -> Result<VolumeOutcome>;

@@ -14,7 +14,9 @@ use crate::cluster::Credentials;
 use crate::files;
 use crate::node::{Endpoint, NodeSpec, ProviderTaint};
 use crate::provider::{ProviderSpec, Settings};
-use crate::values::{Amount, Cidr, Entry, Interval, Label, Name, Network, Os, Outage, Port, Taint, entries};
+use crate::values::{
+    Amount, Cidr, Entry, Interval, Label, Name, Network, Os, Outage, Percent, Port, Taint, Thresholds, entries,
+};
 
 const DEFAULT_PORT: u16 = 10250;
 
@@ -99,6 +101,26 @@ pub struct NodeOptions {
     #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub sole_replica: Option<bool>,
 
+    /// Evict pods while less than this is available; '' never does [default: memory.available<100Mi,
+    /// nodefs.available<10%, nodefs.inodesFree<5%, imagefs.available<15%, imagefs.inodesFree<5%]
+    #[arg(long, value_name = "SIGNAL<LEVEL,...", help_heading = "Eviction")]
+    pub eviction_hard: Option<Thresholds>,
+    /// How long DiskPressure and MemoryPressure outlast the shortage [default: 5m]
+    #[arg(long, value_name = "INTERVAL", help_heading = "Eviction")]
+    pub eviction_pressure_transition_period: Option<Interval>,
+    /// How often the machine, and pods with storage limits, are measured [default: 10s]
+    #[arg(long, value_name = "INTERVAL", help_heading = "Eviction")]
+    pub eviction_interval: Option<Interval>,
+    /// Remove unused images that Davit pulled when the disk is this full; 100 never does [default: 85]
+    #[arg(long, value_name = "PERCENT", help_heading = "Eviction")]
+    pub image_gc_high_threshold: Option<Percent>,
+    /// Stop removing images when the disk is only this full [default: 80]
+    #[arg(long, value_name = "PERCENT", help_heading = "Eviction")]
+    pub image_gc_low_threshold: Option<Percent>,
+    /// Keep an image for at least this long after its pull [default: 2m]
+    #[arg(long, value_name = "INTERVAL", help_heading = "Eviction")]
+    pub image_minimum_gc_age: Option<Interval>,
+
     /// Trust callers of the kubelet API whose certificates this CA signed [default: the cluster's client CA]
     #[arg(long, alias = "client-verify-ca", value_name = "FILE", help_heading = "Certificates")]
     pub client_ca_file: Option<PathBuf>,
@@ -146,6 +168,8 @@ impl NodeOptions {
         inherit!(name provider port node_ip listen namespaces disable_taint allow service_account_tokens os cluster_dns);
         inherit!(cluster_domain cluster_id normal_events sweep_interval client_ca_file cert_dir grants limits);
         inherit!(verify_key backend_outage sole_replica network cluster_cidr);
+        inherit!(eviction_hard eviction_pressure_transition_period eviction_interval);
+        inherit!(image_gc_high_threshold image_gc_low_threshold image_minimum_gc_age);
         self.capacity.splice(..0, base.capacity.iter().cloned());
         self.labels.splice(..0, base.labels.iter().cloned());
         self.taints.splice(..0, base.taints.iter().cloned());
@@ -175,6 +199,7 @@ impl NodeOptions {
         provider.source.require_signature(self.verify_key.clone())?;
         let mut kubelet = NodeConfig::new(name.clone(), IpAddr::from([0; 4]), 0);
         kubelet.allow = ScopedAllowance::combine(self.allow.as_deref().unwrap_or_default());
+        self.apply_eviction(&mut kubelet)?;
         let endpoint = Endpoint {
             credentials: self.credentials(&name)?,
             cluster_id: self.cluster_id.clone(),
@@ -207,6 +232,26 @@ impl NodeOptions {
         kubelet.sole_replica = self.sole_replica;
         let provider_taint = (self.disable_taint != Some(true)).then(ProviderTaint::default);
         Ok(NodeSpec { name, origin, endpoint, provider, kubelet, taints: self.taints, provider_taint })
+    }
+
+    fn apply_eviction(&self, kubelet: &mut NodeConfig) -> Result<()> {
+        if let Some(Thresholds(thresholds)) = &self.eviction_hard {
+            kubelet.eviction_hard.clone_from(thresholds);
+        }
+        let transition = self.eviction_pressure_transition_period;
+        kubelet.pressure_transition = transition.map_or(kubelet.pressure_transition, |period| period.0);
+        kubelet.eviction_interval = self.eviction_interval.map_or(kubelet.eviction_interval, |interval| interval.0);
+        let images = &mut kubelet.image_gc;
+        images.high_percent = self.image_gc_high_threshold.map_or(images.high_percent, |percent| percent.0);
+        images.low_percent = self.image_gc_low_threshold.map_or(images.low_percent, |percent| percent.0);
+        images.minimum_age = self.image_minimum_gc_age.map_or(images.minimum_age, |age| age.0);
+        ensure!(
+            images.low_percent < images.high_percent,
+            "the low threshold for image garbage collection, {}, must be below the high one, {}; set both",
+            images.low_percent,
+            images.high_percent
+        );
+        Ok(())
     }
 
     fn certificate_folder(&self) -> Result<PathBuf> {

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use davit_kubelet::BackendOutage;
+use davit_kubelet::{BackendOutage, Threshold};
 use ipnet::IpNet;
 use serde::de::{self, Deserialize, Deserializer};
 
@@ -21,7 +21,7 @@ macro_rules! deserialize_from_text {
         }
     )*};
 }
-deserialize_from_text!(Name, Network, Cidr, Outage, Os, Interval, Port, Address);
+deserialize_from_text!(Name, Network, Cidr, Outage, Os, Interval, Port, Address, Percent, Thresholds);
 
 /// Text, or a number or boolean taken as text.
 #[derive(Debug, Clone, PartialEq)]
@@ -250,6 +250,31 @@ impl FromStr for Interval {
             .filter(|span| (Duration::from_millis(100)..=Duration::from_secs(24 * 3600)).contains(span))
             .map(Self)
             .with_context(|| format!("`{text}` is not an interval between 100ms and 24h; write it like 30s or 5m"))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Percent(pub u8);
+
+impl FromStr for Percent {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let percent = text.trim().parse().ok().filter(|percent| *percent <= 100);
+        percent.map(Self).with_context(|| format!("`{text}` is not a percentage; use a whole number from 0 to 100"))
+    }
+}
+
+/// Eviction thresholds, joined by commas. The empty text is none.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Thresholds(pub Vec<Threshold>);
+
+impl FromStr for Thresholds {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let written = text.split(',').filter(|threshold| !threshold.trim().is_empty());
+        Ok(Self(written.map(str::parse).collect::<Result<_, _>>()?))
     }
 }
 

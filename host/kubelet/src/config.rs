@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use davit_lifecycle::pressure::{ImagePolicy, Threshold};
 use davit_model::ProviderInfo;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
@@ -43,6 +44,12 @@ pub struct NodeConfig {
     /// Whether no other replica can reach the backend, so that this one may keep pods running while the API server is
     /// away. None says yes if the backend is behind a Unix socket and no standby has shown itself.
     pub sole_replica: Option<bool>,
+    pub eviction_hard: Vec<Threshold>,
+    /// How long a pressure condition outlasts its shortage.
+    pub pressure_transition: Duration,
+    /// How often the machine, and pods with storage limits, are measured.
+    pub eviction_interval: Duration,
+    pub image_gc: ImagePolicy,
 }
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -104,6 +111,10 @@ impl NodeConfig {
             sweep_interval: Duration::from_secs(60),
             backend_outage: BackendOutage::default(),
             sole_replica: None,
+            eviction_hard: Threshold::defaults(),
+            pressure_transition: Duration::from_secs(300),
+            eviction_interval: Duration::from_secs(10),
+            image_gc: ImagePolicy::default(),
         }
     }
 

@@ -7,6 +7,7 @@
 //! a `context`, and all the nodes of one API server share a [`Cluster`].
 //!
 //! `provisioning` has the provider make and delete volumes for the claims that the shared watches in `storage` find.
+//! `pressure` watches the machine's disk and memory, and has pods evicted and images removed.
 
 mod cluster;
 mod config;
@@ -15,6 +16,7 @@ mod events;
 mod inputs;
 mod node;
 mod pods;
+mod pressure;
 mod probes;
 mod provisioning;
 mod requests;
@@ -27,5 +29,6 @@ pub use cluster::{Cluster, cluster_id};
 pub use config::{Allowances, BackendOutage, Network, NodeAllowances, NodeConfig};
 pub use context::RecentError;
 pub use davit_lifecycle::parse_amount;
+pub use davit_lifecycle::pressure::{ImagePolicy, Threshold};
 pub use inputs::{Offline, Resolved};
 pub use node::{Node, NodeSnapshot, Replica, require_bridge_support};

@@ -5,7 +5,8 @@
 //! writing the status that it derives. [`run_pod_worker`] is the loop between a machine and its [`PodHost`].
 //!
 //! Two decisions concern a whole node: [`LeaseHolder`] says which replica may act, and [`strays`] says which workloads
-//! belong to no pod. [`provisioning`] decides when a provider makes or deletes a volume.
+//! belong to no pod. [`provisioning`] decides when a provider makes or deletes a volume, and [`pressure`] which pods
+//! are evicted and which images removed.
 
 mod admission;
 mod backoff;
@@ -14,6 +15,7 @@ mod container;
 mod image;
 mod lease;
 mod machine;
+pub mod pressure;
 mod protocol;
 pub mod provisioning;
 mod quantity;

@@ -6,6 +6,7 @@ use davit_model::{ContainerSize, ContainerUser, Error, Image, Outcome, ProviderI
 use k8s_openapi::api::core::v1::{Container, Pod, PodStatus, Probe};
 
 use crate::admission::{Refusal, Verdict};
+use crate::pressure::Eviction;
 use crate::resize::Obstacle;
 
 /// What every pod of a node shares.
@@ -201,6 +202,7 @@ pub enum Input {
     Listed,
     /// Something that env or volumes are made from has changed, or a token is due.
     SourcesChanged,
+    Evict(Eviction),
     Replied(Result<Reply, Failure>),
     /// The answer to `FindImage`, or to `PullImage` if `pulled`.
     Image {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodCondition, PodStatus};
 use serde::{Deserialize, Serialize};
 
+use crate::pressure::Eviction;
 use crate::spec::PodExt;
 
 pub(crate) const CONDITION: &str = "davit.dev/Workload";
@@ -31,6 +32,9 @@ pub(crate) struct Record {
     /// For a pod run whole: the restart count at which each container began this attempt.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub restarts: BTreeMap<String, u32>,
+    /// Stored before the pod is killed, so that a later owner neither restarts it nor forgets why it ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eviction: Option<Box<Eviction>>,
 }
 
 impl Record {

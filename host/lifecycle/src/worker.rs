@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use crate::admission::Verdict;
 use crate::lease::Authority;
 use crate::machine::Machine;
+use crate::pressure::Eviction;
 use crate::protocol::{Action, Input, NodeFacts, ResizeVerdict};
 use crate::time::{Monotonic, Now};
 
@@ -19,6 +20,7 @@ pub struct Inbox {
     pub verdict: Option<Box<Verdict>>,
     /// These are all kept, because each grant has changed the pod's reservation. A request has few verdicts.
     pub resize_verdicts: Vec<ResizeVerdict>,
+    pub eviction: Option<Box<Eviction>>,
     /// The watch has said that the pod is gone.
     pub pod_deleted: bool,
     pub workload_changed: bool,
@@ -42,6 +44,7 @@ impl Inbox {
             self.node.map(Input::Node),
             self.pod.map(Input::Pod),
             self.verdict.map(|verdict| Input::Verdict(*verdict)),
+            self.eviction.map(|eviction| Input::Evict(*eviction)),
             self.pod_deleted.then_some(Input::PodGone),
             self.workload_changed.then_some(Input::Changed),
             self.sources_changed.then_some(Input::SourcesChanged),

@@ -18,6 +18,7 @@ mod provisioning;
 mod report;
 mod resize;
 pub mod text;
+mod usage;
 mod workload;
 
 pub use aliases::{Amounts, Pairs, Timestamp};
@@ -36,6 +37,9 @@ pub use provider::{
 pub use provisioning::{VolumeOutcome, VolumeRequest};
 pub use report::{ContainerReport, ContainerState, Outcome, Report, Termination, Waiting, WorkloadState};
 pub use resize::{ContainerSize, ResizeOutcome};
+pub use usage::{
+    ContainerFiles, FileSystem, FilesUsage, MachineMemory, MachineUsage, PodFiles, UnusedImage, VolumeFiles,
+};
 pub use workload::{
     Container, Dns, EmptyDir, EnvValue, EnvVar, File, HostPath, HttpGet, Mount, OtherVolume, Port, Probe, ProbeAction,
     PullPolicy, RegistryCredential, RestartPolicy, Role, Security, Volume, VolumeSource, Workload, WorkloadId,

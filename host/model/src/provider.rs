@@ -99,9 +99,18 @@ pub struct Capabilities {
     pub dial: bool,
     pub stats: bool,
     pub io_stats: bool,
+    pub usage: bool,
+    pub images: bool,
     pub node_groups: bool,
     pub preflight: bool,
     pub volumes: bool,
+}
+
+impl Capabilities {
+    /// Whether the host watches the backend's machine, and evicts pods from it.
+    pub fn measures_machine(self) -> bool {
+        self.usage && self.containers && self.stats
+    }
 }
 
 /// The component that serves at the moment.

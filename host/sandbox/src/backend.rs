@@ -11,6 +11,7 @@ use davit_model::{
     LogRequest, NodeGroup, NodeGroups, NodeTemplate, Outcome, ProviderInfo, RegistryCredential, Report, ResizeOutcome,
     Result, Signal, Volume, VolumeOutcome, VolumeRequest, Workload, WorkloadId,
 };
+use davit_model::{MachineUsage, PodFiles, UnusedImage};
 use tokio::sync::{mpsc, oneshot, watch};
 use wasmtime::Store;
 use wasmtime::component::Instance;
@@ -236,6 +237,28 @@ impl Backend for Provider {
             usage.networks.iter().try_for_each(|interfaces| validate::interfaces(interfaces))
         };
         self.call(Call::IoStats, export!(io_stats.call_read(&to_wit(ids))), check).await
+    }
+
+    async fn machine_usage(&self) -> Result<MachineUsage> {
+        self.call(Call::MachineUsage, export!(usage.call_machine()), validate::nothing).await
+    }
+
+    async fn pod_files(&self, id: &WorkloadId) -> Result<Option<PodFiles>> {
+        let check = |files: &mut Option<PodFiles>| files.iter().try_for_each(validate::pod_files);
+        self.call(Call::PodFiles, export!(usage.call_pod(&to_wit(id))), check).await
+    }
+
+    async fn image_bytes(&self) -> Result<u64> {
+        self.call(Call::ImageBytes, export!(usage.call_image_bytes()), validate::nothing).await
+    }
+
+    async fn unused_images(&self, wanted: &[String]) -> Result<Vec<UnusedImage>> {
+        let check = |images: &mut Vec<UnusedImage>| validate::unused_images(images);
+        self.call(Call::UnusedImages, export!(images.call_unused(wanted)), check).await
+    }
+
+    async fn remove_image(&self, id: &str) -> Result<()> {
+        self.call(Call::RemoveImage, export!(images.call_remove(id)), validate::nothing).await
     }
 
     async fn create_volume(&self, request: &VolumeRequest) -> Result<VolumeOutcome> {

@@ -35,6 +35,11 @@ pub(crate) enum Call {
     Dial,
     Stats,
     IoStats,
+    MachineUsage,
+    PodFiles,
+    ImageBytes,
+    UnusedImages,
+    RemoveImage,
     CreateVolume,
     DeleteVolume,
     ListVolumes,
@@ -73,6 +78,11 @@ impl Call {
             Self::Dial => "dial.run",
             Self::Stats => "stats.read",
             Self::IoStats => "io-stats.read",
+            Self::MachineUsage => "usage.machine",
+            Self::PodFiles => "usage.pod",
+            Self::ImageBytes => "usage.image-bytes",
+            Self::UnusedImages => "images.unused",
+            Self::RemoveImage => "images.remove",
             Self::CreateVolume => "volumes.create",
             Self::DeleteVolume => "volumes.delete",
             Self::ListVolumes => "volumes.list",
@@ -88,6 +98,7 @@ impl Call {
         match self {
             Self::Describe | Self::Configure | Self::Check | Self::Watch => None,
             Self::Observe | Self::List | Self::Stop | Self::Delete | Self::Signal | Self::Groups => Some(Lane::Vital),
+            Self::MachineUsage => Some(Lane::Vital),
             Self::PullImage => Some(Lane::Pull),
             Self::Logs | Self::Exec | Self::Attach | Self::PortForward => Some(Lane::Stream),
             Self::ExecProbe | Self::Dial => Some(Lane::Probe),
@@ -102,7 +113,7 @@ impl Call {
 
     /// Belongs to the holder of the node's Lease.
     pub fn is_fenced(self) -> bool {
-        ["workloads.", "containers.", "update.", "resize.", "users.", "volumes."]
+        ["workloads.", "containers.", "update.", "resize.", "users.", "volumes.", "images."]
             .iter()
             .any(|interface| self.name().starts_with(interface))
     }
@@ -112,7 +123,7 @@ impl Call {
         matches!(
             self,
             Create | Stop | Delete | Start | Signal | UpdateFiles | UpdateSpec | Exec | ExecProbe | Grow | Remove
-        ) || matches!(self, Self::Resize | Self::CreateVolume | Self::DeleteVolume)
+        ) || matches!(self, Self::Resize | Self::CreateVolume | Self::DeleteVolume | Self::RemoveImage)
     }
 
     pub fn timeout_seconds(self, limits: &Limits) -> Option<u32> {

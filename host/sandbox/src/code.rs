@@ -69,6 +69,8 @@ code!(
     dial,
     stats,
     io_stats,
+    usage,
+    images,
     node_groups,
     preflight,
     volumes

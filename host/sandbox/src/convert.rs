@@ -2,7 +2,7 @@
 //!
 //! Every field and case is named here, so the build fails if the two ever differ.
 
-use crate::bindings::exported::{io_stats, resize, users, volumes};
+use crate::bindings::exported::{images, io_stats, resize, usage, users, volumes};
 use crate::bindings::wit::types as wit;
 
 /// Turns a value into its counterpart on the other side of the sandbox.
@@ -164,5 +164,13 @@ records!(@from io_stats to davit_model, IoUsage { ; networks, disk });
 records!(@from davit_model to resize, ContainerSize { name, instance, requests, limits });
 enums!(@from resize to davit_model, ResizeOutcome { Done, InProgress, Deferred(why), Infeasible(why) });
 records!(@from users to davit_model, ContainerUser { uid, gid, groups });
+records!(@from usage to davit_model, FileSystem { capacity_bytes, used_bytes, available_bytes, inodes, inodes_free });
+records!(@from usage to davit_model, MachineMemory { capacity_bytes, available_bytes, used_bytes, rss_bytes });
+records!(@from usage to davit_model, MachineUsage { time; disk, memory });
+records!(@from usage to davit_model, FilesUsage { bytes, inodes });
+records!(@from usage to davit_model, ContainerFiles { name; rootfs, logs });
+records!(@from usage to davit_model, VolumeFiles { name; used, file_system });
+records!(@from usage to davit_model, PodFiles { time; containers, volumes, other });
+records!(@from images to davit_model, UnusedImage { id, bytes, pulled, last_used });
 records!(@from davit_model to volumes, VolumeRequest { name, claim, bytes, access_modes, parameters });
 records!(@from volumes to davit_model, VolumeOutcome { bytes, again_ms });

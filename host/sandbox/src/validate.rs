@@ -7,7 +7,8 @@ use anyhow::ensure;
 use davit_model::text::{line, paragraph};
 use davit_model::{
     ContainerState, ContainerUsage, ContainerUser, Description, Error, GroupListing, Growth, Health, Image, Instance,
-    InterfaceUsage, NodeTemplate, Outcome, Profile, Report, ResizeOutcome, Termination, VolumeOutcome, WorkloadId,
+    InterfaceUsage, NodeTemplate, Outcome, PodFiles, Profile, Report, ResizeOutcome, Termination, UnusedImage,
+    VolumeOutcome, WorkloadId,
 };
 
 use crate::fault::Fault;
@@ -169,6 +170,17 @@ pub(crate) fn usage(containers: &[ContainerUsage]) -> Result<(), Fault> {
 pub(crate) fn interfaces(interfaces: &[InterfaceUsage]) -> Result<(), Fault> {
     at_most("the number of interfaces", interfaces.len(), MAX_ITEMS)?;
     names(interfaces.iter().map(|interface| &interface.name), MAX_NAME_BYTES)
+}
+
+pub(crate) fn pod_files(files: &PodFiles) -> Result<(), Fault> {
+    at_most("the number of containers", files.containers.len(), MAX_ITEMS)?;
+    at_most("the number of volumes", files.volumes.len(), 4 * MAX_ITEMS)?;
+    names(files.containers.iter().map(|it| &it.name).chain(files.volumes.iter().map(|it| &it.name)), MAX_NAME_BYTES)
+}
+
+pub(crate) fn unused_images(images: &[UnusedImage]) -> Result<(), Fault> {
+    at_most("the number of images", images.len(), 10_000)?;
+    names(images.iter().map(|image| &image.id), MAX_NAME_BYTES)
 }
 
 pub(crate) fn health(health: &mut Health) -> Result<(), Fault> {

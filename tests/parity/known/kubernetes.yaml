@@ -13,6 +13,7 @@
     - resize.restart_policy_and_downward_api:events.*
     - restarts.crash_loop:events.*
     - restarts.image_edit:events.*
+    - storage.*_limit:events.Killing
 - reason: The node's own capacity never binds, so the fit check refuses the pod, in its own words.
   answers:
     - admission.pod_level_request:*
@@ -50,3 +51,5 @@
   answers: ["deletion.pending_pod:status.conditions.*Ready", "deletion.pending_pod:times"]
 - reason: A path on this cluster's machines means nothing in another cluster, so such a PersistentVolume is refused.
   answers: ["claims.*:*"]
+- reason: The provider passes on only CPU and memory from the remote nodes' statistics.
+  answers: ["storage.summary_has_the_use_of_files:*"]

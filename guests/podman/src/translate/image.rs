@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use serde::Deserialize;
 
 use crate::api::Labels;
+use crate::names::PULLED_REPOSITORY;
 
 /// What `sha256:HEX` reads as, if it is taken for a name and a tag.
 const ID_REPOSITORY: &str = "docker.io/library/sha256";
@@ -14,6 +15,8 @@ const ID_REPOSITORY: &str = "docker.io/library/sha256";
 pub struct LocalImage {
     pub id: String,
     pub repo_digests: Option<Vec<String>>,
+    pub repo_tags: Option<Vec<String>>,
+    pub names_history: Option<Vec<String>>,
     pub size: u64,
     pub labels: Option<Labels>,
     pub config: ImageConfig,
@@ -77,7 +80,8 @@ impl Reference {
             return self.full();
         }
         let prefix = format!("{}@", self.repository);
-        let digest = image.repo_digests.iter().flatten().find(|digest| self.is_id() || digest.starts_with(&prefix));
+        let mut digests = image.repo_digests.iter().flatten().filter(|digest| !digest.starts_with(PULLED_REPOSITORY));
+        let digest = digests.find(|digest| self.is_id() || digest.starts_with(&prefix));
         digest.cloned().unwrap_or_else(|| format!("sha256:{}", image.id))
     }
 }

@@ -1,8 +1,11 @@
-//! Resource usage. A node has no machine of its own, so its CPU and memory are the sum of its pods'.
+//! Resource usage. A node's CPU is the sum of its pods', and so is its memory unless the provider measures a machine.
 
+mod files;
 mod io;
-mod render;
+mod metrics;
 mod sample;
+mod summary;
 
-pub(crate) use render::{counts, resources, summary};
+pub(crate) use metrics::{counts, resources};
 pub(crate) use sample::Sampler;
+pub(crate) use summary::summary;

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_model::{ContainerUsage, Timestamp};
+use davit_model::{ContainerUsage, MachineUsage, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
+use super::files::{FilesSample, FilesSampler};
 use super::io::{IoSample, PODS_PER_CALL};
 use crate::node::{self, Node};
 use crate::time;
@@ -25,6 +26,8 @@ pub(super) struct Usage {
     pub(super) working_set: u64,
     pub(super) memory: Option<u64>,
     pub(super) rss: Option<u64>,
+    /// The memory that is left, for the node alone.
+    pub(super) available: Option<u64>,
 }
 
 impl Usage {
@@ -37,6 +40,7 @@ impl Usage {
             working_set: a.working_set.saturating_add(b.working_set),
             memory: add(a.memory, b.memory),
             rss: add(a.rss, b.rss),
+            available: None,
         });
         total.unwrap_or_default()
     }
@@ -88,6 +92,8 @@ pub(crate) struct Sample {
     /// None if the provider measures nothing.
     pub(super) node: Option<Usage>,
     pub(super) pods: Vec<PodSample>,
+    /// Empty unless the provider measures a machine.
+    pub(super) machine: MachineUsage,
     io: OnceCell<IoSample>,
 }
 
@@ -102,6 +108,7 @@ impl Sample {
 pub(crate) struct Sampler {
     started: Timestamp,
     state: Mutex<State>,
+    files: Arc<FilesSampler>,
 }
 
 #[derive(Default)]
@@ -112,12 +119,22 @@ struct State {
 
 impl Sampler {
     pub(crate) fn new() -> Self {
-        Self { started: time::now(), state: Mutex::default() }
+        Self { started: time::now(), state: Mutex::default(), files: Arc::default() }
+    }
+
+    pub(super) async fn files(&self, node: &Node, sample: &Sample) -> FilesSample {
+        self.files.sample(node, sample.pods.iter().map(|sample| sample.pod.uid.clone()).collect()).await
     }
 
     pub(crate) async fn sample(&self, node: &Node) -> davit_model::Result<Arc<Sample>> {
         if !node.provider().capabilities.stats {
-            return Ok(Arc::new(Sample { started: self.started, node: None, pods: Vec::new(), io: OnceCell::new() }));
+            return Ok(Arc::new(Sample {
+                started: self.started,
+                node: None,
+                pods: Vec::new(),
+                machine: MachineUsage::default(),
+                io: OnceCell::new(),
+            }));
         }
         let State { history, latest } = &mut *self.state.lock().await;
         if let Some((_, sample)) = latest.as_ref().filter(|(taken, _)| taken.elapsed() < REUSE) {
@@ -130,11 +147,25 @@ impl Sampler {
             let read = node.backend.stats(batch).await;
             readings.extend(read.inspect_err(|error| tracing::warn!("cannot read usage: {}", error.message))?);
         }
-        let (usage, pods) = history.record(pods.into_iter().zip(readings), time::now());
-        let sample = Arc::new(Sample { started: self.started, node: Some(usage), pods, io: OnceCell::new() });
+        let (mut usage, pods) = history.record(pods.into_iter().zip(readings), time::now());
+        let machine = machine_usage(node).await;
+        if let Some(memory) = machine.memory {
+            usage.working_set = memory.capacity_bytes.saturating_sub(memory.available_bytes);
+            (usage.memory, usage.rss) = (Some(memory.used_bytes), Some(memory.rss_bytes));
+            usage.available = Some(memory.available_bytes);
+        }
+        let sample = Arc::new(Sample { started: self.started, node: Some(usage), pods, machine, io: OnceCell::new() });
         *latest = Some((Instant::now(), sample.clone()));
         Ok(sample)
     }
+}
+
+async fn machine_usage(node: &Node) -> MachineUsage {
+    if !node.provider().capabilities.measures_machine() {
+        return MachineUsage::default();
+    }
+    let read = node.backend.machine_usage().await;
+    read.inspect_err(|error| tracing::warn!("cannot measure the machine: {}", error.message)).unwrap_or_default()
 }
 
 /// CPU counters only ever rise, though containers restart and pods leave: metrics-server discards one that falls.
@@ -208,6 +239,7 @@ impl PodHistory {
             working_set: read.working_set_bytes,
             memory: read.memory_bytes,
             rss: read.rss_bytes,
+            available: None,
         };
         self.cpu_nanoseconds = self.cpu_nanoseconds.saturating_add(cpu_used);
         self.containers.insert(container.name.clone(), (container.restarts, usage));

@@ -52,6 +52,11 @@ calls! {
     "dial.run" => Dial(DialArgs),
     "stats.read" => Stats(IdsArgs),
     "io-stats.read" => IoStats(IdsArgs),
+    "usage.machine" => MachineUsage(NoArgs),
+    "usage.pod" => PodFiles(IdArgs),
+    "usage.image-bytes" => ImageBytes(NoArgs),
+    "images.unused" => UnusedImages(UnusedImagesArgs),
+    "images.remove" => RemoveImage(RemoveImageArgs),
     "volumes.create" => CreateVolume(CreateVolumeArgs),
     "volumes.delete" => DeleteVolume(DeleteVolumeArgs),
     "volumes.list" => ListVolumes(NoArgs),
@@ -72,6 +77,8 @@ arguments! {
     WorkloadArgs { workload: Workload }
     IdsArgs { ids: Vec<WorkloadId> }
     IdArgs { id: WorkloadId }
+    UnusedImagesArgs { wanted: Vec<String> }
+    RemoveImageArgs { image: String }
     StopArgs { id: WorkloadId, grace_seconds: u32 }
     FindImageArgs { id: WorkloadId, image: String }
     PullImageArgs { id: WorkloadId, image: String, credential: Option<RegistryCredential> }
@@ -132,6 +139,11 @@ impl Call {
             Self::User(args) => plain(provider.user(&args.id, &args.container, args.instance).await),
             Self::Stats(args) => plain(provider.stats(&args.ids).await),
             Self::IoStats(args) => plain(provider.io_stats(&args.ids).await),
+            Self::MachineUsage(NoArgs {}) => plain(provider.machine_usage().await),
+            Self::PodFiles(args) => plain(provider.pod_files(&args.id).await),
+            Self::ImageBytes(NoArgs {}) => plain(provider.image_bytes().await),
+            Self::UnusedImages(args) => plain(provider.unused_images(&args.wanted).await),
+            Self::RemoveImage(args) => plain(provider.remove_image(&args.image).await),
             Self::CreateVolume(args) => plain(provider.create_volume(&args.request).await),
             Self::DeleteVolume(args) => plain(provider.delete_volume(&args.name).await),
             Self::ListVolumes(NoArgs {}) => plain(provider.list_volumes().await),

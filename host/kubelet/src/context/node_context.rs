@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use davit_lifecycle::pressure::Pressure;
 use davit_lifecycle::{Authority, Event, Gate, LeaseHolder, ReplicaId};
 use davit_model::ProviderInfo;
 use parking_lot::Mutex;
@@ -24,6 +25,8 @@ pub(crate) struct NodeContext {
     pub config: watch::Sender<Arc<NodeConfig>>,
     pub view: watch::Sender<Arc<NodeView>>,
     pub network: watch::Sender<NetworkState>,
+    /// None until this owner has looked at the machine.
+    pub pressure: watch::Sender<Option<Pressure>>,
     pub pods: PodRegistry,
     /// True from the first pod list until the node is given up.
     pub has_listed_pods: watch::Sender<bool>,
@@ -53,6 +56,7 @@ impl NodeContext {
             config: watch::Sender::new(Arc::new(config)),
             view: watch::Sender::default(),
             network: watch::Sender::default(),
+            pressure: watch::Sender::default(),
             pods: PodRegistry::default(),
             has_listed_pods: watch::Sender::new(false),
             events: Recorder::default(),
@@ -111,6 +115,7 @@ impl NodeContext {
     /// The gate for pods of one namespace.
     pub fn with_gate<T>(&self, provider: &ProviderInfo, namespace: &str, decide: impl FnOnce(&Gate<'_>) -> T) -> T {
         let (config, view) = (self.config(), self.view());
+        let pressure = self.pressure.borrow().unwrap_or(view.pressure);
         decide(&Gate {
             name: &self.name,
             os: config.os(provider),
@@ -121,6 +126,7 @@ impl NodeContext {
             namespaces: config.namespaces.as_deref(),
             allow: config.allow.of(namespace),
             tokens: config.gives_tokens(provider),
+            pressure,
             provider,
         })
     }

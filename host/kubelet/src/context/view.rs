@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use davit_lifecycle::pressure::Pressure;
 use davit_model::PodNetwork;
 use k8s_openapi::api::core::v1::Taint;
 
@@ -22,6 +23,7 @@ pub(crate) struct NodeView {
     pub pod_ranges: Vec<String>,
     pub network: PodNetwork,
     pub readiness: Readiness,
+    pub pressure: Pressure,
 }
 
 /// What the Node says of itself. Each text says what is wrong with the backend.

@@ -82,6 +82,7 @@ impl Offline {
         }
         let os = config.os(provider);
         let gate = Gate {
+            pressure: Default::default(),
             name: &config.name,
             os,
             labels: &BTreeMap::from([("kubernetes.io/os".into(), os.into())]),

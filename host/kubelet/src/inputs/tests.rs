@@ -60,6 +60,7 @@ impl Fixture {
     fn inputs(&self) -> Inputs {
         let provider = provider();
         let gate = Gate {
+            pressure: Default::default(),
             name: "n",
             os: "linux",
             labels: &BTreeMap::new(),

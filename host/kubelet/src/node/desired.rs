@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use davit_lifecycle::pressure::{Pressure, Threshold};
 use davit_lifecycle::{amounts, supports, to_quantity};
 use davit_model::{ErrorKind, ProviderInfo};
 use jiff::Timestamp;
@@ -30,6 +31,7 @@ pub(super) struct DesiredNode<'a> {
     pub provider: &'a ProviderInfo,
     pub health: &'a BackendHealth,
     pub network: &'a NetworkState,
+    pub pressure: Option<Pressure>,
 }
 
 impl DesiredNode<'_> {
@@ -72,6 +74,22 @@ impl DesiredNode<'_> {
         }
         capacity.extend(self.config.capacity.clone());
         capacity
+    }
+
+    /// Less what must stay available. A figure of the operator's is what pods may have, and stays whole.
+    pub fn allocatable(&self, mut capacity: BTreeMap<String, u64>) -> BTreeMap<String, u64> {
+        for (name, amount) in &mut capacity {
+            if self.provider.capabilities.measures_machine() && !self.config.capacity.contains_key(name) {
+                *amount = amount.saturating_sub(Threshold::reserved(&self.config.eviction_hard, name, *amount));
+            }
+        }
+        capacity
+    }
+
+    /// The stored conditions stand until the machine has been looked at, so that a restart does not clear them.
+    pub fn pressure(&self, stored: &NodeStatus) -> Pressure {
+        let shows = |kind| stored.conditions.iter().flatten().any(|it| it.type_ == kind && it.status == "True");
+        self.pressure.unwrap_or_else(|| Pressure { memory: shows("MemoryPressure"), disk: shows("DiskPressure") })
     }
 
     /// The extended resources that someone else has patched into the Node's capacity.
@@ -205,10 +223,10 @@ impl DesiredNode<'_> {
         }
         capacity.extend(self.known_capacity());
         capacity.extend(self.advertised_by_others(node));
-        let capacity: BTreeMap<_, _> =
-            capacity.into_iter().map(|(name, amount)| (name.clone(), to_quantity(&name, amount))).collect();
+        let [mut allocatable, capacity] = [self.allocatable(capacity.clone()), capacity].map(|amounts| {
+            BTreeMap::from_iter(amounts.into_iter().map(|(name, amount)| (name.clone(), to_quantity(&name, amount))))
+        });
         let readiness = self.readiness(stored);
-        let mut allocatable = capacity.clone();
         if matches!(readiness, Readiness::Closed(_)) {
             // A node's own identity may not taint itself, and a cordon is the operator's to set.
             allocatable.insert("pods".into(), to_quantity("pods", 0));
@@ -223,7 +241,7 @@ impl DesiredNode<'_> {
             }),
             allocatable: Some(allocatable),
             capacity: Some(capacity),
-            conditions: Some(conditions(&readiness, self.network_condition(stored), stored)),
+            conditions: Some(conditions(&readiness, self.network_condition(stored), self.pressure(stored), stored)),
             // Clients take this as a promise that containers' statuses have their users too.
             features: (supports(self.provider, "security.strict-groups") && self.provider.capabilities.users)
                 .then_some(NodeFeatures { supplemental_groups_policy: Some(true) }),
@@ -241,7 +259,12 @@ impl DesiredNode<'_> {
     }
 }
 
-fn conditions(readiness: &Readiness, network: (bool, &str, &str), stored: &NodeStatus) -> Vec<NodeCondition> {
+fn conditions(
+    readiness: &Readiness,
+    network: (bool, &str, &str),
+    pressure: Pressure,
+    stored: &NodeStatus,
+) -> Vec<NodeCondition> {
     let now = Time(Timestamp::now());
     let condition = |kind: &str, is_true: bool, reason: &str, message: &str| {
         let status = if is_true { "True" } else { "False" };
@@ -263,8 +286,21 @@ fn conditions(readiness: &Readiness, network: (bool, &str, &str), stored: &NodeS
             Some(fault) => condition("BackendUnavailable", true, "BackendCheckFailed", fault),
             None => condition("BackendUnavailable", false, "BackendIsAvailable", "the backend answers"),
         },
-        condition("MemoryPressure", false, "KubeletHasSufficientMemory", "kubelet has sufficient memory available"),
-        condition("DiskPressure", false, "KubeletHasNoDiskPressure", "kubelet has no disk pressure"),
+        if pressure.memory {
+            condition(
+                "MemoryPressure",
+                true,
+                "KubeletHasInsufficientMemory",
+                "kubelet has insufficient memory available",
+            )
+        } else {
+            condition("MemoryPressure", false, "KubeletHasSufficientMemory", "kubelet has sufficient memory available")
+        },
+        if pressure.disk {
+            condition("DiskPressure", true, "KubeletHasDiskPressure", "kubelet has disk pressure")
+        } else {
+            condition("DiskPressure", false, "KubeletHasNoDiskPressure", "kubelet has no disk pressure")
+        },
         condition("PIDPressure", false, "KubeletHasSufficientPID", "kubelet has sufficient PID available"),
         condition("Ready", readiness.is_ready(), ready_reason, readiness.message()),
     ]

@@ -51,7 +51,7 @@ pub(super) async fn run(
     let (mut changes, mut configs) = (watch_one(api.clone(), &node.name), node.config.subscribe());
     let mut registration =
         Registration { node, api, stored: None, heartbeat_at: Instant::now(), introduced: None, refused_taints: None };
-    let mut networks = node.network.subscribe();
+    let (mut networks, mut pressures) = (node.network.subscribe(), node.pressure.subscribe());
     let mut serving = providers.borrow().clone();
     // Past this the Node says that the provider has not answered.
     let _ = timeout(FIRST_CHECK_WITHIN, checks.changed()).await;
@@ -61,7 +61,8 @@ pub(super) async fn run(
         announce_swap(node, &serving, &provider);
         serving = provider.clone();
         node.until_holds_lease().await;
-        let wanted = DesiredNode { config: &config, provider: &provider, health: &health, network: &network };
+        let pressure = *pressures.borrow_and_update();
+        let wanted = DesiredNode { config: &config, provider: &provider, health: &health, network: &network, pressure };
         let wake = match Box::pin(registration.reconcile(&wanted)).await {
             Ok(()) => registration.heartbeat_at,
             Err(error) => {
@@ -86,6 +87,7 @@ pub(super) async fn run(
             Ok(()) = providers.changed() => {}
             Ok(()) = checks.changed() => {}
             Ok(()) = networks.changed() => {}
+            Ok(()) = pressures.changed() => {}
         }
     }
 }
@@ -195,15 +197,26 @@ impl Registration<'_> {
             taints: stored.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default(),
             cordoned: stored.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
             advertised: advertised.keys().cloned().collect(),
-            allocatable: wanted.known_capacity().into_iter().chain(advertised).collect(),
+            allocatable: wanted.allocatable(wanted.known_capacity()).into_iter().chain(advertised).collect(),
             pod_cidrs,
             pod_ranges,
             network: PodNetwork::new(&networks),
             readiness,
+            pressure: stored.status.as_ref().map(|status| wanted.pressure(status)).unwrap_or_default(),
         });
         let before = self.node.view.send_replace(view.clone());
         if discriminant(&before.readiness) != discriminant(&view.readiness) {
             self.announce_readiness(&view.readiness);
+        }
+        if before.pressure.memory != view.pressure.memory {
+            self.announce_status(if view.pressure.memory {
+                "NodeHasInsufficientMemory"
+            } else {
+                "NodeHasSufficientMemory"
+            });
+        }
+        if before.pressure.disk != view.pressure.disk {
+            self.announce_status(if view.pressure.disk { "NodeHasDiskPressure" } else { "NodeHasNoDiskPressure" });
         }
         if before.cordoned != view.cordoned {
             self.announce_status(if view.cordoned { "NodeNotSchedulable" } else { "NodeSchedulable" });

@@ -17,7 +17,7 @@ use super::{network, registration};
 use crate::cluster::Cluster;
 use crate::config::NodeConfig;
 use crate::context::{NetworkState, NodeContext};
-use crate::{pods, provisioning};
+use crate::{pods, pressure, provisioning};
 
 const LAST_EVENTS_WITHIN: Duration = Duration::from_secs(1);
 
@@ -67,6 +67,7 @@ impl Node {
             refused = registration::run(node, backend.info(), health) => refused,
             () = health::run(node, backend.as_ref(), health_sender) => Ok(()),
             () = network::run(node, backend.info()) => Ok(()),
+            () = pressure::run(node, backend.as_ref()) => Ok(()),
             () = provisioning::run(node, backend.as_ref()) => Ok(()),
             () = node.events.deliver(&node.cluster, &node.name) => Ok(()),
         };
@@ -74,6 +75,7 @@ impl Node {
         let _ = tokio::time::timeout(LAST_EVENTS_WITHIN, node.events.flush(&node.cluster, &node.name)).await;
         node.view.send_replace(Arc::default());
         node.network.send_replace(NetworkState::Starting);
+        node.pressure.send_replace(None);
         outcome
     }
 

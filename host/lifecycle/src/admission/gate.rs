@@ -6,6 +6,7 @@ use davit_model::ProviderInfo;
 use k8s_openapi::api::core::v1::Taint;
 
 use super::allowances::Allowances;
+use crate::pressure::Pressure;
 
 /// The node, as admission sees it. [`Gate::admit`] is the only way for a new pod to get in.
 pub struct Gate<'a> {
@@ -21,5 +22,6 @@ pub struct Gate<'a> {
     pub allow: Allowances,
     /// Whether the provider is given service-account tokens.
     pub tokens: bool,
+    pub pressure: Pressure,
     pub provider: &'a ProviderInfo,
 }

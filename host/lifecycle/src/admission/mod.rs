@@ -74,6 +74,9 @@ impl Gate<'_> {
     }
 
     fn check_fit(&self, pod: &Pod, usage: &Usage) -> Result<Vec<String>, Refusal> {
+        if let Some(message) = self.pressure.objection(pod) {
+            return Err(Refusal::new(RefusalReason::Pressure, message));
+        }
         placement::check_os(self, pod)?;
         usage.check(pod, self.allocatable)?;
         placement::check_selectors_and_taints(self, pod)?;

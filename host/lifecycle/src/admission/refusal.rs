@@ -4,6 +4,7 @@ use std::fmt;
 
 use k8s_openapi::api::core::v1::Pod;
 
+use crate::pressure::EVICTED;
 use crate::spec::PodExt;
 
 /// How a refused pod's `status.message` begins, as with a kubelet.
@@ -25,6 +26,7 @@ pub enum RefusalReason {
     NodePorts,
     NodeAffinity,
     TaintToleration,
+    Pressure,
 }
 
 impl fmt::Display for RefusalReason {
@@ -42,6 +44,7 @@ impl fmt::Display for RefusalReason {
             Self::NodePorts => "NodePorts",
             Self::NodeAffinity => "NodeAffinity",
             Self::TaintToleration => "TaintToleration",
+            Self::Pressure => EVICTED,
         })
     }
 }

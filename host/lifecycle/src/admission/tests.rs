@@ -26,6 +26,7 @@ fn pod(mut spec: Value) -> Pod {
 
 fn judge(features: &[&str], allow: Allowances, pod: &Pod, usage: &Usage) -> Verdict {
     let gate = Gate {
+        pressure: Default::default(),
         name: "n",
         os: "linux",
         labels: &[("size".to_owned(), "4".to_owned())].into(),

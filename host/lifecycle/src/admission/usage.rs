@@ -32,7 +32,7 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    pub(super) fn amount(&self, resource: &str) -> u64 {
+    pub fn amount(&self, resource: &str) -> u64 {
         self.requests.iter().find(|(name, _)| name == resource).map_or(0, |(_, amount)| *amount)
     }
 }

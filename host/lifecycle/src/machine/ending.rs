@@ -6,12 +6,15 @@ use super::progress::{Freshness, Observed, Progress, TerminalPhase};
 use super::state::Machine;
 use crate::backoff::Retry;
 use crate::container::TrackedContainer;
+use crate::pressure::EVICTED;
 use crate::protocol::{Action, Call, Event, Notice};
 use crate::spec::PodExt;
 
 const DEADLINE_MESSAGE: &str = "Pod was active on the node longer than the specified deadline";
 /// The kubelet's grace for a pod whose object has already gone.
 const ORPHAN_GRACE_SECONDS: i64 = 1;
+/// And for one that is evicted.
+const EVICTION_GRACE_SECONDS: i64 = 1;
 /// After this many failed observations, a pod that is overdue for deletion is stopped unseen.
 const OBSERVATIONS_BEFORE_GIVING_UP: u32 = 5;
 
@@ -22,6 +25,10 @@ impl Machine {
             self.end_within(ORPHAN_GRACE_SECONDS);
         } else if self.is_deleting() {
             self.end_within(self.pod.metadata.deletion_grace_period_seconds.unwrap_or(self.pod.grace_seconds()));
+        }
+        if let Some(message) = self.due_eviction() {
+            self.cause = Some(Waiting { reason: EVICTED.into(), message });
+            self.end_within(EVICTION_GRACE_SECONDS);
         }
         if self.ending_by.is_some() || self.observed == Observed::NotYet {
             return;
@@ -141,6 +148,10 @@ impl Machine {
         let result_is_safe = self.is_gone() || self.pod.is_terminal();
         if !self.progress.may_be_in_backend() || !result_is_safe {
             return None;
+        }
+        // As on a kubelet, its files and logs go at once, since they may be what fills the disk.
+        if self.was_evicted() {
+            return self.after_backoff(Call::Delete);
         }
         // A workload that its backend gave up on, as when provisioning failed, may still start and be billed.
         let cut_short = !self.is_supervised() && self.pod.pod_status().reason.is_some();

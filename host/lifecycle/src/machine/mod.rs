@@ -4,9 +4,11 @@
 //! a machine rebuilt from a published status and one report carries on where another stopped.
 //!
 //! `state` and `progress` hold the data. `news`, `reports` and `replies` take inputs in. `plan` chooses the next call,
-//! with the help of `starting`, `stopping`, `probes`, `resizing` and `ending`, and `publish` writes the status.
+//! with the help of `starting`, `stopping`, `probes`, `resizing`, `evicting` and `ending`, and `publish` writes the
+//! status.
 
 mod ending;
+mod evicting;
 mod news;
 mod plan;
 mod probes;
@@ -99,6 +101,7 @@ impl Machine {
             Input::Changed => self.workload_changed(),
             Input::Listed => self.listed(),
             Input::SourcesChanged => self.sources_changed(),
+            Input::Evict(eviction) => self.evict(eviction),
             Input::Replied(reply) => self.replied(reply),
             Input::Image { container, image, pulled, result } => {
                 self.image_answered(&container, &image, pulled, result);

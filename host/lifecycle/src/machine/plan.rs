@@ -179,10 +179,12 @@ impl Machine {
 
     fn begin_next_attempt(&mut self) -> Option<Call> {
         self.pod_event(Event::normal("SandboxChanged", "Pod sandbox changed, it will be killed and re-created."));
+        let eviction = self.record.eviction.take();
         let counted_by_backend = self.containers.iter().filter(|_| !self.is_supervised());
         self.record = Record {
             attempt: self.record.attempt.saturating_add(1),
             restarts: counted_by_backend.map(|container| (container.name.clone(), container.next_instance())).collect(),
+            eviction,
             ..Record::default()
         };
         self.progress = Progress::creating(CreateRequest::NotSent);

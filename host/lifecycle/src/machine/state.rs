@@ -77,6 +77,8 @@ pub(super) struct Writes {
     pub delayed_since: Option<Monotonic>,
     /// The message of the refusal that has been announced.
     pub announced: Option<String>,
+    /// When an eviction goes ahead even if it has not been stored.
+    pub eviction_due: Option<Monotonic>,
 }
 
 impl Machine {

@@ -9,6 +9,7 @@ use super::progress::{Admission, Observed, Progress, Write};
 use super::state::Machine;
 use crate::admission::{AdmittedPod, stored_refusal_reason};
 use crate::container::TrackedContainer;
+use crate::pressure::has_storage_limits;
 use crate::protocol::Pace;
 use crate::sizes::with_sizes;
 use crate::spec::PodExt;
@@ -27,6 +28,10 @@ pub struct PodSummary {
     pub refused_for: Option<Box<str>>,
     /// The pod was refused and stays Pending, so it is judged again when the node changes.
     pub awaits_readmission: bool,
+    pub can_be_evicted: bool,
+    pub has_storage_limits: bool,
+    /// The pod has been evicted, and has yet to give back what it used.
+    pub is_being_evicted: bool,
 }
 
 impl PodSummary {
@@ -102,6 +107,10 @@ impl Machine {
             },
             refused_for,
             awaits_readmission: self.awaits_readmission(),
+            can_be_evicted: self.can_be_evicted(),
+            has_storage_limits: has_storage_limits(&self.pod),
+            is_being_evicted: (self.record.eviction.is_some() || self.was_evicted())
+                && self.progress.may_be_in_backend(),
         }
     }
 

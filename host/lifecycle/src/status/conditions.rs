@@ -44,6 +44,10 @@ impl Machine {
             self.needs_record().then(|| self.record.condition()),
         ];
         let mut conditions: Vec<_> = of_others(stored).cloned().chain(self.resize_conditions(now)).collect();
+        if let Some(disruption) = self.disruption(now) {
+            conditions.retain(|other| other.type_ != disruption.type_);
+            conditions.push(disruption);
+        }
         conditions.reserve_exact(ours.iter().flatten().count());
         for (kind, condition) in OURS.into_iter().zip(ours) {
             let Some(mut condition) = condition else { continue };
@@ -58,6 +62,17 @@ impl Machine {
         conditions
     }
 
+    /// Others write this condition too. As on a kubelet, the node's own comes with the terminal phase.
+    fn disruption(&self, now: Timestamp) -> Option<PodCondition> {
+        let eviction = self.record.eviction.as_ref().filter(|it| it.disruption && self.terminal.is_some())?;
+        Some(PodCondition {
+            type_: "DisruptionTarget".into(),
+            last_transition_time: Some(api_time(now)),
+            observed_generation: self.pod.metadata.generation,
+            ..condition(true, Some("TerminationByKubelet"), Some(eviction.message.clone()))
+        })
+    }
+
     /// A supervised pod's ordinary status usually says all that the record would.
     fn needs_record(&self) -> bool {
         let record = &self.record;
@@ -65,7 +80,8 @@ impl Machine {
         // With no container that ran and no network left, nothing else would show that the workload was made.
         let ended_unseen = self.progress.has_ended() && !self.containers.iter().any(TrackedContainer::has_run);
         let stage_matters = !implied || ended_unseen && self.terminal.is_none();
-        record.attempt > 0 || record.handle.is_some() || record.stage != Stage::Planned && stage_matters
+        let is_evicting = record.eviction.is_some() && self.terminal.is_none();
+        is_evicting || record.attempt > 0 || record.handle.is_some() || record.stage != Stage::Planned && stage_matters
     }
 
     fn initialized(&self) -> PodCondition {

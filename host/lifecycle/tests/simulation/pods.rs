@@ -16,6 +16,7 @@ pub const NAMESPACE: &str = "ns";
 
 fn judge(pod: &Pod, provider: &ProviderInfo) -> Verdict {
     let gate = Gate {
+        pressure: Default::default(),
         name: "node",
         os: "linux",
         labels: &BTreeMap::new(),

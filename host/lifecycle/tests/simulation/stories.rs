@@ -1,6 +1,7 @@
 //! The kubelet's behaviour, case by case. See `backend` and `scripted_answer` for how pods are scripted.
 
 use davit_lifecycle::PodExt;
+use davit_lifecycle::pressure::Eviction;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
 use serde_json::{Value, json};
 
@@ -107,6 +108,12 @@ impl Story {
         self
     }
 
+    fn evict(&mut self) -> &mut Self {
+        let eviction = Eviction { message: "The node was low".into(), disruption: true };
+        self.0.send(0, "p", |inbox| inbox.eviction = Some(Box::new(eviction)));
+        self
+    }
+
     fn delete(&mut self, grace_seconds: i64) -> &mut Self {
         self.0.api.delete("p", grace_seconds);
         self
@@ -119,6 +126,33 @@ fn exits(name: &str, code: u8) -> Value {
 
 pub fn exec(words: [u64; 2]) -> Value {
     json!({"exec": {"command": words.map(|word| word.to_string())}})
+}
+
+#[test]
+fn an_eviction_that_was_stored_is_finished_whichever_step_crashes() {
+    for policy in ["Always", "Never"] {
+        for step in 1..40 {
+            let mut story = Story::new(json!({"restartPolicy": policy, "containers": [{"name": "a"}]}));
+            story.at(5).evict();
+            story.0.crash_at_step = Some(story.0.steps + step);
+            let status = story.at(90).pod().status.unwrap();
+            assert_eq!(story.starts("a").len(), 1, "{policy}, step {step}");
+            assert_eq!(
+                (status.reason.as_deref(), status.message.as_deref()),
+                (Some("Evicted"), Some("The node was low"))
+            );
+            assert_eq!(story.summary(), "Failed, a Error:143 0", "{policy}, step {step}");
+            assert_eq!(story.condition("DisruptionTarget").reason.unwrap(), "TerminationByKubelet");
+            assert!(story.0.backend.workloads.is_empty(), "{policy}, step {step}");
+        }
+    }
+}
+
+#[test]
+fn an_eviction_does_not_wait_long_for_the_api_server() {
+    let mut story = Story::new(json!({"containers": [{"name": "a"}]}));
+    story.at(5).inflict(Fault::ApiAway, 60).evict().at(120);
+    assert_eq!((story.finished("a"), story.pod().pod_status().reason.as_deref()), (10, Some("Evicted")));
 }
 
 #[test]

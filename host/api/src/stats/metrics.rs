@@ -1,91 +1,15 @@
-//! The kubelet's summary and its Prometheus text. The text is written by hand because each sample needs its own time.
+//! The kubelet's Prometheus text. It is written by hand because each sample needs its own time.
 
-use davit_model::{DiskUsage, InterfaceUsage, Timestamp};
+use std::collections::BTreeMap;
+
+use davit_model::FileSystem;
 use http::Response;
-use serde_json::{Value, json};
 
-use super::sample::{PodSample, Sample, Usage};
+use super::sample::{PodSample, Sample, Sampler, Usage};
 use crate::node::{self, Node};
-use crate::reply::{self, Body, Reply};
-use crate::route::Query;
-use crate::time;
+use crate::reply::{self, Body};
 
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
-
-fn text_time(time: Timestamp) -> String {
-    format!("{:.0}", time::calendar(time))
-}
-
-fn with_usage(mut object: Value, usage: Option<&Usage>) -> Value {
-    if let Some(usage) = usage {
-        let time = text_time(usage.time);
-        object["cpu"] =
-            json!({"time": time, "usageNanoCores": usage.nanocores, "usageCoreNanoSeconds": usage.cpu_nanoseconds});
-        object["memory"] = json!({"time": time, "workingSetBytes": usage.working_set});
-        for (name, bytes) in [("usageBytes", usage.memory), ("rssBytes", usage.rss)] {
-            if let Some(bytes) = bytes {
-                object["memory"][name] = bytes.into();
-            }
-        }
-    }
-    object
-}
-
-fn interface(usage: &InterfaceUsage) -> Value {
-    let mut object = json!({"name": usage.name, "rxBytes": usage.rx_bytes, "txBytes": usage.tx_bytes});
-    for (name, count) in [("rxErrors", usage.rx_errors), ("txErrors", usage.tx_errors)] {
-        if let Some(count) = count {
-            object[name] = count.into();
-        }
-    }
-    object
-}
-
-/// The main interface's figures, and then each one's.
-fn network(interfaces: &[InterfaceUsage]) -> Option<Value> {
-    let main = interfaces.first()?;
-    let mut object = interface(main);
-    object["time"] = text_time(main.time).into();
-    object["interfaces"] = interfaces.iter().map(interface).collect();
-    Some(object)
-}
-
-fn file_system(disk: &DiskUsage) -> Value {
-    json!({
-        "time": text_time(disk.time),
-        "availableBytes": disk.available_bytes,
-        "capacityBytes": disk.capacity_bytes,
-        "usedBytes": disk.used_bytes,
-    })
-}
-
-pub(crate) async fn summary(node: &Node, sample: &Sample, query: &Query) -> Reply {
-    let is_brief = query.first("only_cpu_and_memory") == Some("true");
-    let io = if is_brief || sample.node.is_none() { None } else { Some(sample.io(node).await) };
-    let pods = sample.pods.iter().map(|PodSample { pod, usage, containers }| {
-        let containers = containers.iter().map(|container| {
-            with_usage(
-                json!({"name": container.name, "startTime": text_time(container.started)}),
-                Some(&container.usage),
-            )
-        });
-        let mut object = json!({
-            "podRef": {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid},
-            "startTime": pod.start_time,
-            "containers": containers.collect::<Vec<_>>(),
-        });
-        if let Some(network) = io.and_then(|io| network(io.networks.get(&pod.uid)?)) {
-            object["network"] = network;
-        }
-        with_usage(object, Some(usage))
-    });
-    let mut totals =
-        with_usage(json!({"nodeName": node.name, "startTime": text_time(sample.started)}), sample.node.as_ref());
-    if let Some(disk) = io.and_then(|io| io.disk.as_ref()) {
-        totals["fs"] = file_system(disk);
-    }
-    reply::json(&json!({"node": totals, "pods": pods.collect::<Vec<_>>()}))
-}
 
 /// Each series is its labels, a space and its value.
 fn family(name: &str, kind: &str, help: &str, series: impl IntoIterator<Item = String>) -> String {
@@ -127,7 +51,44 @@ pub(crate) fn resources(sample: Option<&Sample>) -> Response<Body> {
     reply::typed(PROMETHEUS, reply::whole(text.concat()))
 }
 
-pub(crate) fn counts(node: &Node) -> Response<Body> {
+/// The file systems of claims, and the size of logs.
+async fn storage_families(node: &Node, sampler: &Sampler) -> Option<String> {
+    if !node.provider().capabilities.measures_machine() {
+        return None;
+    }
+    let sample = sampler.sample(node).await.ok()?;
+    let measured = sampler.files(node, &sample).await;
+    // Several pods may share a claim.
+    let (mut claims, mut logs) = (BTreeMap::new(), Vec::new());
+    for PodSample { pod, containers, .. } in &sample.pods {
+        let Some(measured) = measured.pod(&pod.uid) else { continue };
+        claims.extend(measured.claims.iter().filter_map(|(volume, claim)| {
+            // A pod may call its claim anything, but only one with a proper name can have been mounted.
+            let labels = format!("{{namespace=\"{}\",persistentvolumeclaim={claim:?}}}", pod.namespace);
+            Some((labels, measured.files.volume(volume)?.file_system?))
+        }));
+        let labels = format!("namespace=\"{}\",pod=\"{}\",uid=\"{}\"", pod.namespace, pod.name, pod.uid);
+        let own = containers.iter().filter_map(|container| measured.files.container(&container.name));
+        logs.extend(own.map(|it| format!("{{container=\"{}\",{labels}}} {}", it.name, it.logs.bytes)));
+    }
+    let volumes = |name: &str, help: &str, figure: fn(&FileSystem) -> Option<u64>| {
+        let series = claims.iter().filter_map(|(labels, it)| Some(format!("{labels} {}", figure(it)?)));
+        family(&format!("kubelet_volume_stats_{name}"), "gauge", help, series)
+    };
+    let text = [
+        family("kubelet_container_log_filesystem_used_bytes", "gauge", "The size of the container's logs", logs),
+        volumes("available_bytes", "Bytes available to the volume", |it| Some(it.available_bytes)),
+        volumes("capacity_bytes", "The size of the volume's file system", |it| Some(it.capacity_bytes)),
+        volumes("inodes", "Inodes in the volume's file system", |it| it.inodes),
+        volumes("inodes_free", "Inodes free in the volume's file system", |it| it.inodes_free),
+        volumes("inodes_used", "Inodes used in the volume's file system", |it| it.inodes?.checked_sub(it.inodes_free?)),
+        volumes("used_bytes", "Bytes used in the volume's file system", |it| Some(it.used_bytes)),
+    ];
+    Some(text.concat())
+}
+
+pub(crate) async fn counts(node: &Node, sampler: &Sampler) -> Response<Body> {
+    let storage = storage_families(node, sampler).await.unwrap_or_default();
     let running: Vec<usize> = node
         .pods
         .all()
@@ -139,6 +100,7 @@ pub(crate) fn counts(node: &Node) -> Response<Body> {
         family("kubelet_node_name", "gauge", "The node's name", [format!("{{node=\"{}\"}} 1", node.name)]),
         family("kubelet_running_containers", "gauge", "Containers that are running", [containers]),
         family("kubelet_running_pods", "gauge", "Pods with a running container", [format!(" {}", running.len())]),
+        storage,
     ];
     reply::typed(PROMETHEUS, reply::whole(text.concat()))
 }

@@ -1,0 +1,187 @@
+//! The meter: a helper container that tells what Podman's API does not, such as free memory and the size of a folder.
+//!
+//! It needs no image, since it runs the shell of Podman's machine (`meter.sh`), and it can change nothing there. It stays
+//! between questions, so asking starts no container and works on a full disk. Every node on this Podman shares it.
+
+use davit_sdk::*;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::api;
+use crate::translate::layout::below;
+
+const SCRIPT: &str = include_str!("meter.sh");
+/// The number changes with the script, so that releases that share a Podman have a meter each.
+const NAME: &str = "davit-meter-1";
+/// Where the meter sees Podman's storage.
+const STORAGE: &str = "/storage";
+/// A terminal cuts a longer line short.
+const LONGEST_QUESTION: usize = 4000;
+const LONGEST_ANSWER: usize = 1 << 20;
+/// Longer than the script's own limits.
+const ANSWER_WITHIN: u64 = 25 * time::SECOND;
+const FAILURE: &str = "meter-failure";
+/// A meter that cannot run is not made again for every question.
+const FAILURE_LIFETIME_MS: u32 = 30_000;
+
+#[derive(Deserialize)]
+struct Info {
+    store: Store,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Store {
+    graph_root: String,
+}
+
+pub struct Meter {
+    terminal: Pipe,
+    /// Podman's storage, as its machine has it.
+    storage: String,
+}
+
+impl Meter {
+    /// Starts the meter if it does not run.
+    pub fn connect() -> Result<Self> {
+        let meter = match api::inspect(NAME)? {
+            Some(meter) if meter.is_alive() => meter,
+            _ => start().map_err(|error| error.context(format!("container {NAME} does not run")))?,
+        };
+        let storage = meter.mounts.into_iter().find(|mount| mount.destination == STORAGE).unwrap_or_default().source;
+        let attach = api::container("POST", NAME, "/attach").query("detachKeys", "");
+        let terminal = attach.query("stream", true).query("stdin", true).query("stdout", true).upgrade()?;
+        Ok(Self { terminal, storage })
+    }
+
+    /// Where the meter sees a path of Podman's storage.
+    pub fn path_of(&self, on_machine: &str) -> Option<String> {
+        Some(format!("{STORAGE}{}", below(&self.storage, on_machine)?))
+    }
+
+    /// Calls one of the script's functions, and returns the words that it printed, joined by spaces.
+    pub fn ask(&self, function: &str, arguments: &[String]) -> Result<String> {
+        let tag = tag();
+        self.terminal.write(question(&tag, function, arguments)?.as_bytes())?;
+        let (deadline, mut heard) = (host::now().saturating_add(ANSWER_WITHIN), String::new());
+        while heard.len() < LONGEST_ANSWER {
+            let left = deadline.saturating_sub(host::now()).min(ANSWER_WITHIN) / 1_000_000;
+            let Some(_) = wait(&[(&self.terminal, Interest::Read)], left.try_into().ok()) else { break };
+            let Some(data) = self.terminal.read()? else { break };
+            heard.push_str(&String::from_utf8_lossy(&data));
+            // Everyone who is attached hears every answer.
+            while let Some((line, rest)) = heard.split_once('\n') {
+                if let Some(answer) = answer_in(line, &tag) {
+                    return answer;
+                }
+                heard = rest.to_owned();
+            }
+        }
+        let message = "the meter did not answer; Podman's machine needs sh, grep and coreutils in /usr/bin";
+        cache::set(FAILURE, message, FAILURE_LIFETIME_MS);
+        Err(Error::unavailable(message))
+    }
+}
+
+/// Differs between calls that ask at the same moment, since a hasher's keys are random.
+fn tag() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    format!("{:x}", RandomState::new().hash_one(host::now()))
+}
+
+/// The script splits the line into words and evaluates none, and nothing may end the line or signal the terminal.
+fn question(tag: &str, function: &str, arguments: &[String]) -> Result<String> {
+    let line = [tag, function].into_iter().chain(arguments.iter().map(String::as_str)).collect::<Vec<_>>().join(" ");
+    let is_word = |word: &String| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_graphic());
+    if line.len() > LONGEST_QUESTION || !arguments.iter().all(is_word) {
+        return Err(Error::invalid("a path is too long for the meter, or holds a space"));
+    }
+    Ok(line + "\n")
+}
+
+/// None if the line answers someone else.
+fn answer_in(line: &str, tag: &str) -> Option<Result<String>> {
+    let (_, rest) = line.split_once(&format!("<{tag} "))?;
+    let whole = rest.trim_end().strip_suffix('>').filter(|words| !words.contains(['<', '>']));
+    Some(
+        whole
+            .map(|words| words.trim_end().into())
+            .ok_or_else(|| Error::unavailable("two of the meter's answers were mixed")),
+    )
+}
+
+fn start() -> Result<api::Inspected> {
+    if let Some(message) = cache::get::<String>(FAILURE) {
+        return Err(Error::unavailable(message));
+    }
+    let storage = api::get("/info").fetch::<Info>()?.store.graph_root;
+    // Another call may be doing the same, so only the result counts.
+    let made = api::post("/containers/create").json(&spec(&storage)).send()?;
+    let started = api::container("POST", NAME, "/start").send()?;
+    if let Some(meter) = api::inspect(NAME)?.filter(api::Inspected::is_alive) {
+        return Ok(meter);
+    }
+    let error = api::refusal(if started.status == 404 && !made.is_success() { &made } else { &started });
+    cache::set(FAILURE, &error.message, FAILURE_LIFETIME_MS);
+    api::remove(NAME)?;
+    Err(error)
+}
+
+fn spec(storage: &str) -> Value {
+    let bind = |kind: &str, source: &str, destination: &str| json!({ "type": "bind", "source": source, "destination": destination, "options": [kind, "ro"] });
+    json!({
+        "name": NAME,
+        // Seen as a root, /usr has the `bin` and `lib` folders that its programs look for.
+        "rootfs": "/usr",
+        "rootfs_overlay": true,
+        // Binding the storage without the mounts below it keeps none of them alive.
+        "mounts": [bind("rbind", "/usr", "/usr"), bind("bind", storage, STORAGE), bind("rbind", "/sys/fs/cgroup", "/cgroup")],
+        // What is written over any folder lands in Podman's storage. On Podman 4, what is written over the root does not.
+        "overlay_volumes": [{ "source": "/usr", "destination": "/reserve" }],
+        "command": ["/bin/sh", "-c", SCRIPT],
+        "env": { "PATH": "/usr/bin", "LC_ALL": "C" },
+        "unsetenvall": true,
+        "httpproxy": false,
+        // Only with a terminal does input stay open from one attach to the next.
+        "terminal": true,
+        "stdin": true,
+        "remove": true,
+        "user": "0:0",
+        // A pod's volumes are reached through its infra container's process, whoever owns them.
+        "pidns": { "nsmode": "host" },
+        "cap_drop": ["ALL"],
+        "cap_add": ["DAC_READ_SEARCH", "SYS_PTRACE"],
+        "no_new_privileges": true,
+        "selinux_opts": ["disable"],
+        "netns": { "nsmode": "none" },
+        "userns": { "nsmode": "host" },
+        "manage_password": false,
+        "use_image_hosts": true,
+        "use_image_resolve_conf": true,
+        "sdnotifyMode": "ignore",
+        "cgroups_mode": "no-conmon",
+        "stop_timeout": 0,
+        "log_configuration": { "driver": "none" },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_question_is_one_line_of_plain_words() {
+        assert_eq!(question("t", "memory", &strings(["/a\\x2db", "/c"])).unwrap(), "t memory /a\\x2db /c\n");
+        for word in ["a b", "a\nt2 machine", "\u{3}", "", &"a".repeat(LONGEST_QUESTION)] {
+            assert!(question("t", "memory", &[word.into()]).is_err(), "{word:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_whole_answer_with_the_tag_counts() {
+        assert_eq!(answer_in("<t 1 2 >\r", "t"), Some(Ok("1 2".into())));
+        assert_eq!(answer_in("<t >\r", "t"), Some(Ok(String::new())));
+        assert_eq!([answer_in("<t2 1 >\r", "t"), answer_in("t machine\r", "t")], [None, None]);
+        assert!(answer_in("<t 1<u 5 >\r", "t").unwrap().is_err());
+    }
+}

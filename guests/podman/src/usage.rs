@@ -1,0 +1,106 @@
+//! The machine's disk and memory, and pods' files, as the meter finds them.
+
+use davit_sdk::*;
+use serde::Deserialize;
+
+use crate::meter::Meter;
+use crate::names::{self, Names};
+use crate::translate::layout;
+use crate::translate::readings::{self, Walked};
+use crate::{Podman, api, full_disk, io_stats, observe};
+
+const WARNED: &str = "warned-of-meter";
+const WARN_EVERY_MS: u32 = 600_000;
+/// So many paths always fit in one question.
+const MOST_LAYERS: usize = 40;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct SizedImage {
+    size: u64,
+}
+
+/// A container that runs.
+struct Running<'a> {
+    name: &'a str,
+    folder: String,
+    /// Where the meter sees its writable layer, which only the overlay driver has.
+    layer: Option<String>,
+}
+
+impl Usage for Podman {
+    fn machine() -> Result<MachineUsage> {
+        let error = match Meter::connect().and_then(|meter| meter.ask("machine", &[])) {
+            Ok(answer) => {
+                let machine = readings::machine(&answer, host::now());
+                machine.disk.iter().for_each(full_disk::notice);
+                return Ok(machine);
+            }
+            Err(error) => error,
+        };
+        let DiskUsage { time, capacity_bytes, used_bytes, available_bytes } = io_stats::disk()?;
+        if !cache::is_marked(WARNED) {
+            cache::mark(WARNED, WARN_EVERY_MS);
+            host::warn(format!("only the disk's size can be measured, so no pod is evicted: {}", error.message));
+        }
+        let disk = FileSystem { capacity_bytes, used_bytes, available_bytes, inodes: None, inodes_free: None };
+        Ok(MachineUsage { time, disk: Some(disk), memory: None })
+    }
+
+    fn pod(id: WorkloadId) -> Result<Option<PodFiles>> {
+        let (meter, names) = (Meter::connect()?, Names::of(&id));
+        let Some(pod) = observe::pod(&names)? else { return Ok(None) };
+        let Some(infra) = api::inspect(&names.infra())?.filter(api::Inspected::is_alive) else { return Ok(None) };
+        let mut running = Vec::new();
+        for (name, member) in names::instances(&pod).filter(|(_, member)| member.is_alive()) {
+            let driver = api::inspect(&member.id)?.and_then(|inspected| inspected.graph_driver?.data);
+            let layer = driver.and_then(|data| meter.path_of(data.get("UpperDir")?));
+            let layer = layer.filter(|_| running.len() < MOST_LAYERS);
+            running.push(Running {
+                name: name.container,
+                folder: layout::instance(name.container, name.number),
+                layer,
+            });
+        }
+        let layers = running.iter().filter_map(|container| container.layer.clone());
+        let answer = meter.ask("files", &Vec::from_iter([infra.state.pid.to_string()].into_iter().chain(layers)))?;
+        Ok(Some(sort_out(readings::files(&answer)?, &running)))
+    }
+
+    fn image_bytes() -> Result<u64> {
+        let images: Option<Vec<SizedImage>> = api::get("/images/json").fetch()?;
+        Ok(images.iter().flatten().fold(0, |total, image| image.size.saturating_add(total)))
+    }
+}
+
+/// The paths are those of `layout`, without the first slash.
+fn sort_out(Walked { mut trees, file_systems }: Walked<'_>, running: &[Running<'_>]) -> PodFiles {
+    let nothing = FilesUsage { bytes: 0, inodes: 0 };
+    let mut container = |it: &Running<'_>| ContainerFiles {
+        name: it.name.into(),
+        rootfs: it.layer.as_deref().and_then(|layer| trees.remove(layer)),
+        logs: trees.remove(it.folder.trim_start_matches('/')).unwrap_or(nothing),
+    };
+    let containers = running.iter().map(&mut container).collect();
+    let (mut volumes, mut other) = (Vec::new(), nothing);
+    for (path, used) in trees {
+        let (name, file_system) = match path.rsplit_once('/') {
+            Some(("pod/volumes", name)) => (name, None),
+            Some(("files", name)) => (name, file_systems.get("files")),
+            Some(("memory", name)) => (name, file_systems.get(path)),
+            _ => {
+                other.bytes = other.bytes.saturating_add(used.bytes);
+                other.inodes = other.inodes.saturating_add(used.inodes);
+                continue;
+            }
+        };
+        volumes.push(VolumeFiles { name: name.into(), used, file_system: file_system.copied() });
+    }
+    // A claim can be of any size, so it is not walked. As on a kubelet, its figures are its whole file system's.
+    volumes.extend(file_systems.iter().filter_map(|(path, whole)| {
+        let inodes = whole.inodes?.saturating_sub(whole.inodes_free?);
+        let used = FilesUsage { bytes: whole.used_bytes, inodes };
+        Some(VolumeFiles { name: path.strip_prefix("claims/")?.into(), used, file_system: Some(*whole) })
+    }));
+    PodFiles { time: host::now(), containers, volumes, other }
+}
