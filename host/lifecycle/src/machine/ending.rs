@@ -29,6 +29,8 @@ impl Machine {
         if let Some(message) = self.due_eviction() {
             self.cause = Some(Waiting { reason: EVICTED.into(), message });
             self.end_within(EVICTION_GRACE_SECONDS);
+        } else if self.is_hurried {
+            self.end_within(EVICTION_GRACE_SECONDS);
         }
         if self.ending_by.is_some() || self.observed == Observed::NotYet {
             return;
@@ -61,7 +63,7 @@ impl Machine {
     }
 
     /// Whether no app container runs or will run.
-    fn has_run_its_course(&self) -> bool {
+    pub(super) fn has_run_its_course(&self) -> bool {
         let policy = self.pod.restart_policy();
         let init_failed =
             self.containers.iter().any(|it| it.role == Role::Init && it.ended().is_some() && !it.succeeded());

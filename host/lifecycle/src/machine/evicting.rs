@@ -12,11 +12,22 @@ const STORE_WITHIN_SECONDS: u32 = 5;
 impl Machine {
     /// Whether the pod runs or is about to, and has not been evicted already.
     pub(super) fn can_be_evicted(&self) -> bool {
-        self.is_active() && self.progress.may_be_in_backend() && self.record.eviction.is_none()
+        self.is_active() && self.progress.may_be_in_backend() && self.record.eviction.is_none() && !self.is_hurried
+    }
+
+    pub(super) fn is_being_evicted(&self) -> bool {
+        let is_evicted = self.record.eviction.is_some() || self.was_evicted();
+        (is_evicted || self.is_hurried && !self.progress.has_stopped()) && self.progress.may_be_in_backend()
     }
 
     pub(super) fn evict(&mut self, eviction: Eviction) {
-        if self.can_be_evicted() {
+        if !self.can_be_evicted() {
+            return;
+        }
+        // To fail a pod whose sidecars are all that is left would have its Job repeat finished work.
+        if self.has_run_its_course() {
+            self.is_hurried = true;
+        } else {
             self.pod_event(Event::warning(EVICTED, eviction.message.clone()));
             self.record.eviction = Some(Box::new(eviction));
             self.writes.eviction_due = Some(self.timers.in_seconds(STORE_WITHIN_SECONDS));

@@ -78,6 +78,7 @@ impl Machine {
             problem: None,
             cause: None,
             ending_by: None,
+            is_hurried: false,
             terminal,
             calls: Calls {
                 freshness: if inherited { Freshness::Unreliable } else { Freshness::Current },

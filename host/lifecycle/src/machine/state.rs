@@ -39,6 +39,8 @@ pub struct Machine {
     pub(crate) cause: Option<Waiting>,
     /// Once set, nothing starts any more, and what runs is killed at this time.
     pub(crate) ending_by: Option<Monotonic>,
+    /// The pod was chosen for eviction when its work was over, so it keeps its result and only loses its grace.
+    pub(super) is_hurried: bool,
     pub(crate) terminal: Option<TerminalPhase>,
     pub(super) calls: Calls,
     pub(super) updates: Updates,

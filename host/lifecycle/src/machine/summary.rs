@@ -109,8 +109,7 @@ impl Machine {
             awaits_readmission: self.awaits_readmission(),
             can_be_evicted: self.can_be_evicted(),
             has_storage_limits: has_storage_limits(&self.pod),
-            is_being_evicted: (self.record.eviction.is_some() || self.was_evicted())
-                && self.progress.may_be_in_backend(),
+            is_being_evicted: self.is_being_evicted(),
         }
     }
 

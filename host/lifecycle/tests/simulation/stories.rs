@@ -156,6 +156,15 @@ fn an_eviction_does_not_wait_long_for_the_api_server() {
 }
 
 #[test]
+fn an_eviction_only_hurries_a_pod_whose_work_is_done() {
+    let slow = json!({"name": "s", "restartPolicy": "Always", "args": ["for ever", "0", "60000"]});
+    let mut story =
+        Story::new(json!({"restartPolicy": "Never", "initContainers": [slow], "containers": [exits("a", 0)]}));
+    assert_eq!(story.at(10).evict().at(15).summary(), "Succeeded, s Error:137 0, a Completed:0 0");
+    assert!(!story.reasons().contains(&"Evicted"));
+}
+
+#[test]
 fn phases_follow_the_policy_and_the_exit_codes() {
     let runs = || json!({"name": "b"});
     for (policy, init, containers, expected) in [
