@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from harness import BUSYBOX, Podman, condition, container, images, pod, uid, wait_for
+from harness import BUSYBOX, Cluster, DavitNode, Namespace, Podman, condition, container, images, pod, uid, wait_for
+from harness.configured import status
 from harness.podman import VERSIONS
 
 MIB = 1 << 20
@@ -39,8 +40,15 @@ def evicted(ns, name):
 
 
 def refused(ns, name):
-    status = ns.wait_phase(name, "Failed")["status"]
-    return status["reason"], status["message"]
+    ended = ns.wait_phase(name, "Failed")["status"]
+    return ended["reason"], ended["message"]
+
+
+def leave_free(podman, mib):
+    storage = podman.folder / "storage"
+    disk = os.statvfs(storage)
+    with (storage / "the user's").open("ab") as file:
+        file.write(bytes(disk.f_bavail * disk.f_frsize - mib * MIB))
 
 
 @pytest.mark.parametrize(
@@ -52,9 +60,9 @@ def test_the_pod_that_fills_the_disk_goes_and_no_other(cluster, ns, davit, versi
     with Podman(version, disk_mib=64) as podman:
         process = davit("podman", {"socket": podman.socket}, args=QUICKLY)
         node, storage = process.node, podman.folder / "storage"
-        status = cluster.node(node)["status"]
-        assert status["capacity"]["ephemeral-storage"] == "64Mi"
-        assert int(status["allocatable"]["ephemeral-storage"]) == 64 * MIB - 64 * MIB // 10
+        sizes = cluster.node(node)["status"]
+        assert sizes["capacity"]["ephemeral-storage"] == "64Mi"
+        assert int(sizes["allocatable"]["ephemeral-storage"]) == 64 * MIB - 64 * MIB // 10
 
         small = container("head -c 1000000 /dev/zero >/scratch/a; exec sleep 9999", volumeMounts=AT_SCRATCH)
         script = f"until [ -e /scratch/go ]; do sleep 0.1; done; {fill}"
@@ -79,6 +87,33 @@ def test_the_pod_that_fills_the_disk_goes_and_no_other(cluster, ns, davit, versi
         assert not shows(cluster, node, "DiskPressure")
         ns.create(pod("later", node))
         ns.wait_ready("later")
+        assert ns.pod("modest")["status"]["containerStatuses"] == modest
+
+
+def test_an_ended_container_counts_and_an_outage_costs_no_second_pod():
+    with (
+        Cluster(controllers=False, audit=False) as cluster,
+        Podman(disk_mib=100) as podman,
+        DavitNode(cluster, "podman", {"socket": podman.socket}, args=QUICKLY) as process,
+    ):
+        ns = Namespace(cluster)
+        limit = {"limits": {"ephemeral-storage": "1Mi"}, "requests": {"ephemeral-storage": "0"}}
+        litters = container(f"head -c {30 * MIB} /dev/zero >/tmp/a", name="init")
+        ns.create(pod("untidy", process.node, container(resources=limit), initContainers=[litters]))
+        ns.create(pod("modest", process.node, container(f"head -c {MIB} /dev/zero >/tmp/a; exec sleep 9999")))
+        ns.wait_ready("untidy")
+        modest = ns.wait_ready("modest")["status"]["containerStatuses"]
+
+        cluster.api_server.kill()
+        wait_for(lambda: "kept running" in status(process)["nodes"][0]["message"], "the Lease to run out", pause=0.5)
+        leave_free(podman, 8)
+        wait_for(lambda: "no further pod is evicted" in process.log(), "the node to hold back", pause=0.5)
+        cluster.api_server.start()
+        cluster.wait_ready()
+
+        assert ns.wait_phase("untidy", "Failed")["status"]["message"].startswith("The node was low")
+        wait_for(lambda: os.statvfs(podman.folder / "storage").f_bavail * 4096 > 30 * MIB, "its files to go")
+        assert re.findall(r"evicting pod \S+/(\w+):", process.log()) == ["untidy"]
         assert ns.pod("modest")["status"]["containerStatuses"] == modest
 
 
@@ -127,11 +162,6 @@ def test_only_unused_images_that_davit_pulled_are_removed(cluster, ns, davit, re
             tags = {tag for each in podman.listing("images/json") for tag in each["RepoTags"] or []}
             return {name for name in names if image[name] in tags}
 
-        def leave_free(mib):
-            disk = os.statvfs(storage)
-            with (storage / "the user's").open("ab") as file:
-                file.write(bytes(disk.f_bavail * disk.f_frsize - mib * MIB))
-
         def use(name, run):
             ns.create(
                 pod(run, node, container("true", image=image[name], imagePullPolicy="Always"), restartPolicy="Never")
@@ -150,12 +180,12 @@ def test_only_unused_images_that_davit_pulled_are_removed(cluster, ns, davit, re
         assert present() == set(names)
 
         # Past the high threshold, one image is enough.
-        leave_free(24)
+        leave_free(podman, 24)
         wait_for(lambda: os.statvfs(storage).f_bavail * 4096 > 29 * MIB, "an image to go")
         assert present() == set(names) - {"stale"}
 
         # Past the threshold for eviction, the last image that may go saves the pod.
-        leave_free(13)
+        leave_free(podman, 13)
         wait_for(lambda: present() == {"running", "tagged", "users"}, "the other image to go")
         wait_node_events(cluster, node, "NodeHasDiskPressure", "FreeDiskSpaceFailed")
         ns.create(pod("new", node, container(resources={"requests": {"memory": "1Mi"}})))

@@ -20,9 +20,9 @@ struct SizedImage {
     size: u64,
 }
 
-/// A container that runs.
-struct Running<'a> {
+struct Instance<'a> {
     name: &'a str,
+    is_alive: bool,
     folder: String,
     /// Where the meter sees its writable layer, which only the overlay driver has.
     layer: Option<String>,
@@ -51,20 +51,22 @@ impl Usage for Podman {
         let (meter, names) = (Meter::connect()?, Names::of(&id));
         let Some(pod) = observe::pod(&names)? else { return Ok(None) };
         let Some(infra) = api::inspect(&names.infra())?.filter(api::Inspected::is_alive) else { return Ok(None) };
-        let mut running = Vec::new();
-        for (name, member) in names::instances(&pod).filter(|(_, member)| member.is_alive()) {
+        let (alive, ended): (Vec<_>, Vec<_>) = names::instances(&pod).partition(|(_, member)| member.is_alive());
+        let mut instances = Vec::new();
+        for (name, member) in alive.into_iter().chain(ended) {
             let driver = api::inspect(&member.id)?.and_then(|inspected| inspected.graph_driver?.data);
             let layer = driver.and_then(|data| meter.path_of(data.get("UpperDir")?));
-            let layer = layer.filter(|_| running.len() < MOST_LAYERS);
-            running.push(Running {
+            let layer = layer.filter(|_| instances.len() < MOST_LAYERS);
+            instances.push(Instance {
                 name: name.container,
+                is_alive: member.is_alive(),
                 folder: layout::instance(name.container, name.number),
                 layer,
             });
         }
-        let layers = running.iter().filter_map(|container| container.layer.clone());
+        let layers = instances.iter().filter_map(|instance| instance.layer.clone());
         let answer = meter.ask("files", &Vec::from_iter([infra.state.pid.to_string()].into_iter().chain(layers)))?;
-        Ok(Some(sort_out(readings::files(&answer)?, &running)))
+        Ok(Some(sort_out(readings::files(&answer)?, &instances)))
     }
 
     fn image_bytes() -> Result<u64> {
@@ -74,14 +76,16 @@ impl Usage for Podman {
 }
 
 /// The paths are those of `layout`, without the first slash.
-fn sort_out(Walked { mut trees, file_systems }: Walked<'_>, running: &[Running<'_>]) -> PodFiles {
+fn sort_out(Walked { mut trees, file_systems }: Walked<'_>, instances: &[Instance<'_>]) -> PodFiles {
     let nothing = FilesUsage { bytes: 0, inodes: 0 };
-    let mut container = |it: &Running<'_>| ContainerFiles {
+    let mut container = |it: &Instance<'_>| ContainerFiles {
         name: it.name.into(),
         rootfs: it.layer.as_deref().and_then(|layer| trees.remove(layer)),
         logs: trees.remove(it.folder.trim_start_matches('/')).unwrap_or(nothing),
     };
-    let containers = running.iter().map(&mut container).collect();
+    let containers = instances.iter().filter(|it| it.is_alive).map(&mut container).collect();
+    // Only the layers of those that have ended are left.
+    let ended = instances.iter().filter_map(|it| trees.remove(it.layer.as_deref()?)).fold(nothing, add);
     let (mut volumes, mut other) = (Vec::new(), nothing);
     for (path, used) in trees {
         let (name, file_system) = match path.rsplit_once('/') {
@@ -89,8 +93,7 @@ fn sort_out(Walked { mut trees, file_systems }: Walked<'_>, running: &[Running<'
             Some(("files", name)) => (name, file_systems.get("files")),
             Some(("memory", name)) => (name, file_systems.get(path)),
             _ => {
-                other.bytes = other.bytes.saturating_add(used.bytes);
-                other.inodes = other.inodes.saturating_add(used.inodes);
+                other = add(other, used);
                 continue;
             }
         };
@@ -102,5 +105,9 @@ fn sort_out(Walked { mut trees, file_systems }: Walked<'_>, running: &[Running<'
         let used = FilesUsage { bytes: whole.used_bytes, inodes };
         Some(VolumeFiles { name: path.strip_prefix("claims/")?.into(), used, file_system: Some(*whole) })
     }));
-    PodFiles { time: host::now(), containers, volumes, other }
+    PodFiles { time: host::now(), containers, volumes, ended, other }
+}
+
+fn add(a: FilesUsage, b: FilesUsage) -> FilesUsage {
+    FilesUsage { bytes: a.bytes.saturating_add(b.bytes), inodes: a.inodes.saturating_add(b.inodes) }
 }

@@ -71,6 +71,7 @@ pub struct PodFiles {
     pub time: Timestamp,
     pub containers: Vec<ContainerFiles>,
     pub volumes: Vec<VolumeFiles>,
+    pub ended: FilesUsage,
     pub other: FilesUsage,
 }
 

@@ -170,7 +170,7 @@ records!(@from usage to davit_model, MachineUsage { time; disk, memory });
 records!(@from usage to davit_model, FilesUsage { bytes, inodes });
 records!(@from usage to davit_model, ContainerFiles { name; rootfs, logs });
 records!(@from usage to davit_model, VolumeFiles { name; used, file_system });
-records!(@from usage to davit_model, PodFiles { time; containers, volumes, other });
+records!(@from usage to davit_model, PodFiles { time; containers, volumes, ended, other });
 records!(@from images to davit_model, UnusedImage { id, bytes, pulled, last_used });
 records!(@from davit_model to volumes, VolumeRequest { name, claim, bytes, access_modes, parameters });
 records!(@from volumes to davit_model, VolumeOutcome { bytes, again_ms });

@@ -9,6 +9,7 @@ use davit_model::MachineUsage;
 use futures::StreamExt;
 use tokio::time::{Instant, sleep};
 
+use super::failures::Failures;
 use super::images;
 use super::pods::{self, Evictable, WALKS_AT_ONCE};
 use crate::context::NodeContext;
@@ -21,21 +22,17 @@ const IMAGE_INTERVALS: u32 = 30;
 const CLEAN_UP_WITHIN: Duration = Duration::from_secs(30);
 const CLEAN_UP_POLL: Duration = Duration::from_secs(1);
 const PODS_PER_CALL: usize = 100;
-/// After so many tries in a row, a pod is chosen although some cannot be measured.
-const BLIND_ROUNDS: u32 = 3;
-/// The reason of a provider's error for a pod whose files take too long to count.
-const TOO_MANY_FILES: &str = "TooManyFiles";
 
 struct Monitor<'a> {
     node: &'a NodeContext,
     backend: &'a dyn Backend,
     history: PressureHistory,
-    blind_rounds: u32,
+    failures: Failures,
 }
 
 pub(super) async fn run(node: &NodeContext, backend: &dyn Backend) {
-    let mut monitor =
-        Monitor { node, backend, history: PressureHistory::new(node.view().pressure, now(node)), blind_rounds: 0 };
+    let history = PressureHistory::new(node.view().pressure, now(node));
+    let mut monitor = Monitor { node, backend, history, failures: Failures::default() };
     let mut collected_at = Instant::now();
     loop {
         node.until_authority_exceeds(Authority::None).await;
@@ -75,6 +72,9 @@ impl Monitor<'_> {
         let shortages = Threshold::shortages(&config.eviction_hard, &machine);
         let pressure = Some(self.history.observe(&shortages, config.pressure_transition, now(node)));
         node.pressure.send_if_modified(|shown| std::mem::replace(shown, pressure) != pressure);
+        if shortages.is_empty() {
+            self.failures = Failures::default();
+        }
         (machine, shortages)
     }
 
@@ -85,16 +85,28 @@ impl Monitor<'_> {
         if shortage.resource != Resource::Memory {
             images::remove_unused(self.node, self.backend).await;
         }
-        // One may have gone for its own limits, or under an earlier owner.
-        self.until_evictions_end().await;
+        let met_outage = self.until_evictions_end().await;
+        // Files go only once the pod's status is stored, so evicting more pods would free nothing.
+        if met_outage && shortage.resource != Resource::Memory && self.is_evicting() {
+            self.node.errors.note("no further pod is evicted until the API server is back".into());
+            return false;
+        }
         self.evict_one(shortage.resource).await.is_some()
     }
 
-    async fn until_evictions_end(&self) {
-        let deadline = Instant::now() + CLEAN_UP_WITHIN;
-        while !pods::matching(self.node, |pod| pod.is_being_evicted).is_empty() && Instant::now() < deadline {
+    /// A pod may also have been evicted for its own limits, or under an earlier owner.
+    fn is_evicting(&self) -> bool {
+        !pods::matching(self.node, |pod| pod.is_being_evicted).is_empty()
+    }
+
+    /// Returns whether the API server was away for any of the wait.
+    async fn until_evictions_end(&self) -> bool {
+        let (deadline, mut met_outage) = (Instant::now() + CLEAN_UP_WITHIN, false);
+        while self.is_evicting() && Instant::now() < deadline {
             sleep(CLEAN_UP_POLL).await;
+            met_outage |= self.node.authority() != Authority::Full;
         }
+        met_outage
     }
 
     /// None if the resource is no longer short, or if no pod may go.
@@ -113,14 +125,15 @@ impl Monitor<'_> {
                     read.inspect_err(|error| node.errors.note(format!("cannot read usage: {}", error.message))).ok()?,
                 );
             }
+            // With no figures at all, the kernel is the better judge of which process must go.
+            if memory.iter().all(Vec::is_empty) {
+                return None;
+            }
             pods.iter().zip(&memory).map(|(it, usage)| Candidate::by_memory(&it.pod, request(it), usage)).collect()
         } else {
             let walks: Vec<_> = pods.iter().map(|it| it.files(node, backend)).collect();
             files = futures::stream::iter(walks).buffered(WALKS_AT_ONCE).collect().await;
-            // A passing fault must cost no pod its life, and one that lasts must not let the disk fill.
-            let is_blind = files.iter().any(|files| files.as_ref().is_err_and(|error| error.reason != TOO_MANY_FILES));
-            self.blind_rounds = if is_blind { self.blind_rounds.saturating_add(1) } else { 0 };
-            if is_blind && (self.blind_rounds < BLIND_ROUNDS || files.iter().all(Result::is_err)) {
+            if !self.failures.allow_a_choice(pods.iter().map(|it| it.id.uid.as_str()), &files) {
                 return None;
             }
             let measured = pods.iter().zip(&files);
@@ -133,7 +146,6 @@ impl Monitor<'_> {
         pods.get(index)?.evict(eviction);
         // The pod's worker has yet to hear of it.
         sleep(CLEAN_UP_POLL).await;
-        self.until_evictions_end().await;
         Some(())
     }
 

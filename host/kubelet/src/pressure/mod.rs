@@ -3,6 +3,7 @@
 //! `machine` watches the thresholds, and `limits` watches pods' own. They run apart, so that a pod whose files take long
 //! to count does not hold up the node's conditions. Both evict through `pods`, and `images` is tried first.
 
+mod failures;
 mod images;
 mod limits;
 mod machine;

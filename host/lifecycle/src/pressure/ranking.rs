@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 
-use davit_model::{ContainerUsage, PodFiles};
+use davit_model::{ContainerUsage, FilesUsage, PodFiles};
 use k8s_openapi::api::core::v1::Pod;
 
 use super::eviction::{Eviction, is_critical};
@@ -30,7 +30,7 @@ impl<'a> Candidate<'a> {
     }
 
     pub fn by_files(pod: &'a Pod, request: u64, resource: Resource, files: Option<&'a PodFiles>) -> Self {
-        let total = files.map(|files| files.ephemeral_storage(pod));
+        let total = files.map(|files| [files.ephemeral_storage(pod), files.ended].into_iter().sum::<FilesUsage>());
         if resource == Resource::Inodes {
             return Self { pod, request: 0, used: total.map(|total| total.inodes), by_container: Vec::new() };
         }
