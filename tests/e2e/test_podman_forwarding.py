@@ -10,6 +10,7 @@ from harness import Daemon, container, images, pod, uid, wait_for
 from harness.waiting import TIMEOUT
 
 DIGEST, ENDLESS = 8080, 8081
+PAST_THE_RELAYS_PATIENCE = 40 << 20
 
 
 def test_a_half_close_reaches_a_server_on_ipv6_and_the_relay_ends_when_its_user_leaves(ns, davit, each_podman):
@@ -29,6 +30,12 @@ def test_a_half_close_reaches_a_server_on_ipv6_and_the_relay_ends_when_its_user_
     def helper_processes():
         return len(list(Path(f"/proc/{infra}/root/proc").glob("[0-9]*")))
 
+    written = []
+
+    def is_output_backed_up():
+        written.append([io.read_text() for io in Path(f"/proc/{infra}/root/proc").glob("[0-9]*/io")])
+        return written[-2:-1] == written[-1:]
+
     at_rest = helper_processes()
     command = ns.kubectl_command("port-forward", "--address=127.0.0.1", "p", f":{DIGEST}", f":{ENDLESS}")
     with Daemon("port-forward", command) as kubectl:
@@ -41,8 +48,9 @@ def test_a_half_close_reaches_a_server_on_ipv6_and_the_relay_ends_when_its_user_
             assert answer.read() == f"{hashlib.sha256(data).hexdigest()}  -\n"
         wait_for(lambda: helper_processes() == at_rest, "the first relay to end")
 
-        with socket.create_connection(endless, TIMEOUT) as connection:
-            assert connection.recv(1) == b"\0"
+        with socket.create_connection(endless, TIMEOUT) as connection, connection.makefile("rb") as zeros:
+            assert zeros.read(PAST_THE_RELAYS_PATIENCE) == bytes(PAST_THE_RELAYS_PATIENCE)
             assert helper_processes() == at_rest + 2
+            wait_for(is_output_backed_up, "conmon to block, after which it may miss the end of the input")
             kubectl.kill()
     wait_for(lambda: helper_processes() == at_rest, "the relay to end although the server still writes")

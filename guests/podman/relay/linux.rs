@@ -2,6 +2,7 @@
 
 use core::arch::{asm, global_asm};
 use core::net::SocketAddr;
+use core::sync::atomic::AtomicU64;
 
 pub type Errno = u8;
 
@@ -22,13 +23,17 @@ const SIGKILL: usize = 9;
 const SIGPIPE: usize = 13;
 const SIGCHLD: usize = 17;
 const SIG_BLOCK: usize = 0;
+const PROT_READ_WRITE: usize = 0x03;
+const MAP_SHARED_ANONYMOUS: usize = 0x21;
 
 /// A system call's numbers on x86-64 and on AArch64.
 struct Call(usize, usize);
 
 const READ: Call = Call(0, 63);
 const WRITE: Call = Call(1, 64);
+const MMAP: Call = Call(9, 222);
 const SIGPROCMASK: Call = Call(14, 135);
+const GETPID: Call = Call(39, 172);
 const SOCKET: Call = Call(41, 198);
 const CONNECT: Call = Call(42, 203);
 const SHUTDOWN: Call = Call(48, 210);
@@ -43,6 +48,8 @@ global_asm!(".globl _start", "_start: call {}", sym crate::main);
 #[cfg(target_arch = "aarch64")]
 global_asm!(".globl _start", "_start: bl {}", sym crate::main);
 
+/// The sixth argument is always zero.
+///
 /// # Safety
 /// Each argument that the call takes for a pointer must be valid for what the call does with it.
 unsafe fn call(Call(x86_64, aarch64): Call, [a, b, c, d, e]: [usize; 5]) -> Result<usize, Errno> {
@@ -51,11 +58,12 @@ unsafe fn call(Call(x86_64, aarch64): Call, [a, b, c, d, e]: [usize; 5]) -> Resu
     #[cfg(target_arch = "x86_64")]
     unsafe {
         asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d,
-            in("r8") e, lateout("rcx") _, lateout("r11") _);
+            in("r8") e, in("r9") 0_usize, lateout("rcx") _, lateout("r11") _);
     }
     #[cfg(target_arch = "aarch64")]
     unsafe {
-        asm!("svc 0", in("x8") number, inlateout("x0") a => result, in("x1") b, in("x2") c, in("x3") d, in("x4") e);
+        asm!("svc 0", in("x8") number, inlateout("x0") a => result, in("x1") b, in("x2") c, in("x3") d, in("x4") e,
+            in("x5") 0_usize);
     }
     usize::try_from(result).map_err(|_| result.unsigned_abs() as Errno)
 }
@@ -135,9 +143,28 @@ pub fn fork() -> Result<Option<usize>, Errno> {
     unsafe { call(CLONE, [SIGCHLD, 0, 0, 0, 0]) }.map(|child| (child != 0).then_some(child))
 }
 
+/// A number that stays shared after a fork.
+pub fn shared_number() -> Result<&'static AtomicU64, Errno> {
+    // SAFETY: the kernel chooses the address, and its new page is aligned, zeroed and never unmapped.
+    unsafe {
+        let page = call(MMAP, [0, size_of::<u64>(), PROT_READ_WRITE, MAP_SHARED_ANONYMOUS, usize::MAX])?;
+        Ok(AtomicU64::from_ptr(page as *mut u64))
+    }
+}
+
+pub fn own_id() -> Result<usize, Errno> {
+    // SAFETY: it takes no pointer.
+    unsafe { call(GETPID, [0; 5]) }
+}
+
+pub fn kill(process: usize) -> Result<(), Errno> {
+    // SAFETY: it takes no pointer.
+    unsafe { call(KILL, [process, SIGKILL, 0, 0, 0]) }.map(drop)
+}
+
 pub fn kill_and_wait(child: usize) {
     // SAFETY: every pointer is null.
-    let _ = unsafe { call(KILL, [child, SIGKILL, 0, 0, 0]).and(call(WAIT4, [child, 0, 0, 0, 0])) };
+    let _ = kill(child).and(unsafe { call(WAIT4, [child, 0, 0, 0, 0]) });
 }
 
 pub fn exit(code: u8) -> ! {

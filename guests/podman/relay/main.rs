@@ -7,19 +7,27 @@
 //!    IPv6 address (16). The addresses are tried in that order, and one of all zeros is left out.
 //! 2. The output starts with one byte: 0 for a connection, or else the first `errno`.
 //! 3. Both then carry frames: a length (2 bytes) and that much data. An empty frame closes its direction.
+//! 4. For each MiB of output, the input has a receipt: the length 0xFFFF and no data.
 //!
 //! Podman cannot signal a command, and hides from it that its reader has left. So the end of the input stands for that.
+//! If the reader leaves while output waits, conmon may keep the input open and discard all output. So the relay also
+//! ends when it has written far more than any buffer holds, and has heard nothing.
 #![no_std]
 #![no_main]
 
 mod linux;
 
 use core::net::{IpAddr, SocketAddr};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use linux::{Errno, File, STDIN, STDOUT};
 
 const LENGTH_BYTES: usize = 2;
-const LARGEST_FRAME: usize = u16::MAX as usize;
+const RECEIPT: u16 = u16::MAX;
+const LARGEST_FRAME: usize = RECEIPT as usize - 1;
+const MOST_UNANSWERED_BYTES: usize = 32 << 20;
+/// Stands for the number of frames heard while the server holds up the input, and with it any receipt.
+const HELD_UP: u64 = u64::MAX;
 
 extern "C" fn main() -> ! {
     linux::exit(run().err().unwrap_or(0))
@@ -35,9 +43,10 @@ fn run() -> Result<(), Errno> {
         // Podman may lose the last output of a command that ends while its input is open.
         return input::<1>().map(drop);
     };
+    let (sender, heard) = (linux::own_id()?, linux::shared_number()?);
     // With a process for each direction, neither can hold up the other.
-    let Some(receiver) = linux::fork()? else { return receive(socket) };
-    let ended = send(socket);
+    let Some(receiver) = linux::fork()? else { return receive(socket, heard, sender) };
+    let ended = send(socket, heard);
     linux::kill_and_wait(receiver);
     ended
 }
@@ -59,25 +68,37 @@ fn connect(addresses: [IpAddr; 2], port: u16, limit_ms: u32) -> Result<File, Err
 }
 
 /// Returns at the end of the input. What the server no longer takes is dropped, since it may have more to say.
-fn send(socket: File) -> Result<(), Errno> {
-    let mut buffer = [0; LARGEST_FRAME];
+fn send(socket: File, heard: &AtomicU64) -> Result<(), Errno> {
+    let (mut buffer, mut frames) = ([0; LARGEST_FRAME], 0);
     while let Ok(length) = input().map(u16::from_be_bytes) {
-        let data = &mut buffer[..length.into()];
-        STDIN.read_exact(data)?;
-        let _ = if data.is_empty() { socket.close_write() } else { socket.write_all(data) };
+        if length != RECEIPT {
+            let data = &mut buffer[..length.into()];
+            STDIN.read_exact(data)?;
+            heard.store(HELD_UP, Relaxed);
+            let _ = if data.is_empty() { socket.close_write() } else { socket.write_all(data) };
+        }
+        frames += 1;
+        heard.store(frames, Relaxed);
     }
     Ok(())
 }
 
 /// A connection that breaks just ends, as it does on a kubelet.
-fn receive(socket: File) -> Result<(), Errno> {
+fn receive(socket: File, heard: &AtomicU64, sender: usize) -> Result<(), Errno> {
     let mut frame = [0; LENGTH_BYTES + LARGEST_FRAME];
+    let (mut last_heard, mut unanswered) = (0, 0);
     loop {
         let length = socket.read(&mut frame[LENGTH_BYTES..]).unwrap_or(0) as u16;
         [frame[0], frame[1]] = length.to_be_bytes();
         STDOUT.write_all(&frame[..LENGTH_BYTES + usize::from(length)])?;
         if length == 0 {
             return Ok(());
+        }
+        let frames = heard.load(Relaxed);
+        unanswered = if frames == last_heard && frames != HELD_UP { unanswered + usize::from(length) } else { 0 };
+        last_heard = frames;
+        if unanswered > MOST_UNANSWERED_BYTES {
+            return linux::kill(sender);
         }
     }
 }

@@ -7,7 +7,9 @@ use davit_sdk::{Error, Result};
 
 use crate::frames::Frames;
 
-const LARGEST_FRAME: usize = u16::MAX as usize;
+const RECEIPT: u16 = u16::MAX;
+const LARGEST_FRAME: usize = RECEIPT as usize - 1;
+const BYTES_PER_RECEIPT: usize = 1 << 20;
 
 /// Takes up to one address of each family.
 pub fn request(addresses: &[IpAddr], port: u16, limit_ms: u32) -> Vec<u8> {
@@ -40,6 +42,7 @@ pub struct RelayFraming {
     pub complaint: String,
     podmans: Frames,
     unfinished: Vec<u8>,
+    since_receipt: usize,
     server_has_closed: bool,
     user_has_closed: bool,
 }
@@ -75,8 +78,14 @@ impl Framing for RelayFraming {
             rest = after;
         }
         self.unfinished.drain(..self.unfinished.len() - rest.len());
+        self.since_receipt += data.len();
         let end = (self.server_has_closed && self.user_has_closed).then_some(Output::End);
         Ok([Output::Stdout(data)].into_iter().chain(end).collect())
+    }
+
+    fn reply(&mut self) -> Option<Frame> {
+        self.since_receipt = self.since_receipt.checked_sub(BYTES_PER_RECEIPT)?;
+        Some(Frame::Binary(RECEIPT.to_be_bytes().into()))
     }
 
     fn has_output_ended(&self) -> bool {

@@ -51,6 +51,11 @@ pub trait Framing {
         Ok(vec![Output::Stdout(message)])
     }
 
+    /// Asked after each `output`, for a backend that wants an answer, such as a receipt.
+    fn reply(&mut self) -> Option<Frame> {
+        None
+    }
+
     /// Whether the backend has said that no more output follows, although it still takes input.
     fn has_output_ended(&self) -> bool {
         false
@@ -167,6 +172,7 @@ impl<'a> Relay<'a> {
                     for output in self.framing.output(message)? {
                         self.queue(output);
                     }
+                    self.to_backend.extend(self.framing.reply());
                 }
                 None => self.ended = true,
             },
