@@ -141,6 +141,8 @@ def _furnish(hierarchies: dict[str, str]) -> None:
     for folder in ("/run", "/dev/shm", "/var/lib", "/var/log"):
         # Sizes that follow the machine's memory would put nodes under disk pressure on a small one.
         mount("-t", "tmpfs", "-o", "size=256g,nr_inodes=64m", "tmpfs", folder)
+    # A user namespace can mount proc only beside one that is wholly visible, and `Kubelet` covers files in /proc.
+    mount("-t", "proc", "proc", "/run/proc")
     subprocess.run(["mount", "--make-rshared", "/"], check=True)
     socket.sethostname("box")
     links = f"link set lo up\nlink add node0 up type bridge\naddress add {ADDRESS}/32 dev node0\n"
