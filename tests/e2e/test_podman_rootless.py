@@ -16,6 +16,7 @@ SAMPLE = [
     "probes.http_refused",
     "probes.tcp",
     "runtime.modes_of_volumes_with_a_group",
+    "storage.empty_dir_past_its_size_limit",
     "streams.port_forward_to_a_loopback_listener",
 ]
 

@@ -65,7 +65,8 @@ steps:
               - {Name: davit_u1_0_main_1, ContainerID: c1, CPUNano: 700, MemUsage: 4096, SystemNano: 1704067200000000000}
       - {request: GET /v4.0.0/libpod/containers/c1/json, reply: {json: {State: {CgroupPath: /c1}}}}
       - {request: GET /v4.0.0/libpod/containers/davit-meter-1/json, reply: {status: 404}}
-      - {request: GET /v4.0.0/libpod/info, reply: {json: {store: {graphRoot: /graph}}}}
+      - request: GET /v4.0.0/libpod/info
+        reply: {json: {host: {arch: amd64}, store: {graphRoot: /graph, volumePath: /graph/volumes}}}
       - {request: POST /v4.0.0/libpod/containers/create, reply: {status: 500, json: {message: no overlay}}}
       - {request: POST /v4.0.0/libpod/containers/davit-meter-1/start, reply: {status: 404}}
       - {request: GET /v4.0.0/libpod/containers/davit-meter-1/json, reply: {status: 404}}

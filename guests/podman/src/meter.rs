@@ -4,7 +4,7 @@
 //! between questions, so asking starts no container and works on a full disk. Every node on this Podman shares it.
 
 use davit_sdk::*;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api;
@@ -26,13 +26,20 @@ const FAILURE_LIFETIME_MS: u32 = 30_000;
 
 #[derive(Deserialize)]
 struct Info {
+    host: Host,
     store: Store,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize)]
+struct Host {
+    arch: String,
+}
+
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Store {
     graph_root: String,
+    volume_path: String,
 }
 
 pub struct Meter {
@@ -77,7 +84,7 @@ impl Meter {
                 heard = rest.to_owned();
             }
         }
-        let message = "the meter did not answer; Podman's machine needs sh, grep and coreutils in /usr/bin";
+        let message = "the meter did not answer; Podman's machine needs sh, grep and coreutils in /usr/bin or /bin";
         cache::set(FAILURE, message, FAILURE_LIFETIME_MS);
         Err(Error::unavailable(message))
     }
@@ -114,9 +121,9 @@ fn start() -> Result<api::Inspected> {
     if let Some(message) = cache::get::<String>(FAILURE) {
         return Err(Error::unavailable(message));
     }
-    let storage = api::get("/info").fetch::<Info>()?.store.graph_root;
+    let info = api::get("/info").fetch()?;
     // Another call may be doing the same, so only the result counts.
-    let made = api::post("/containers/create").json(&spec(&storage)).send()?;
+    let made = api::post("/containers/create").json(&spec(&info)).send()?;
     let started = api::container("POST", NAME, "/start").send()?;
     if let Some(meter) = api::inspect(NAME)?.filter(api::Inspected::is_alive) {
         return Ok(meter);
@@ -127,19 +134,23 @@ fn start() -> Result<api::Inspected> {
     Err(error)
 }
 
-fn spec(storage: &str) -> Value {
+fn spec(Info { host, store }: &Info) -> Value {
     let bind = |kind: &str, source: &str, destination: &str| json!({ "type": "bind", "source": source, "destination": destination, "options": [kind, "ro"] });
+    let programs = ["/usr", "/bin", "/lib"].into_iter().chain((host.arch == "amd64").then_some("/lib64"));
+    let mut mounts: Vec<_> = programs.map(|folder| bind("rbind", folder, folder)).collect();
+    // Binding the storage without the mounts below it keeps none of them alive.
+    mounts.extend([bind("bind", &store.graph_root, STORAGE), bind("rbind", "/sys/fs/cgroup", "/cgroup")]);
     json!({
         "name": NAME,
-        // Seen as a root, /usr has the `bin` and `lib` folders that its programs look for.
-        "rootfs": "/usr",
+        // Any folder will do that has no `etc`, into which a rootless Podman would fail to write.
+        "rootfs": "/usr/bin",
         "rootfs_overlay": true,
-        // Binding the storage without the mounts below it keeps none of them alive.
-        "mounts": [bind("rbind", "/usr", "/usr"), bind("bind", storage, STORAGE), bind("rbind", "/sys/fs/cgroup", "/cgroup")],
-        // What is written over any folder lands in Podman's storage. On Podman 4, what is written over the root does not.
-        "overlay_volumes": [{ "source": "/usr", "destination": "/reserve" }],
+        "mounts": mounts,
+        // What is written over a folder lands in Podman's storage, and this is one that even a rootless Podman owns.
+        // On Podman 4, what is written over the root lands elsewhere.
+        "overlay_volumes": [{ "source": store.volume_path, "destination": "/reserve" }],
         "command": ["/bin/sh", "-c", SCRIPT],
-        "env": { "PATH": "/usr/bin", "LC_ALL": "C" },
+        "env": { "PATH": "/usr/bin:/bin", "LC_ALL": "C" },
         "unsetenvall": true,
         "httpproxy": false,
         // Only with a terminal does input stay open from one attach to the next.
