@@ -3,6 +3,8 @@
 //! It needs no image, since it runs the shell of Podman's machine (`meter.sh`), and it can change nothing there. It stays
 //! between questions, so asking starts no container and works on a full disk. Every node on this Podman shares it.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use davit_sdk::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -68,7 +70,7 @@ impl Meter {
 
     /// Calls one of the script's functions, and returns the words that it printed, joined by spaces.
     pub fn ask(&self, function: &str, arguments: &[String]) -> Result<String> {
-        let tag = tag();
+        let tag = tag(function, arguments);
         self.terminal.write(question(&tag, function, arguments)?.as_bytes())?;
         let (deadline, mut heard) = (host::now().saturating_add(ANSWER_WITHIN), String::new());
         while heard.len() < LONGEST_ANSWER {
@@ -90,10 +92,11 @@ impl Meter {
     }
 }
 
-/// Differs between calls that ask at the same moment, since a hasher's keys are random.
-fn tag() -> String {
-    use std::hash::{BuildHasher, RandomState};
-    format!("{:x}", RandomState::new().hash_one(host::now()))
+/// Depends on the question alone, so that a recording can be replayed. Callers who ask the same at once share an answer.
+fn tag(function: &str, arguments: &[String]) -> String {
+    let mut hasher = DefaultHasher::new();
+    (function, arguments).hash(&mut hasher);
+    format!("{:x}", hasher.finish())
 }
 
 /// The script splits the line into words and evaluates none, and nothing may end the line or signal the terminal.
