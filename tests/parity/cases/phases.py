@@ -59,7 +59,8 @@ def command_not_found(t: Trial) -> None:
 
 @case
 def out_of_memory(t: Trial) -> None:
-    hog = container(f"{HOLD}; exec tail /dev/zero", resources={"limits": {"memory": "32Mi"}})
+    # On a node that enforces no limits, only `ulimit` saves the machine.
+    hog = container(f"{HOLD}; ulimit -v 500000; exec tail /dev/zero", resources={"limits": {"memory": "32Mi"}})
     t.start(hog, restartPolicy="Never")
     t.release()
     t.note_status(t.wait_end())

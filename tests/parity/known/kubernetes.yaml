@@ -53,3 +53,5 @@
   answers: ["claims.*:*"]
 - reason: The provider passes on only CPU and memory from the remote nodes' statistics.
   answers: ["storage.summary_has_the_use_of_files:*"]
+- reason: A message about a resize begins with the remote node's name.
+  answers: ["resize.larger_than_the_node:message", "resize.memory_limit_below_usage:message"]
