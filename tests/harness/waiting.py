@@ -8,6 +8,8 @@ from typing import Literal
 # An emulated machine says how much slower it is.
 _SLOWDOWN = int(os.environ.get("DAVIT_TEST_SLOWDOWN", 1))
 TIMEOUT = 90.0 * _SLOWDOWN
+# Ends before the harness gives up on kubectl, so that kubectl says what it waited for.
+KUBECTL_TIMEOUT = f"--timeout={TIMEOUT - 10:.0f}s"
 
 
 def wait_for[T](

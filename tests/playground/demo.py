@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from harness import ROOT, Cluster, box, scratch, wait_for
+from harness.waiting import KUBECTL_TIMEOUT
 from playground.stage import MANIFESTS, Stage, announce, set_stage
 
 _EXAMPLES = MANIFESTS.relative_to(ROOT)
@@ -42,7 +43,7 @@ def _swap(stage: Stage, component: Path) -> None:
 def _keep_data(cluster: Cluster) -> None:
     def wait_for_server() -> None:
         wait_for(lambda: cluster.api.within("default").get("pods", "guestbook-0"), "the server's pod")
-        _show(cluster, "wait --for=condition=Ready --timeout=80s pod/guestbook-0 pod/client")
+        _show(cluster, f"wait --for=condition=Ready {KUBECTL_TIMEOUT} pod/guestbook-0 pod/client")
         # CoreDNS and kube-proxy each hear of the pod a moment later.
         ask = ("exec", "client", "--", "timeout", "2", "wget", "-q", "-O-", "http://guestbook")
         wait_for(lambda: cluster.kubectl(*ask, check=False).returncode == 0, "the Service to answer")
@@ -68,12 +69,12 @@ def main() -> None:
 
         announce("Running a Deployment on sim")
         _show(cluster, f"apply -f {_EXAMPLES}/deployment.yaml")
-        _show(cluster, "wait --for=jsonpath={.status.readyReplicas}=3 --timeout=60s deployment/web")
+        _show(cluster, f"wait --for=jsonpath={{.status.readyReplicas}}=3 {KUBECTL_TIMEOUT} deployment/web")
 
         if "podman" in stage.nodes:
             announce("Running a Job in a real Podman container")
             _show(cluster, f"apply -f {_EXAMPLES}/job.yaml")
-            _show(cluster, "wait --for=condition=Complete --timeout=60s job/hello")
+            _show(cluster, f"wait --for=condition=Complete {KUBECTL_TIMEOUT} job/hello")
             _show(cluster, "logs job/hello")
 
         announce("Swapping the sim provider while its pods run")

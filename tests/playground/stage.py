@@ -10,6 +10,7 @@ from pathlib import Path
 from harness import BUSYBOX, NODE_IP, PROVIDERS, Cluster, Davit, Podman, addons, box, free_port, run
 from harness.lan import Lan
 from harness.podman import VERSIONS
+from harness.waiting import KUBECTL_TIMEOUT
 
 MANIFESTS = Path(__file__).parent
 _ON_THE_NETWORK = """network = "bridge"
@@ -100,6 +101,6 @@ def set_stage(folder: Path) -> Iterator[Stage]:
         davit.wait_until(lambda: all(map(cluster.node_ready, nodes)), "Ready nodes")
         if lan:
             announce("Waiting for CoreDNS")
-            cluster.kubectl("rollout", "status", "--namespace=kube-system", "--timeout=80s", "deployment/coredns")
+            cluster.kubectl("rollout", "status", "--namespace=kube-system", KUBECTL_TIMEOUT, "deployment/coredns")
         yield Stage(cluster, davit, list(nodes), has_services=lan is not None)
         announce("Cleaning up")
