@@ -66,7 +66,10 @@ steps:
       - {request: GET /v4.0.0/libpod/containers/c1/json, reply: {json: {State: {CgroupPath: /c1}}}}
       - {request: GET /v4.0.0/libpod/containers/davit-meter-1/json, reply: {status: 404}}
       - request: GET /v4.0.0/libpod/info
-        reply: {json: {host: {arch: amd64}, store: {graphRoot: /graph, volumePath: /graph/volumes}}}
+        reply:
+          json:
+            host: {arch: amd64, cpus: 2, memTotal: 4096, security: {rootless: false}}
+            store: {graphRoot: /graph, volumePath: /graph/volumes}
       - {request: POST /v4.0.0/libpod/containers/create, reply: {status: 500, json: {message: no overlay}}}
       - {request: POST /v4.0.0/libpod/containers/davit-meter-1/start, reply: {status: 404}}
       - {request: GET /v4.0.0/libpod/containers/davit-meter-1/json, reply: {status: 404}}

@@ -6,10 +6,10 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use davit_sdk::*;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api;
+use crate::provider::{self, StoreInfo};
 use crate::translate::layout::below;
 
 const SCRIPT: &str = include_str!("meter.sh");
@@ -25,24 +25,6 @@ const ANSWER_WITHIN: u64 = 25 * time::SECOND;
 const FAILURE: &str = "meter-failure";
 /// A meter that cannot run is not made again for every question.
 const FAILURE_LIFETIME_MS: u32 = 30_000;
-
-#[derive(Deserialize)]
-struct Info {
-    host: Host,
-    store: Store,
-}
-
-#[derive(Deserialize)]
-struct Host {
-    arch: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Store {
-    graph_root: String,
-    volume_path: String,
-}
 
 pub struct Meter {
     terminal: Pipe,
@@ -124,9 +106,9 @@ fn start() -> Result<api::Inspected> {
     if let Some(message) = cache::get::<String>(FAILURE) {
         return Err(Error::unavailable(message));
     }
-    let info = api::get("/info").fetch()?;
+    let spec = spec(&provider::store()?, &provider::architecture()?);
     // Another call may be doing the same, so only the result counts.
-    let made = api::post("/containers/create").json(&spec(&info)).send()?;
+    let made = api::post("/containers/create").json(&spec).send()?;
     let started = api::container("POST", NAME, "/start").send()?;
     if let Some(meter) = api::inspect(NAME)?.filter(api::Inspected::is_alive) {
         return Ok(meter);
@@ -137,9 +119,9 @@ fn start() -> Result<api::Inspected> {
     Err(error)
 }
 
-fn spec(Info { host, store }: &Info) -> Value {
+fn spec(store: &StoreInfo, architecture: &str) -> Value {
     let bind = |kind: &str, source: &str, destination: &str| json!({ "type": "bind", "source": source, "destination": destination, "options": [kind, "ro"] });
-    let programs = ["/usr", "/bin", "/lib"].into_iter().chain((host.arch == "amd64").then_some("/lib64"));
+    let programs = ["/usr", "/bin", "/lib"].into_iter().chain((architecture == "amd64").then_some("/lib64"));
     let mut mounts: Vec<_> = programs.map(|folder| bind("rbind", folder, folder)).collect();
     // Binding the storage without the mounts below it keeps none of them alive.
     mounts.extend([bind("bind", &store.graph_root, STORAGE), bind("rbind", "/sys/fs/cgroup", "/cgroup")]);

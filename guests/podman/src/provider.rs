@@ -25,9 +25,11 @@ struct Info {
     store: Option<StoreInfo>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct StoreInfo {
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StoreInfo {
+    pub graph_root: String,
+    pub volume_path: String,
     graph_root_allocated: u64,
 }
 
@@ -119,6 +121,10 @@ impl Provider for Podman {
 /// Go's name for it.
 pub fn architecture() -> Result<String> {
     Ok(info()?.host.arch)
+}
+
+pub fn store() -> Result<StoreInfo> {
+    info()?.store.ok_or_else(|| Error::unavailable("Podman did not say where its storage is"))
 }
 
 /// The cgroup controllers that a rootless Podman may use. None for root's.
