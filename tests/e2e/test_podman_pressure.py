@@ -60,6 +60,7 @@ def test_the_pod_that_fills_the_disk_goes_and_no_other(cluster, ns, davit, versi
     with Podman(version, disk_mib=64) as podman:
         process = davit("podman", {"socket": podman.socket}, args=QUICKLY)
         node, storage = process.node, podman.folder / "storage"
+        wait_for(lambda: "davit-meter" in podman.cli("ps").stdout, "the meter to start before any pod")
         sizes = cluster.node(node)["status"]
         assert sizes["capacity"]["ephemeral-storage"] == "64Mi"
         assert int(sizes["allocatable"]["ephemeral-storage"]) == 64 * MIB - 64 * MIB // 10

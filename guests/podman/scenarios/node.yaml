@@ -69,7 +69,7 @@ steps:
         reply:
           json:
             host: {arch: amd64, cpus: 2, memTotal: 4096, security: {rootless: false}}
-            store: {graphRoot: /graph, volumePath: /graph/volumes}
+            store: {graphRoot: /graph, graphDriverName: overlay}
       - {request: POST /v4.0.0/libpod/containers/create, reply: {status: 500, json: {message: no overlay}}}
       - {request: POST /v4.0.0/libpod/containers/davit-meter-1/start, reply: {status: 404}}
       - {request: GET /v4.0.0/libpod/containers/davit-meter-1/json, reply: {status: 404}}

@@ -125,15 +125,16 @@ fn spec(store: &StoreInfo, architecture: &str) -> Value {
     let mut mounts: Vec<_> = programs.map(|folder| bind("rbind", folder, folder)).collect();
     // Binding the storage without the mounts below it keeps none of them alive.
     mounts.extend([bind("bind", &store.graph_root, STORAGE), bind("rbind", "/sys/fs/cgroup", "/cgroup")]);
+    // It exists from Podman's first start, and even a rootless Podman owns it.
+    let layers = format!("{}/{}-layers", store.graph_root, store.graph_driver_name);
     json!({
         "name": NAME,
         // Any folder will do that has no `etc`, into which a rootless Podman would fail to write.
         "rootfs": "/usr/bin",
         "rootfs_overlay": true,
         "mounts": mounts,
-        // What is written over a folder lands in Podman's storage, and this is one that even a rootless Podman owns.
-        // On Podman 4, what is written over the root lands elsewhere.
-        "overlay_volumes": [{ "source": store.volume_path, "destination": "/reserve" }],
+        // What is written over any folder lands in Podman's storage. On Podman 4, what is written over the root does not.
+        "overlay_volumes": [{ "source": layers, "destination": "/reserve" }],
         "command": ["/bin/sh", "-c", SCRIPT],
         "env": { "PATH": "/usr/bin:/bin", "LC_ALL": "C" },
         "unsetenvall": true,

@@ -29,7 +29,7 @@ struct Info {
 #[serde(default, rename_all = "camelCase")]
 pub struct StoreInfo {
     pub graph_root: String,
-    pub volume_path: String,
+    pub graph_driver_name: String,
     graph_root_allocated: u64,
 }
 
