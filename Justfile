@@ -58,7 +58,11 @@ rogue: build
 
 # Run the end-to-end tests, or pytest with these arguments
 e2e *arguments: build rogue
-    pytest {{ if arguments == "" { "--numprocesses=2 --no-loadscope-reorder --durations=10 tests/parity tests/e2e" } else { '"$@"' } }}
+    pytest {{ if arguments == "" { "--numprocesses=2 --no-loadscope-reorder --durations=10 -m 'not long' tests/parity tests/e2e" } else { '"$@"' } }}
+
+# Run the end-to-end tests that are too slow for `test`
+e2e-long *arguments: build rogue
+    pytest --numprocesses=2 --no-loadscope-reorder --durations=10 -m long "$@" tests/e2e
 
 # Check formatting and lints in every language
 lint:
