@@ -24,7 +24,18 @@ pub mod imports {
     });
 }
 
+pub mod ssh_imports {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        inline: "package davit:sdk; world ssh { import davit:provider/ssh@0.1.0; }",
+        world: "davit:sdk/ssh",
+        with: { "davit:provider/types@0.1.0": crate::bindings::types, "davit:provider/io@0.1.0": crate::bindings::io },
+        generate_all,
+    });
+}
+
 pub use imports::davit::provider::{host, http, io, network, pods, session, sink};
+pub use ssh_imports::davit::provider::ssh;
 pub use values::davit::provider::types;
 
 macro_rules! capability {
@@ -43,6 +54,7 @@ macro_rules! capability {
 
 capability!(provider, "package davit:sdk; world provider { export davit:provider/provider@0.1.0; }", {});
 capability!(preflight, "package davit:sdk; world preflight { export davit:provider/preflight@0.1.0; }", {});
+capability!(placement, "package davit:sdk; world placement { export davit:provider/placement@0.1.0; }", {});
 capability!(workloads, "package davit:sdk; world workloads { export davit:provider/workloads@0.1.0; }", {});
 capability!(containers, "package davit:sdk; world containers { export davit:provider/containers@0.1.0; }", {});
 capability!(watch, "package davit:sdk; world watch { export davit:provider/watch@0.1.0; }", {});

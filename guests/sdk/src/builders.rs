@@ -54,6 +54,13 @@ impl Report {
     pub fn new(state: WorkloadState) -> Self {
         Self { state, ..Self::default() }
     }
+
+    /// Says that the backend interrupted the workload through no fault of the pod, for a reason such as `Preempted`.
+    /// A `Stopped` report then fails the pod with the condition `DisruptionTarget`, and a `Pending` one is a requeue.
+    #[must_use]
+    pub fn disrupted(self, word: impl AsRef<str>, message: impl Into<String>) -> Self {
+        Self { reason: format!("Disrupted/{}", word.as_ref()), message: message.into(), ..self }
+    }
 }
 
 impl ContainerReport {

@@ -50,6 +50,7 @@ defaults! {
     Polling { changing_ms: 1_000, resting_ms: 30_000, batch: 1, per_minute }
     Profile { features, endpoints, files, os: "linux".into(), deduplicates, backend_restarts, backend_probes, polling }
     Health { capacity, pod_networks, runtime, architecture }
+    NodePlacement { labels, taints }
     Image { id, user, size }
     LogRequest { container, instance, previous, timestamps, follow, tail, since, cursor }
     ContainerUsage { name, time, cpu_nanoseconds, working_set_bytes, memory_bytes, rss_bytes }

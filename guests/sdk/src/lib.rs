@@ -1,11 +1,11 @@
 //! Everything needed to write a Davit provider in Rust.
 //!
 //! Implement [`Provider`] and a trait for each capability, then name them in [`export!`]. The comments in `wit/` are
-//! the specification of every call and type. [`http`] reaches the backend, [`marks`] tells this node's objects there
-//! from others', and [`host`] has settings, the clock, logs and events.
+//! the specification of every call and type. [`http`] and [`ssh`] reach the backend, [`marks`] tells this node's
+//! objects there from others', and [`host`] has settings, the clock, logs and events.
 //!
 //! A provider also builds natively, so `cargo test` covers its pure code: [`host`] is then an in-memory stand-in
-//! (see `testing`). HTTP and pipes exist only in the sandbox, where scenarios cover them.
+//! (see `testing`). HTTP, SSH and pipes exist only in the sandbox, where scenarios cover them.
 //!
 //! Later 0.1 releases only add to what is documented here. Hidden items serve the macros, and may change.
 
@@ -27,6 +27,7 @@ pub mod pods;
 mod provisioned;
 pub mod relay;
 mod settings;
+pub mod ssh;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 pub mod time;
@@ -47,6 +48,8 @@ pub use bindings::io_stats::Guest as IoStats;
 pub use bindings::io_stats::exports::davit::provider::io_stats::{DiskUsage, InterfaceUsage, IoUsage};
 pub use bindings::logs::Guest as Logs;
 pub use bindings::node_groups::Guest as NodeGroups;
+pub use bindings::placement::Guest as Placement;
+pub use bindings::placement::exports::davit::provider::placement::NodePlacement;
 pub use bindings::port_forward::Guest as PortForward;
 pub use bindings::preflight::Guest as Preflight;
 pub use bindings::provider::Guest as Provider;
