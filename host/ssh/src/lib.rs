@@ -1,0 +1,1 @@
+//! Runs commands and moves files over one SSH connection.
