@@ -1,0 +1,41 @@
+//! For a provider's build script: builds a member of this workspace as a static Linux program, to be embedded.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+const FLAGS: [&str; 2] = ["-Ctarget-feature=+crt-static", "-Crelocation-model=static"];
+
+/// Go's name for the architecture that programs are built for, which is the building machine's. None unless it is Linux.
+pub const ARCHITECTURE: Option<&str> = match () {
+    () if !cfg!(target_os = "linux") => None,
+    () if cfg!(target_arch = "x86_64") => Some("amd64"),
+    () if cfg!(target_arch = "aarch64") => Some("arm64"),
+    () => None,
+};
+
+/// Writes the program of this package to `OUT_DIR/PACKAGE`, or an empty file if there is no [`ARCHITECTURE`].
+/// `sources` are the workspace's folders that it is made from.
+pub fn embed(package: &str, sources: &[&str]) -> Result<(), Box<dyn Error>> {
+    let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("HOST")?);
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().ok_or("there is no workspace")?;
+    let inputs = sources.iter().flat_map(|folder| ["Cargo.toml", "src"].map(|part| Path::new(folder).join(part)));
+    for input in inputs.chain(["Cargo.lock".into()]) {
+        println!("cargo::rerun-if-changed={}", workspace.join(input).display());
+    }
+    if ARCHITECTURE.is_none() {
+        return Ok(fs::write(out.join(package), [])?);
+    }
+
+    // The outer build holds its own folder's lock. All profiles and providers share this one.
+    let folder = out.ancestors().find(|folder| folder.join(".rustc_info.json").exists()).unwrap_or(&out).join("native");
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.args(["build", "--profile=native", "--package", package, "--target", &target, "--target-dir"]).arg(&folder);
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f")).env_remove("RUSTC_WORKSPACE_WRAPPER");
+    if !cargo.current_dir(workspace).status()?.success() {
+        return Err(format!("cannot build {package} as a static program, which needs the C library's libc.a").into());
+    }
+    fs::copy(folder.join(target).join("native").join(package), out.join(package))?;
+    Ok(())
+}
