@@ -24,18 +24,7 @@ pub mod imports {
     });
 }
 
-pub mod ssh_imports {
-    wit_bindgen::generate!({
-        path: "../../wit",
-        inline: "package davit:sdk; world ssh { import davit:provider/ssh@0.1.0; }",
-        world: "davit:sdk/ssh",
-        with: { "davit:provider/types@0.1.0": crate::bindings::types, "davit:provider/io@0.1.0": crate::bindings::io },
-        generate_all,
-    });
-}
-
-pub use imports::davit::provider::{host, http, io, network, pods, session, sink};
-pub use ssh_imports::davit::provider::ssh;
+pub use imports::davit::provider::{host, http, io, network, pods, session, sink, ssh};
 pub use values::davit::provider::types;
 
 macro_rules! capability {

@@ -9,7 +9,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use davit_model::{Error, ErrorKind, Pairs, Result};
-use davit_sandbox::{Incoming, Level, Outgoing, Script};
+use davit_sandbox::{Incoming, Level, Outgoing, Script, SshRequest};
+use davit_ssh::{Action, Exit, Process};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -19,6 +20,9 @@ use serde::Serialize;
 pub trait Responder: Send + Sync + 'static {
     /// `now` is the fake clock's time, in nanoseconds since 1970.
     async fn respond(&self, request: Outgoing, now: u64) -> Result<Incoming>;
+
+    /// Like `respond`, for an SSH endpoint.
+    async fn perform(&self, request: SshRequest, now: u64) -> Result<Process>;
 
     /// The facts of an endpoint for which none were given.
     fn placeholder_facts(&self) -> Pairs {
@@ -84,6 +88,10 @@ impl<R: Responder> Script for FakeBackend<R> {
         self.responder.respond(request, self.now()).await
     }
 
+    async fn perform(&self, request: SshRequest) -> Result<Process> {
+        self.responder.perform(request, self.now()).await
+    }
+
     fn facts(&self, endpoint: &str) -> Pairs {
         self.facts.get(endpoint).cloned().unwrap_or_else(|| self.responder.placeholder_facts())
     }
@@ -147,5 +155,17 @@ impl Responder for Outage {
             Self::RefusesConnections => Err(Error::new(ErrorKind::Unavailable, "connection refused")),
             Self::Answers(status) => Ok(Incoming::whole(status, Pairs::new(), Bytes::new())),
         }
+    }
+
+    /// Each status becomes the failure that is most like it over SSH.
+    async fn perform(&self, request: SshRequest, _: u64) -> Result<Process> {
+        let is_command = matches!(request.action, Action::Run { .. } | Action::Spawn { .. });
+        Err(match *self {
+            Self::Answers(401 | 403) => Error::new(ErrorKind::Denied, "the sign-in was refused"),
+            Self::Answers(429) => Error::new(ErrorKind::Throttled, "no session came free"),
+            Self::Answers(500) if is_command => return Ok(Process::ended(Bytes::new(), Exit::with_code(1))),
+            Self::Answers(_) if is_command => Error::new(ErrorKind::UnknownOutcome, "the connection broke"),
+            _ => Error::new(ErrorKind::Unavailable, "connection refused"),
+        })
     }
 }

@@ -2,14 +2,15 @@
 
 use anyhow::ensure;
 use davit_model::{Error, ErrorKind, Pairs, Result};
+use davit_ssh::{Destination, Process};
 
 use crate::grants::EndpointGrant;
-use crate::headers;
 use crate::origin::Origin;
 use crate::reply::Reply;
-use crate::request::{Caller, Failure, Outgoing, Refusal, Request};
+use crate::request::{Caller, Failure, Outgoing, Refusal, Request, SshRequest};
 use crate::rules::Rules;
 use crate::transport::{CheckedRequest, Transport};
+use crate::{headers, ssh};
 
 pub struct Endpoint {
     name: String,
@@ -25,7 +26,11 @@ impl Endpoint {
         connect: impl FnOnce(&EndpointGrant) -> anyhow::Result<Box<dyn Transport>>,
     ) -> anyhow::Result<Self> {
         let written = grant.origin.as_deref().unwrap_or_default();
-        Origin::parse_if_complete(written)?;
+        if Destination::is_written(written) {
+            ssh::check_grant(&grant)?;
+        } else {
+            Origin::parse_if_complete(written)?;
+        }
         ensure!(grant.credential.is_none() || !written.contains('*'), "a wildcard origin may carry no credential");
         Ok(Self { name: name.to_owned(), transport: connect(&grant)?, grant })
     }
@@ -40,6 +45,9 @@ impl Endpoint {
     }
 
     pub async fn send(&self, request: Request, caller: &dyn Caller) -> Result<Reply, Failure> {
+        if self.is_ssh() {
+            return Err(Failure::Denied("it is an SSH endpoint".into()));
+        }
         let label = request.label();
         let refused = |refusal| match refusal {
             Refusal::Denied(why) => Failure::Denied(why),
@@ -57,6 +65,18 @@ impl Endpoint {
             mode: request.mode,
         };
         self.transport.send(CheckedRequest { outgoing, label, origin, method, headers }, caller).await
+    }
+
+    pub async fn perform(&self, request: SshRequest, caller: &dyn Caller) -> Result<Process, Failure> {
+        if !self.is_ssh() {
+            return Err(Failure::Denied("it is not an SSH endpoint".into()));
+        }
+        request.action.check()?;
+        self.transport.perform(request, caller).await
+    }
+
+    fn is_ssh(&self) -> bool {
+        self.grant.origin.as_deref().is_some_and(Destination::is_written)
     }
 
     /// The grant, with each `{FACT}` filled in as the credential tells it at this moment.

@@ -109,7 +109,9 @@ impl EndpointGrant {
 /// Whether a credential's parameter names a file.
 pub(crate) fn is_path(parameter: &str) -> bool {
     let parameter = fold(parameter);
-    matches!(&*parameter, "path" | "certificate" | "key" | "ca") || parameter.ends_with("file")
+    matches!(&*parameter, "path" | "certificate" | "key" | "ca" | "knownhosts")
+        || parameter.ends_with("file")
+        || parameter.ends_with("socket")
 }
 
 /// Whether a credential's parameter must be kept from guests.

@@ -9,20 +9,21 @@ use anyhow::Context as _;
 use async_trait::async_trait;
 use davit_http::Body;
 use davit_model::{Error, ErrorKind, Pairs, Result};
+use davit_ssh::Destination;
 use http::{Request, Response, StatusCode};
 use parking_lot::Mutex;
 
 use crate::address::Forbidden;
-use crate::budget::RequestBudget;
+use crate::budget::{RequestBudget, RequestKind};
 use crate::connections::Connections;
 use crate::credentials::{self, Credential, Parameters, SignIn, Supplied};
 use crate::grants::EndpointGrant;
-use crate::headers;
 use crate::origin::Origin;
 use crate::reply::Reply;
 use crate::request::{Caller, Failure, Mode};
 use crate::transport::{CheckedRequest, Transport};
 use crate::weak_cache::WeakCache;
+use crate::{headers, ssh};
 
 const NETWORK_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(6000).expect("it is not zero");
 const SOCKET_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60_000).expect("it is not zero");
@@ -32,6 +33,7 @@ const SOCKET_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60_000).expect("i
 pub struct Egress {
     credentials: WeakCache<dyn Credential>,
     budgets: WeakCache<RequestBudget>,
+    accounts: WeakCache<davit_ssh::Client>,
 }
 
 impl Egress {
@@ -45,6 +47,9 @@ impl Egress {
         operator_wrote: &dyn Fn(&str) -> bool,
     ) -> anyhow::Result<Box<dyn Transport>> {
         let written = grant.origin.as_deref().unwrap_or_default();
+        if Destination::is_written(written) {
+            return self.ssh_transport(Destination::parse(written)?, grant, supplied, operator_wrote);
+        }
         let origin = Origin::parse_if_complete(written)?;
 
         let mut account = origin.as_ref().map_or_else(|| written.to_owned(), ToString::to_string);
@@ -70,6 +75,24 @@ impl Egress {
             per_minute: grant.requests_per_minute.unwrap_or(default_rate),
             connections: Connections::new(grant, operator_named)?,
         }))
+    }
+
+    /// Endpoints with the same grant share one connection, and so do a node's providers before and after a swap.
+    fn ssh_transport(
+        &self,
+        destination: Destination,
+        grant: &EndpointGrant,
+        supplied: Supplied<'_>,
+        operator_wrote: &dyn Fn(&str) -> bool,
+    ) -> anyhow::Result<Box<dyn Transport>> {
+        let parameters = Parameters::of(grant.credential.as_ref().context("it has no credential")?, supplied);
+        let account = format!("{destination}{}", parameters.identity());
+        let operator_named = operator_wrote(&destination.host);
+        let key = format!("{account}{:?}", (&grant.networks, operator_named));
+        let client = self.accounts.get_or_try(&key, || ssh::client(destination, grant, parameters, operator_named));
+        let budget = |rate| (self.budgets.get(grant.budget.as_ref().unwrap_or(&account)), rate);
+        let (client, budget) = (client.context("its ssh credential")?, grant.requests_per_minute.map(budget));
+        Ok(Box::new(ssh::Account { client, budget }))
     }
 }
 
@@ -148,8 +171,8 @@ impl Network {
         }
     }
 
-    async fn wait_for_turn(&self, endpoint: &str, caller: &dyn Caller) -> Result<()> {
-        self.budget.wait_for_turn(self.per_minute, caller).await.map_err(|delay| {
+    async fn wait_for_turn(&self, endpoint: &str, kind: &RequestKind, caller: &dyn Caller) -> Result<()> {
+        self.budget.wait_for_turn(kind, self.per_minute, caller).await.map_err(|delay| {
             let message = format!("endpoint {endpoint} is over its request budget, or asked for a pause");
             let retry_after_ms = Some(delay.as_millis().try_into().unwrap_or(u32::MAX));
             Error { retry_after_ms, ..Error::new(ErrorKind::Throttled, message) }
@@ -164,7 +187,8 @@ impl Network {
     ) -> Result<Response<Body>, Failure> {
         let CheckedRequest { outgoing, origin, method, label, .. } = request;
         let client = self.connections.client(origin, sign_in)?;
-        self.wait_for_turn(&outgoing.endpoint, caller).await?;
+        let request_kind = RequestKind::of(method, outgoing.url.path());
+        self.wait_for_turn(&outgoing.endpoint, &request_kind, caller).await?;
         let built = Request::builder().method(method).uri(outgoing.url.as_str()).body(outgoing.body.clone());
         let mut signed = built.map_err(|error| Error::new(ErrorKind::Invalid, format!("{label}: {error}")))?;
         *signed.headers_mut() = request.headers.clone();
@@ -183,7 +207,7 @@ impl Network {
             sending.as_mut().poll(context).map(Ok)
         });
         let response = sent.await?.map_err(|error| explain(request, &error))?;
-        self.budget.note_retry_after(response.status(), response.headers(), caller);
+        self.budget.note_retry_after(request_kind, response.status(), response.headers(), caller);
         Ok(response)
     }
 }

@@ -33,7 +33,8 @@ pub(crate) fn parse_web(text: &str) -> anyhow::Result<Url> {
 
 impl Origin {
     pub fn parse(text: &str) -> anyhow::Result<Self> {
-        Self::read(text.trim()).context("its origin must be https://HOST[:PORT], http://HOST[:PORT] or unix:PATH")
+        Self::read(text.trim())
+            .context("its origin must be https://HOST[:PORT], http://HOST[:PORT], ssh://USER@HOST[:PORT] or unix:PATH")
     }
 
     /// None while the text has a `{FACT}` that a credential must fill in.

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use davit_model::text::line;
 use davit_model::{Error, Pairs};
+use davit_ssh::Action;
 use url::Url;
 
 /// What the response's pipe carries. `wit/imports.wit` describes each.
@@ -28,6 +29,20 @@ impl Request {
     pub fn label(&self) -> String {
         let path = self.target.split('?').next().unwrap_or_default();
         format!("{} {} on endpoint {}", line(&self.method, 16), line(path, 200), line(&self.endpoint, 64))
+    }
+}
+
+/// An action on an SSH endpoint, as a guest asked for it.
+#[derive(Debug, Clone)]
+pub struct SshRequest {
+    pub endpoint: String,
+    pub action: Action,
+}
+
+impl SshRequest {
+    /// Names it in logs and errors.
+    pub fn label(&self) -> String {
+        format!("{} on endpoint {}", self.action.label(), line(&self.endpoint, 64))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Whether a method and a target are within a grant.
 
 use davit_model::Pairs;
+use davit_ssh::Destination;
 use http::Method;
 use percent_encoding::percent_decode_str;
 use url::Url;
@@ -36,6 +37,7 @@ impl Rules {
 
     pub fn covers_origin(&self, other: &Self) -> bool {
         self.origin == other.origin
+            || matches!((Destination::parse(&self.origin), Destination::parse(&other.origin)), (Ok(ours), Ok(theirs)) if ours == theirs)
             || matches!((Origin::parse(&self.origin), Origin::parse(&other.origin)), (Ok(ours), Ok(theirs)) if ours.covers(&theirs))
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 
 use anyhow::{Context as _, bail};
 use davit_egress::{CredentialGrant, Egress, Endpoint, EndpointGrant, Grants, Supplied, is_secret, shortfall};
@@ -76,6 +77,17 @@ pub(crate) fn grant_lines(wanted: &Grants, profile: &Profile) -> anyhow::Result<
     Ok(wanted.to_toml()? + if host_probes_pods { crate::pod_networks::REMINDER } else { "" })
 }
 
+/// A file is granted by its exact name, so anything else would be accepted here and denied at its first use.
+fn check_is_one_file(file: &str) -> anyhow::Result<()> {
+    let path = PathBuf::from(expand_home(file));
+    let is_pattern = file.contains(['*', '?']) && !path.exists();
+    if is_pattern || file.ends_with('/') || path.is_dir() {
+        let what = if is_pattern { "a pattern" } else { "a folder" };
+        bail!("{file:?} is {what}, but a provider can be granted only single files; name each file");
+    }
+    Ok(())
+}
+
 pub(crate) struct Granter<'a> {
     pub egress: &'a Egress,
     pub environment: &'a dyn Environment,
@@ -96,6 +108,9 @@ impl Granter<'_> {
                 }
                 Err(lack) => lacks.push(format!("endpoint {name} {lack}")),
             }
+        }
+        for file in self.config.grants.files.iter().chain(&wanted.files) {
+            check_is_one_file(file)?;
         }
         for file in &wanted.files {
             if self.config.grants.files.iter().chain(&self.implied.files).any(|it| expand_home(it) == expand_home(file))

@@ -12,6 +12,7 @@ wasmtime::component::bindgen!({
         "davit:provider/io.[method]pipe.write-text": async | trappable,
         "davit:provider/io.wait": async | trappable,
         "davit:provider/http": async | trappable,
+        "davit:provider/ssh": async | trappable,
         "davit:provider/host.open-file": async | trappable,
         "davit:provider/sink": async | trappable,
         default: trappable,
@@ -19,5 +20,6 @@ wasmtime::component::bindgen!({
     exports: { default: async },
     with: {
         "davit:provider/io.pipe": crate::pipe::GuestPipe,
+        "davit:provider/ssh.process": davit_ssh::Ending,
     },
 });

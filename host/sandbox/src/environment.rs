@@ -6,8 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use davit_backend::Pipe;
-use davit_egress::{Caller, CheckedRequest, Failure, Reply, Transport};
+use davit_egress::{Caller, CheckedRequest, Failure, Reply, SshRequest, Transport};
 use davit_model::{Pairs, Result};
+use davit_ssh::Process;
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::bindings::wit::host::Level;
@@ -28,6 +29,12 @@ pub(crate) trait Environment: Send + Sync {
     fn pod(&self, uid: &str) -> Option<Arc<Pod>>;
     fn pod_json(&self, uid: &str) -> Option<String>;
     fn pod_ranges(&self) -> Option<Vec<String>>;
+    fn tunnel_address(&self) -> Option<String> {
+        None
+    }
+    fn tunnel_ticket(&self, _uid: &str) -> Result<Option<(String, String)>> {
+        Ok(None)
+    }
     fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str);
     fn log(&self, provider: &str, level: Level, line: &str);
     /// Whether anybody would see a line of this level.
@@ -79,6 +86,14 @@ impl Environment for Real {
 
     fn pod_ranges(&self) -> Option<Vec<String>> {
         self.0.pods.as_ref().map_or_else(|| self.0.expects_bridge.then(Vec::new), |pods| pods.pod_ranges())
+    }
+
+    fn tunnel_address(&self) -> Option<String> {
+        self.0.pods.as_ref().map_or_else(|| self.0.expects_tunnel.clone(), |pods| pods.tunnel_address())
+    }
+
+    fn tunnel_ticket(&self, uid: &str) -> Result<Option<(String, String)>> {
+        self.0.pods.as_ref().map_or(Ok(None), |pods| pods.tunnel_ticket(uid))
     }
 
     fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {
@@ -182,5 +197,9 @@ impl Transport for ScriptedEndpoint {
 
     async fn send(&self, request: CheckedRequest, _: &dyn Caller) -> Result<Reply, Failure> {
         Ok(Reply::piped(request.label, self.script.exchange(request.outgoing).await?))
+    }
+
+    async fn perform(&self, request: SshRequest, _: &dyn Caller) -> Result<Process, Failure> {
+        Ok(self.script.perform(request).await?)
     }
 }

@@ -15,6 +15,8 @@ use crate::limits::{CpuLimits, CpuMeter};
 use crate::scope::Scope;
 
 const MAX_HANDLES: usize = 4096;
+/// For a call's other arguments, such as the words of a command whose input is as large as a value may be.
+const ROOM_BESIDE_VALUE: usize = 128 << 10;
 
 /// Makes the function that `Scope::run` takes, from an interface, one of its functions and the arguments. It
 /// converts the answer to the model's types.
@@ -76,7 +78,7 @@ impl Scope {
     fn store(self: &Arc<Self>, engine: &Engine, call: Call, cpu: Arc<CpuMeter>) -> Store<Guest> {
         let mut store = Store::new(engine, Guest::new(self.clone(), call, cpu));
         store.limiter(|guest| &mut guest.memory);
-        store.set_hostcall_fuel(mebibytes(self.limits.response_mib));
+        store.set_hostcall_fuel(mebibytes(self.limits.response_mib).saturating_add(ROOM_BESIDE_VALUE));
         store.set_max_component_handles(MAX_HANDLES);
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));

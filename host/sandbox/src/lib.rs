@@ -41,7 +41,7 @@ mod validate;
 pub use bindings::wit::host::Level;
 pub use component::{Component, digest};
 pub use config::{Budget, Context, Limits, ProviderConfig};
-pub use davit_egress::{CredentialGrant, EndpointGrant, Grants, Incoming, Mode, Outgoing};
+pub use davit_egress::{CredentialGrant, EndpointGrant, Grants, Incoming, Mode, Outgoing, SshRequest};
 pub use engine::Sandbox;
 pub use generation::Inspection;
 pub use pod_networks::missing_pod_networks_message;

@@ -1,7 +1,8 @@
 //! Lets a [`crate::Script`] pass a guest's requests on to the real backend, so that they can be recorded.
 
-use davit_egress::{Incoming, Outgoing, Request};
+use davit_egress::{Incoming, Outgoing, Request, SshRequest};
 use davit_model::{Pairs, Result};
+use davit_ssh::Process;
 use tokio_util::sync::CancellationToken;
 
 use crate::call::Call;
@@ -15,6 +16,12 @@ impl Provider {
         let request = Request { endpoint, method, target: url.into(), headers, body, mode };
         let scope = self.generation().scope.clone();
         scope.send(Call::Check, request).await?.streamed(released, scope.room_for_response()).await
+    }
+
+    /// Like `relay`, for an SSH endpoint.
+    pub async fn relay_ssh(&self, request: SshRequest) -> Result<Process> {
+        let scope = self.generation().scope.clone();
+        scope.perform(Call::Check, request).await
     }
 
     /// For each endpoint, what its credential tells that is no secret.

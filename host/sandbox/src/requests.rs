@@ -1,7 +1,8 @@
-//! A guest's HTTP requests, on their way to `davit-egress` and under the node's limits.
+//! A guest's HTTP and SSH requests, on their way to `davit-egress` and under the node's limits.
 
-use davit_egress::{Caller, Failure, Reply, Request};
-use davit_model::{Pairs, Result};
+use davit_egress::{Caller, Failure, Reply, Request, SshRequest};
+use davit_model::{Error, Pairs, Result};
+use davit_ssh::Process;
 
 use crate::call::Call;
 use crate::config::mebibytes;
@@ -34,6 +35,18 @@ impl Scope {
             Ok(reply) => Ok(reply),
             Err(Failure::Denied(why)) => Err(self.deny(&label, &why).await),
             Err(Failure::Other(error)) => Err(error),
+        }
+    }
+
+    pub async fn perform(&self, call: Call, request: SshRequest) -> Result<Process> {
+        let label = request.label();
+        let Some(endpoint) = self.access.endpoints.get(&request.endpoint) else {
+            return Err(self.deny(&label, NO_SUCH_ENDPOINT).await);
+        };
+        match endpoint.perform(request, &GuestCall { scope: self, call }).await {
+            Ok(process) => Ok(process),
+            Err(Failure::Denied(why)) => Err(self.deny(&label, &why).await),
+            Err(Failure::Other(error)) => Err(Error { message: format!("{label}: {}", error.message), ..error }),
         }
     }
 

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use davit_egress::{Incoming, Outgoing};
+use davit_egress::{Incoming, Outgoing, SshRequest};
 use davit_model::{Pairs, Result};
+use davit_ssh::Process;
 
 use crate::bindings::wit::host::Level;
 
@@ -13,6 +14,8 @@ use crate::bindings::wit::host::Level;
 pub trait Script: Send + Sync + 'static {
     /// An error reaches the guest as it is.
     async fn exchange(&self, request: Outgoing) -> Result<Incoming>;
+    /// Like `exchange`, for an SSH endpoint.
+    async fn perform(&self, request: SshRequest) -> Result<Process>;
     /// The facts of the endpoint's credential.
     fn facts(&self, endpoint: &str) -> Pairs;
     /// Asked only for granted files.

@@ -95,7 +95,7 @@ impl Settings {
     /// Whether the operator wrote this host name in a setting, alone or in a URL.
     pub fn name_host(&self, host: &str) -> bool {
         let mut given = self.0.values().filter(|value| value.given_as.is_some());
-        given.any(|value| value.text.split(['/', ':']).any(|part| part.eq_ignore_ascii_case(host)))
+        given.any(|value| value.text.split(['/', ':', '@']).any(|part| part.eq_ignore_ascii_case(host)))
     }
 }
 

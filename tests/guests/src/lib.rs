@@ -5,6 +5,7 @@
 
 mod faults;
 mod report;
+mod ssh;
 mod steps;
 
 use davit_sdk::*;
@@ -24,6 +25,16 @@ struct Wanted {
     methods: Vec<String>,
     #[serde(default)]
     paths: Vec<String>,
+}
+
+impl Wanted {
+    fn into_endpoint(self) -> WantedEndpoint {
+        let credential = self.origin.starts_with("ssh:").then(|| WantedCredential::new("ssh"));
+        WantedEndpoint {
+            credential,
+            ..WantedEndpoint::new(self.name, self.origin).methods(self.methods).paths(self.paths)
+        }
+    }
 }
 
 fn parse<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
@@ -56,9 +67,7 @@ impl Provider for Rogue {
         let wanted = parse::<Vec<Wanted>>(settings.require("endpoints")?)?.into_iter();
         Ok(Profile {
             features: strings(["*"]),
-            endpoints: wanted
-                .map(|it| WantedEndpoint::new(it.name, it.origin).methods(it.methods).paths(it.paths))
-                .collect(),
+            endpoints: wanted.map(Wanted::into_endpoint).collect(),
             files: strings(settings.list("files").into_iter().chain(is_greedy().then_some("one-more-file"))),
             deduplicates: true,
             ..Profile::default()

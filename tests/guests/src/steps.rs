@@ -20,6 +20,7 @@ pub enum Step {
     Facts(String),
     File(String),
     Settings,
+    Ssh(crate::ssh::Step),
 }
 
 #[derive(Deserialize)]
@@ -77,6 +78,7 @@ impl Step {
                 json!({ "body": content.as_deref().map(text) })
             }
             Self::Settings => json!({ "settings": host::settings() }),
+            Self::Ssh(step) => step.attempt()?,
         })
     }
 }

@@ -42,6 +42,7 @@ pub struct Step {
     pub call: Option<String>,
     pub with: Value,
     pub http: Vec<Spanned<Exchange>>,
+    pub ssh: Vec<Spanned<SshExchange>>,
     #[serde(deserialize_with = "present")]
     pub result: Option<Value>,
     pub error: Option<Value>,
@@ -75,6 +76,32 @@ pub struct Reply {
     pub stream: Option<Vec<Turn>>,
 }
 
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct SshExchange {
+    pub run: Option<Value>,
+    pub spawn: Option<Value>,
+    pub write_file: Option<Value>,
+    pub read_file: Option<Value>,
+    pub endpoint: Option<String>,
+    pub input: Option<Value>,
+    pub content: Option<Value>,
+    pub mode: Option<String>,
+    pub reply: SshReply,
+    pub fail: Option<Value>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct SshReply {
+    pub exit_code: Option<i32>,
+    pub stdout: Option<Data>,
+    pub stderr: Data,
+    pub stream: Option<Vec<Turn>>,
+    /// Of a file that is read; none if there is no such file.
+    pub content: Option<Data>,
+}
+
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Turn {
@@ -106,6 +133,40 @@ impl Default for Scenario {
             _anchors: IgnoredAny,
             steps: Vec::new(),
         }
+    }
+}
+
+impl Default for SshReply {
+    fn default() -> Self {
+        Self { exit_code: Some(0), stdout: None, stderr: Data::default(), stream: None, content: None }
+    }
+}
+
+impl SshExchange {
+    /// The keys that name an action, each with its pattern.
+    pub fn subjects(&self) -> impl Iterator<Item = (&'static str, &Value)> {
+        [("run", &self.run), ("spawn", &self.spawn), ("write-file", &self.write_file), ("read-file", &self.read_file)]
+            .into_iter()
+            .filter_map(|(verb, subject)| Some((verb, subject.as_ref()?)))
+    }
+
+    /// Refuses what would silently go unchecked or unused.
+    fn check(&self) -> Result<()> {
+        let reply = &self.reply;
+        ensure!(
+            self.subjects().count() == 1,
+            "an ssh exchange has one of `run`, `spawn`, `write-file` and `read-file`"
+        );
+        ensure!(self.input.is_none() || self.run.is_some(), "only `run` has `input`");
+        let writes = self.content.is_some() || self.mode.is_some();
+        ensure!(!writes || self.write_file.is_some(), "only `write-file` has `content` and `mode`");
+        ensure!(reply.content.is_none() || self.read_file.is_some(), "only the reply to `read-file` has `content`");
+        ensure!(reply.stream.is_none() || self.spawn.is_some(), "only the reply to `spawn` has a `stream`");
+        ensure!(reply.stream.is_none() || reply.stdout.is_none(), "a reply has `stdout` or a `stream`, not both");
+        let is_of_command = reply.stdout.is_some() || !reply.stderr.0.is_empty() || reply.exit_code != Some(0);
+        let is_command = self.run.is_some() || self.spawn.is_some();
+        ensure!(!is_of_command || is_command, "only the reply to a command has `stdout`, `stderr` and `exit-code`");
+        Ok(())
     }
 }
 
@@ -196,7 +257,8 @@ fn parse(text: &str) -> Result<Vec<Scenario>> {
 
 /// Refuses expectations that would silently go unchecked.
 fn check(step: &Step) -> Result<()> {
-    let expects = !step.http.is_empty() || step.result.is_some() || step.error.is_some() || step.output.is_some();
+    let exchanges = step.http.len() + step.ssh.len();
+    let expects = exchanges > 0 || step.result.is_some() || step.error.is_some() || step.output.is_some();
     ensure!(step.call.is_some() || step.advance.is_some() && !expects, "a step needs a `call`, or else only `advance`");
     ensure!(step.result.is_none() || step.error.is_none(), "a step has a `result` or an `error`, not both");
     ensure!(!step.advance.is_some_and(|by| by.is_negative()), "the clock cannot go back");
@@ -205,7 +267,7 @@ fn check(step: &Step) -> Result<()> {
         let bodies = [reply.json.is_some(), reply.body.is_some(), reply.stream.is_some()];
         ensure!(bodies.iter().filter(|given| **given).count() < 2, "a reply has one of `json`, `body` and `stream`");
     }
-    Ok(())
+    step.ssh.iter().try_for_each(|exchange| exchange.value.check())
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ mod play;
 mod record;
 mod scripted;
 mod shorthand;
+mod ssh;
 
 pub use file::{Scenario, load};
 pub use play::play;

@@ -1,16 +1,21 @@
 //! `davit test --record`: makes a scenario's calls against the real backend, and writes down what happened.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use async_trait::async_trait;
+use bytes::Bytes;
 use davit_backend::{Message, Pipe, PipeReader, PipeWriter};
 use davit_config::{ProviderSpec, is_called};
 use davit_model::Description;
 use davit_registry::Loader;
-use davit_sandbox::{Component, Context, Incoming, Level, Mode, Outgoing, Provider, ProviderConfig, Sandbox, Script};
+use davit_sandbox::{
+    Component, Context, Incoming, Level, Mode, Outgoing, Provider, ProviderConfig, Sandbox, Script, SshRequest,
+};
+use davit_ssh::{Action, Ending, Exit, Process};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -20,13 +25,15 @@ use url::Position;
 
 use super::call::Call;
 use super::file::Scenario;
-use super::scripted;
 use super::shorthand::{self, Handles};
+use super::{scripted, ssh};
 use crate::fake::{self, Responder};
 use crate::redact::{Redactions, is_sensitive};
 
 /// A real backend may take minutes over one call.
 const STEP_LIMIT: Duration = Duration::from_secs(600);
+
+const MAX_FILE_MIB: u64 = 32;
 
 /// Headers that say nothing to a guest.
 const NOISE: [&str; 6] = ["connection", "content-length", "date", "server", "transfer-encoding", "upgrade"];
@@ -34,12 +41,18 @@ const NOISE: [&str; 6] = ["connection", "content-length", "date", "server", "tra
 /// What crossed a connection, in order: whether the backend sent it, and the message, or none for the end.
 type Traffic = Arc<Mutex<Vec<(bool, Option<Message>)>>>;
 
+/// An SSH request, what crossed its pipe, and its end if the guest waited for that.
+type Session = (Action, Traffic, Arc<Mutex<Option<davit_model::Result<Exit>>>>);
+
 /// Passes requests on to the real backend, and keeps each exchange.
 struct Recorder {
     live: Arc<Provider>,
     /// The start, by the real clock and by the fake one.
     began: (Instant, u64),
     exchanges: Mutex<Vec<(Value, Mode, Traffic)>>,
+    sessions: Mutex<Vec<Session>>,
+    /// The granted files that the guest has read, or why one could not be.
+    files: Mutex<BTreeMap<String, Result<Bytes>>>,
 }
 
 /// Records each scenario with its provider, and writes them all to a new file.
@@ -71,7 +84,13 @@ async fn record(
     let facts = live.facts().await.map_err(|error| anyhow!(error.message))?;
     // The clock is the fake one, so that a replay makes the same requests, but it starts at the real time.
     let now = Timestamp::from_second(Timestamp::now().as_second())?;
-    let recorder = Recorder { live, began: (Instant::now(), fake::nanoseconds(now)), exchanges: Mutex::default() };
+    let recorder = Recorder {
+        live,
+        began: (Instant::now(), fake::nanoseconds(now)),
+        exchanges: Mutex::default(),
+        sessions: Mutex::default(),
+        files: Mutex::default(),
+    };
     let mut backend = scripted::backend(scenario, recorder, now);
     backend.facts = facts.into_iter().collect();
     let backend = Arc::new(backend);
@@ -99,13 +118,24 @@ async fn record(
             }
             let exchanges = std::mem::take(&mut *backend.responder.exchanges.lock());
             written["http"] = exchanges.into_iter().map(finish).collect();
+            let sessions = std::mem::take(&mut *backend.responder.sessions.lock());
+            written["ssh"] = sessions.into_iter().map(finish_session).collect();
             written["output"] = output;
         }
         steps.push(tidy(written));
     }
     let facts: Value =
         backend.facts.iter().map(|(name, facts)| (name, facts.iter().cloned().collect::<Value>())).collect();
-    let files: Value = scenario.files.iter().map(|(path, data)| (path, bytes(&data.0))).collect();
+    let mut files: Value = scenario.files.iter().map(|(path, data)| (path, bytes(&data.0))).collect();
+    for (path, content) in std::mem::take(&mut *backend.responder.files.lock()) {
+        let content = content?;
+        if Path::new(&path).file_name().is_some_and(|name| name.to_string_lossy().split('.').any(is_sensitive)) {
+            redactions.add(String::from_utf8_lossy(&content).trim());
+        } else {
+            tracing::warn!("the recording holds the contents of {path}; look for secrets in it before you share it");
+        }
+        files[path] = bytes(&content);
+    }
     let mut recording = tidy(json!({
         "name": scenario.name, "settings": settings, "cluster": scenario.cluster, "node": scenario.node, "now": now,
         "facts": tidy(facts), "files": files, "pods": scenario.pods, "pod-ranges": scenario.pod_ranges,
@@ -154,8 +184,7 @@ fn finish((mut exchange, mode, traffic): (Value, Mode, Traffic)) -> Value {
         return exchange;
     }
     if is_whole {
-        let sent =
-            traffic.into_iter().filter_map(|(_, message)| message?.into_bytes().ok()).collect::<Vec<_>>().concat();
+        let sent = joined(traffic);
         match serde_json::from_slice::<Value>(&sent) {
             Ok(json) if json.is_object() || json.is_array() => exchange["reply"]["json"] = json,
             _ if sent.is_empty() => {}
@@ -163,6 +192,41 @@ fn finish((mut exchange, mode, traffic): (Value, Mode, Traffic)) -> Value {
         }
         return exchange;
     }
+    exchange["reply"]["stream"] = turns(traffic);
+    exchange
+}
+
+fn finish_session((action, traffic, exit): Session) -> Value {
+    let (traffic, mut exchange) = (std::mem::take(&mut *traffic.lock()), ssh::description(&action));
+    let exit = match exit.lock().take() {
+        // A stream that broke says so itself.
+        Some(Err(error)) if traffic.is_empty() || !matches!(action, Action::Spawn { .. }) => {
+            exchange["fail"] = shorthand::write(&error);
+            return exchange;
+        }
+        exit => exit.and_then(Result::ok).unwrap_or(Exit::with_code(0)),
+    };
+    let unless_empty = |data: &[u8]| (!data.is_empty()).then(|| bytes(data));
+    let mut reply = match action {
+        Action::Run { .. } => json!({ "stdout": unless_empty(&joined(traffic)) }),
+        Action::Spawn { .. } => json!({ "stream": turns(traffic) }),
+        Action::ReadFile { .. } if exit.code == Some(0) => json!({ "content": bytes(&joined(traffic)) }),
+        Action::ReadFile { .. } | Action::WriteFile { .. } => return exchange,
+    };
+    reply["stderr"] = unless_empty(&exit.stderr).into();
+    exchange["reply"] = tidy(reply);
+    if exit.code != Some(0) {
+        exchange["reply"]["exit-code"] = exit.code.into();
+    }
+    tidy(exchange)
+}
+
+/// All that the backend sent.
+fn joined(traffic: Vec<(bool, Option<Message>)>) -> Vec<u8> {
+    traffic.into_iter().filter_map(|(_, message)| message?.into_bytes().ok()).collect::<Vec<_>>().concat()
+}
+
+fn turns(traffic: Vec<(bool, Option<Message>)>) -> Value {
     let ended = traffic.iter().position(|turn| *turn == (true, None)).unwrap_or(traffic.len());
     let turns = traffic.into_iter().take(ended).map(|turn| match turn {
         (_, Some(Message::Failed(reason))) => json!({ "break": reason }),
@@ -172,8 +236,7 @@ fn finish((mut exchange, mode, traffic): (Value, Mode, Traffic)) -> Value {
         }
         (_, None) => "expect-end".into(),
     });
-    exchange["reply"]["stream"] = turns.collect();
-    exchange
+    turns.collect()
 }
 
 async fn tee(mut from: PipeReader, to: PipeWriter, from_backend: bool, traffic: Traffic) {
@@ -190,11 +253,17 @@ async fn tee(mut from: PipeReader, to: PipeWriter, from_backend: bool, traffic: 
     }
 }
 
+impl Recorder {
+    /// Gives the backend the time that the fake clock has skipped.
+    async fn catch_up(&self, now: u64) {
+        tokio::time::sleep_until(self.began.0 + Duration::from_nanos(now - self.began.1)).await;
+    }
+}
+
 #[async_trait]
 impl Responder for Recorder {
     async fn respond(&self, request: Outgoing, now: u64) -> davit_model::Result<Incoming> {
-        // The backend gets the time that the fake clock has skipped.
-        tokio::time::sleep_until(self.began.0 + Duration::from_nanos(now - self.began.1)).await;
+        self.catch_up(now).await;
         let (mode, traffic) = (request.mode, Traffic::default());
         let json = serde_json::from_slice::<Value>(&request.body).ok();
         let line = format!("{} {}", request.method, &request.url[Position::BeforePath..]);
@@ -219,6 +288,31 @@ impl Responder for Recorder {
         }
         self.exchanges.lock().push((exchange, mode, traffic));
         answer
+    }
+
+    async fn perform(&self, request: SshRequest, now: u64) -> davit_model::Result<Process> {
+        self.catch_up(now).await;
+        let (traffic, noted) = (Traffic::default(), Arc::new(Mutex::new(None)));
+        let is_stream = matches!(request.action, Action::Spawn { .. });
+        self.sessions.lock().push((request.action.clone(), traffic.clone(), noted.clone()));
+        let started = self.live.relay_ssh(request).await;
+        let Process { pipe, ending } = started.inspect_err(|error| *noted.lock() = Some(Err(error.clone())))?;
+        let (guest, near) = Pipe::pair();
+        let upward = if is_stream { traffic.clone() } else { Traffic::default() };
+        tokio::spawn(tee(pipe.reader, near.writer, true, traffic));
+        tokio::spawn(tee(near.reader, pipe.writer, false, upward));
+        let ending = Ending::new(async move {
+            let exit = ending.wait().await;
+            noted.lock().insert(exit).clone()
+        });
+        Ok(Process { pipe: guest, ending })
+    }
+
+    /// The live provider has been loaded, so this file is granted.
+    fn placeholder_file(&self, path: &str) -> Option<Bytes> {
+        let real = PathBuf::from(davit_files::expand_home(path));
+        let read = real.exists().then(|| davit_files::read(&real, MAX_FILE_MIB).map(Bytes::from))?;
+        self.files.lock().entry(path.into()).or_insert(read).as_ref().ok().cloned()
     }
 
     fn log(&self, _: Level, message: &str) {

@@ -6,7 +6,8 @@ use anyhow::{Context, Error, Result, bail};
 use async_trait::async_trait;
 use davit_backend::Pipe;
 use davit_model::ErrorKind;
-use davit_sandbox::{Incoming, Level, Mode, Outgoing};
+use davit_sandbox::{Incoming, Level, Mode, Outgoing, SshRequest};
+use davit_ssh::Process;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
@@ -15,8 +16,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use url::{Position, form_urlencoded};
 
-use super::file::{self, Exchange, Scalars, Scenario, Step};
-use super::{conversation, pattern, shorthand};
+use super::file::{self, Exchange, Scalars, Scenario, SshExchange, Step, Turn};
+use super::{conversation, pattern, shorthand, ssh};
 use crate::fake::{FakeBackend, PodEvent, Responder};
 
 /// How much of an unexpected request's body is shown.
@@ -45,6 +46,8 @@ pub struct Expectations {
 struct Progress {
     /// Each with its line in the file.
     expected: VecDeque<(u64, Exchange)>,
+    /// SSH keeps an order of its own.
+    expected_ssh: VecDeque<(u64, SshExchange)>,
     requests: usize,
     conversations: JoinSet<()>,
     events: Vec<Value>,
@@ -59,7 +62,8 @@ impl Expectations {
 
     pub fn begin(&self, step: &Step) {
         let expected = step.http.iter().map(|exchange| (exchange.referenced.line(), exchange.value.clone())).collect();
-        *self.step.lock() = Progress { expected, ..Progress::default() };
+        let expected_ssh = step.ssh.iter().map(|it| (it.referenced.line(), it.value.clone())).collect();
+        *self.step.lock() = Progress { expected, expected_ssh, ..Progress::default() };
     }
 
     /// Resolves when the guest departs from the script.
@@ -77,6 +81,9 @@ impl Expectations {
         let step = self.step.lock();
         if let Some((line, exchange)) = step.expected.front() {
             bail!("request {} (line {line}) never came\n- {}", step.requests + 1, exchange.request);
+        }
+        if let Some((line, exchange)) = step.expected_ssh.front() {
+            bail!("request {} (line {line}) never came\n- {}", step.requests + 1, exchange.title());
         }
         Ok(())
     }
@@ -110,13 +117,44 @@ impl Expectations {
             let body = reply.json.map(|json| json.to_string().into_bytes()).or(reply.body.map(|data| data.0));
             return Ok(Ok(Incoming::whole(status, headers, body.unwrap_or_default().into())));
         };
-        let ((body, backend), complain) = (Pipe::pair(), self.complain.clone());
+        let (body, backend) = Pipe::pair();
+        self.converse(&mut step, title, turns, backend);
+        Ok(Ok(Incoming { status, headers, body }))
+    }
+
+    fn answer_ssh(&self, request: &SshRequest) -> Result<davit_model::Result<Process>> {
+        let mut step = self.step.lock();
+        step.requests += 1;
+        let Some((line, exchange)) = step.expected_ssh.pop_front() else {
+            let shown: String = ssh::description(&request.action).to_string().chars().take(SHOWN_CHARACTERS).collect();
+            bail!("request {} was not expected\n+ {shown}", step.requests);
+        };
+        let title = format!("request {} (line {line})", step.requests);
+        let (expected, actual) = exchange.compare(request);
+        pattern::check(&title, &expected, &actual)?;
+        if let Some(failure) = &exchange.fail {
+            return Ok(Err(shorthand::read(failure, &shorthand::Handles::default()).context(title)?));
+        }
+        let (process, stream) = exchange.answer();
+        if let Some((turns, backend)) = stream {
+            self.converse(&mut step, title, turns, backend);
+        }
+        Ok(Ok(process))
+    }
+
+    /// Lets the step fail with the complaint, and gives the guest something to return with.
+    fn refuse<T>(&self, complaint: Error) -> davit_model::Result<T> {
+        let _ = self.complain.send(complaint);
+        Err(davit_model::Error::new(ErrorKind::Unavailable, "the scenario has no such request"))
+    }
+
+    fn converse(&self, step: &mut Progress, title: String, turns: Vec<Turn>, backend: Pipe) {
+        let complain = self.complain.clone();
         step.conversations.spawn(async move {
             if let Err(complaint) = conversation::play_turns(turns, backend).await {
                 let _ = complain.send(complaint.context(title));
             }
         });
-        Ok(Ok(Incoming { status, headers, body }))
     }
 }
 
@@ -174,10 +212,11 @@ fn decode(text: &str) -> String {
 #[async_trait]
 impl Responder for Expectations {
     async fn respond(&self, request: Outgoing, _: u64) -> davit_model::Result<Incoming> {
-        self.answer(&request).unwrap_or_else(|complaint| {
-            let _ = self.complain.send(complaint);
-            Err(davit_model::Error::new(ErrorKind::Unavailable, "the scenario has no such request"))
-        })
+        self.answer(&request).unwrap_or_else(|complaint| self.refuse(complaint))
+    }
+
+    async fn perform(&self, request: SshRequest, _: u64) -> davit_model::Result<Process> {
+        self.answer_ssh(&request).unwrap_or_else(|complaint| self.refuse(complaint))
     }
 
     fn event(&self, event: PodEvent<'_>) {

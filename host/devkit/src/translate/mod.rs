@@ -70,8 +70,12 @@ pub async fn translate(
     for (title, pod) in &pods {
         backend.responder.note(title);
         let outcome = start_pod(pod, &objects, &provider, &backend).await;
+        let hint = backend.responder.take_hint();
         if let Err(error) = &outcome {
             backend.responder.note(format!("Stopped: {error:#}"));
+            if let Some(hint) = hint {
+                backend.responder.note(hint);
+            }
         }
         let transcript = redactions.apply(&backend.responder.take_transcript());
         translations.push(Translation { transcript, is_complete: outcome.is_ok() });

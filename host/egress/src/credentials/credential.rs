@@ -41,9 +41,10 @@ impl SignIn {
         self
     }
 
-    /// The secret part of the `Authorization` header.
+    /// The secret part of the header that holds the credential.
     pub fn secret(&self) -> Option<String> {
-        Some(self.headers.get(AUTHORIZATION)?.to_str().ok()?.rsplit(' ').next()?.to_owned())
+        let header = self.headers.get(AUTHORIZATION).or_else(|| self.headers.values().find(|it| it.is_sensitive()));
+        Some(header?.to_str().ok()?.rsplit(' ').next()?.to_owned())
     }
 }
 

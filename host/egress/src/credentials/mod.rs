@@ -22,11 +22,15 @@ pub use parameters::Supplied;
 pub(crate) fn build(parameters: Parameters) -> anyhow::Result<Arc<dyn Credential>> {
     match parameters.kind.as_str() {
         "bearer-file" => password::bearer_file(parameters),
+        "header-file" => password::header_file(parameters),
         "basic" => password::basic(parameters),
         "client-certificate" => certificate::build(parameters),
         "kubeconfig" => kubeconfig::build(parameters),
         "oauth2" => oauth2::build(parameters),
         "azure" => azure::build(parameters),
-        _ => bail!("the kind must be bearer-file, basic, client-certificate, kubeconfig, oauth2 or azure"),
+        "ssh" => bail!("it needs an origin that is written ssh://USER@HOST[:PORT]"),
+        _ => bail!(
+            "the kind must be bearer-file, header-file, basic, client-certificate, kubeconfig, oauth2, azure or ssh"
+        ),
     }
 }

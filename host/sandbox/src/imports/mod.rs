@@ -6,6 +6,7 @@ mod io;
 mod network;
 mod pods;
 mod sink;
+mod ssh;
 
 use std::sync::Arc;
 
