@@ -9,7 +9,7 @@ import shutil
 
 import pytest
 
-from fakes.registry_tokens import TokenService
+from fakes.registry_tokens import IDENTITY_TOKEN, TokenService
 from harness import DAVIT, PROVIDERS, Authority, Registry, container_status, pod, run, scratch, tool, wait_for
 
 CONFIG_TYPE = "application/vnd.wasm.config.v0+json"
@@ -146,6 +146,30 @@ def test_a_registry_with_tls_and_token_sign_in(desk):
         assert desk.davit("pull", reference, "--output=by-token.wasm", env=env) == pinned
         assert set(service.scopes) == {"repository:team/private:pull"}
     assert desk.sha256("by-token.wasm") == desk.sha256("one.wasm")
+
+
+def test_an_identity_token_signs_in_and_a_busy_token_service_leaves_the_cached_copy(desk, cluster):
+    folder = scratch("docker")
+    env = {"DOCKER_CONFIG": folder}
+
+    def sign_in(token):
+        """As `az acr login` leaves the file."""
+        entry = {"auth": base64.b64encode(b"00000000-0000-0000-0000-000000000000:").decode(), "identitytoken": token}
+        (folder / "config.json").write_text(json.dumps({"auths": {private.address: entry}}))
+
+    with TokenService("me:secret") as service, Registry(tokens=service.config) as private:
+        reference = f"oci://{private.address}/team/private:1"
+        sign_in("expired")
+        refusal = desk.refusal("push", "one.wasm", reference, env=env)
+        assert "docker login" in refusal and "expired" not in refusal
+        sign_in(IDENTITY_TOKEN)
+        desk.davit("push", "one.wasm", reference, env=env)
+        check = ["check", f"--provider={reference}", "--node-name=n", f"--kubeconfig={cluster.kubeconfig}"]
+        desk.davit(*check, env=env)
+        for service.outage in (503, 429):
+            desk.davit(*check, env=env)
+        service.outage = 401
+        assert "refused access" in desk.refusal("pull", reference, env=env)
 
 
 @pytest.mark.parametrize("form", FORMATS)

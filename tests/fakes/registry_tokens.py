@@ -14,6 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, utils
 
 from harness import Authority
 
+IDENTITY_TOKEN = "refresh+me/=="
+
 
 def _encode(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode().rstrip("=")
@@ -22,15 +24,26 @@ def _encode(data: bytes) -> str:
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         service, query = cast("TokenService", self.server), parse_qs(urlsplit(self.path).query)
-        known = self.headers["Authorization"] == service.authorization
-        answer = {"token": service.issue(query["service"][0], query["scope"])} if known else {"details": "who?"}
-        self.send_response(200 if known else 401)
+        self._answer(self.headers["Authorization"] == service.authorization, query, "token")
+
+    def do_POST(self) -> None:
+        """OAuth's refresh grant, for which `docker login` keeps an identity token."""
+        form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        is_form = self.headers["Content-Type"] == "application/x-www-form-urlencoded" and "client_id" in form
+        grant = (form.get("grant_type"), form.get("refresh_token"))
+        self._answer(is_form and grant == (["refresh_token"], [IDENTITY_TOKEN]), form, "access_token")
+
+    def _answer(self, known: bool, asked: dict[str, list[str]], field: str) -> None:
+        service = cast("TokenService", self.server)
+        status = service.outage or (200 if known else 401)
+        answer = {field: service.issue(asked["service"][0], asked["scope"])} if status == 200 else {"details": "no"}
+        self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode())
 
 
 class TokenService(ThreadingHTTPServer):
-    """Gives one `USER:PASSWORD` exactly the scopes that it asks for."""
+    """Gives one `USER:PASSWORD`, and the identity token, exactly the scopes that it asks for."""
 
     def __init__(self, login: str) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -38,6 +51,8 @@ class TokenService(ThreadingHTTPServer):
         self.config = {"realm": realm, "service": "registry", "issuer": "test", "rootcertbundle": str(authority.cert)}
         self.authorization = f"Basic {base64.b64encode(login.encode()).decode()}"
         self.scopes: list[str] = []
+        # The status of every answer, while it is set.
+        self.outage: int | None = None
         self._signer = authority.issue("tokens")
         threading.Thread(target=self.serve_forever, daemon=True).start()
 

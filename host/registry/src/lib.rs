@@ -12,6 +12,7 @@ mod loader;
 mod login;
 mod repository;
 mod resolver;
+mod token;
 mod transfer;
 
 pub use loader::Loader;

@@ -36,8 +36,18 @@ struct Entry {
     registrytoken: String,
 }
 
-pub async fn find(registry: &str) -> Result<RegistryAuth> {
-    let Some(path) = config_file().filter(|path| path.exists()) else { return Ok(RegistryAuth::Anonymous) };
+#[derive(PartialEq)]
+#[cfg_attr(test, derive(Debug))]
+pub enum Login {
+    Ready(RegistryAuth),
+    /// A refresh token for the registry's token service, as `az acr login` leaves.
+    IdentityToken(String),
+}
+
+const ANONYMOUS: Login = Login::Ready(RegistryAuth::Anonymous);
+
+pub async fn find(registry: &str) -> Result<Login> {
+    let Some(path) = config_file().filter(|path| path.exists()) else { return Ok(ANONYMOUS) };
     let found = async { Config::parse(&files::read_text(&path)?)?.credential(registry).await };
     found.await.with_context(|| format!("reading the credential for {registry} from {}", path.display()))
 }
@@ -54,13 +64,13 @@ impl Config {
             .map_err(|error| anyhow!("it is not Docker's JSON at line {}, column {}", error.line(), error.column()))
     }
 
-    async fn credential(&self, registry: &str) -> Result<RegistryAuth> {
+    async fn credential(&self, registry: &str) -> Result<Login> {
         let helper = for_registry(&self.cred_helpers, registry).unwrap_or(&self.creds_store);
         match for_registry(&self.auths, registry).map(Entry::credential).transpose()? {
-            None | Some(RegistryAuth::Anonymous) if !helper.is_empty() => {
+            None | Some(Login::Ready(RegistryAuth::Anonymous)) if !helper.is_empty() => {
                 ask_helper(helper, registry).await?.credential()
             }
-            written => Ok(written.unwrap_or(RegistryAuth::Anonymous)),
+            written => Ok(written.unwrap_or(ANONYMOUS)),
         }
     }
 }
@@ -80,12 +90,17 @@ fn for_registry<'a, T>(entries: &'a BTreeMap<String, T>, registry: &str) -> Opti
 }
 
 impl Entry {
-    fn credential(&self) -> Result<RegistryAuth> {
-        if !self.registrytoken.is_empty() {
-            return Ok(RegistryAuth::Bearer(self.registrytoken.clone()));
-        }
-        let is_refresh_token = !self.identitytoken.is_empty() || self.username == "<token>";
-        ensure!(!is_refresh_token, "it is an identity token, which Davit cannot use; sign in with a user and password");
+    fn credential(&self) -> Result<Login> {
+        Ok(match self {
+            _ if !self.registrytoken.is_empty() => Login::Ready(RegistryAuth::Bearer(self.registrytoken.clone())),
+            _ if !self.identitytoken.is_empty() => Login::IdentityToken(self.identitytoken.clone()),
+            // This is how a helper returns an identity token.
+            _ if self.username == "<token>" => Login::IdentityToken(self.password.clone()),
+            _ => Login::Ready(self.user_and_password()?),
+        })
+    }
+
+    fn user_and_password(&self) -> Result<RegistryAuth> {
         if self.auth.is_empty() {
             let given = !self.username.is_empty();
             return Ok(if given {
@@ -132,12 +147,14 @@ mod tests {
             "empty.example": {}
         }}"#;
         let config = Config::parse(text).unwrap();
-        let basic = |user: &str, password: &str| RegistryAuth::Basic(user.into(), password.into());
+        let basic = |user: &str, password: &str| Login::Ready(RegistryAuth::Basic(user.into(), password.into()));
         assert_eq!(config.credential("docker.io").await.unwrap(), basic("hub", "p:w"));
         assert_eq!(config.credential("a.example:5000").await.unwrap(), basic("a", "b"));
         for other in ["a.example", "a.example:500", "b.a.example:5000", "empty.example"] {
-            assert_eq!(config.credential(other).await.unwrap(), RegistryAuth::Anonymous);
+            assert_eq!(config.credential(other).await.unwrap(), ANONYMOUS);
         }
+        let from_helper: Entry = serde_json::from_str(r#"{"Username": "<token>", "Secret": "t"}"#).unwrap();
+        assert_eq!(from_helper.credential().unwrap(), Login::IdentityToken("t".into()));
     }
 
     #[test]

@@ -17,7 +17,8 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 
 use crate::digest::{digest, is_digest};
-use crate::login;
+use crate::login::{self, Login};
+use crate::token;
 
 const PLAIN_HTTP_VARIABLE: &str = "DAVIT_PLAIN_HTTP_REGISTRIES";
 /// For all but a blob, which only has to keep moving.
@@ -60,11 +61,18 @@ impl Repository {
             // The clock also runs while a request's body is sent.
             read_timeout: (operation == RegistryOperation::Pull).then_some(ANSWER_TIME * 3),
             connect_timeout: Some(ANSWER_TIME),
-            user_agent: concat!("davit/", env!("CARGO_PKG_VERSION")),
+            user_agent: token::USER_AGENT,
             ..ClientConfig::default()
         })?;
         let reference = remote.reference.clone();
-        let auth = login::find(reference.registry()).await?;
+        let auth = match login::find(reference.registry()).await? {
+            // A push can outlast a token, and the client renews only those that it asked for itself.
+            Login::Ready(auth) if operation == RegistryOperation::Push => auth,
+            login => {
+                let (http, scheme) = (token::client(&login, ANSWER_TIME)?, if plain { "http" } else { "https" });
+                with_timeout(token::sign_in(&http, scheme, &reference, login, operation)).await?
+            }
+        };
         // Left to itself, the client would hide a failed sign-in.
         with_timeout(client.auth(&reference, &auth, operation)).await?;
         Ok(Self { client, auth, reference })
