@@ -206,11 +206,14 @@ def test_broken_config_maps_and_an_outage_leave_the_rest_working(brightbox, clou
     cloud.group("workers.staging")
     inferred = cloud.group("inferred", 2, image=None, type=None)
     cloud.members(inferred)[0]["status"] = "failed"
+    cloud.members(inferred)[1]["status"] = "inactive"
     davit, client = brightbox()
     assert list(ready(client)) == [inferred["id"]]
     assert davit.log().count("skipping config map broken") == len(faults)
 
-    failed = client.NodeGroupNodes(id=inferred["id"]).instances[0].status
+    failed, stopped = (instance.status for instance in client.NodeGroupNodes(id=inferred["id"]).instances)
+    # cluster-autoscaler destroys a server that is being created and has an error, or is unregistered and has none.
+    assert (stopped.instanceState, stopped.errorInfo.errorCode) == (1, "inactive")
     assert (failed.instanceState, failed.errorInfo.errorCode, failed.errorInfo.instanceErrorClass) == (2, "failed", 99)
     cloud.down = True
     assert "maintenance" in refusal(client.Refresh)

@@ -21,6 +21,9 @@ steps:
                 - {id: srv-1, status: active}
                 - {id: srv-2, status: failed}
                 - {id: srv-3, status: deleted, deleted_at: "2024-01-01T00:00:00Z"}
+                - {id: srv-4, status: inactive}
+                - {id: srv-5, status: unavailable}
+                - {id: srv-6, status: deleted}
             - {id: grp-all, name: k8s.example, servers: []}
       - request: GET /1.0/servers
         reply:
@@ -36,6 +39,9 @@ steps:
           instances:
             - {id: "brightbox://srv-1", state: running, failure: null}
             - {id: "brightbox://srv-2", state: creating, failure: {code: failed, out-of-resources: false}}
+            - {id: "brightbox://srv-4", state: running, failure: {code: inactive}}
+            - {id: "brightbox://srv-5", state: running, failure: {code: unavailable}}
+            - {id: "brightbox://srv-6", state: deleting, failure: null}
   - call: node-groups.list
     http:
       - *maps
