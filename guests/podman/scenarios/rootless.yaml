@@ -1,4 +1,4 @@
-name: a controller that was not delegated is left out, and the limit on it gets a warning
+name: a controller that was not delegated is left out, and the limit on it gets a warning, as do Podman's own
 steps:
   - call: containers.start
     with: {workload: {id: {uid: u1}}, container: {limits: {cpu: 500, memory: 1000}}}
@@ -15,10 +15,13 @@ steps:
       - request: PUT /v4.0.0/libpod/containers/infra/archive
       - request: POST /v4.0.0/libpod/containers/create
         json: {resource_limits: {cpu: null, memory: {limit: 1000}}}
-        reply: {status: 500, json: {message: no room}}
+        reply: {status: 201, json: {Id: c, Warnings: [Your kernel does not support swap limit capabilities]}}
+      - {request: POST /v4.0.0/libpod/containers/c/start, fail: {kind: unavailable, message: no room}}
     error: {message: no room}
     output:
-      events: [{reason: FieldIgnored, message: {$contains: the cpu limit of container main is not enforced}}]
+      events:
+        - {reason: FieldIgnored, message: {$contains: the cpu limit of container main is not enforced}}
+        - {reason: PodmanWarning, container: main, warning: true, message: {$contains: swap limit}}
 ---
 name: with cgroup v1 there are no statistics, which is no error
 steps:

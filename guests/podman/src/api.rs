@@ -132,6 +132,8 @@ pub struct Actor {
 #[serde(rename_all = "PascalCase")]
 pub struct Created {
     pub id: String,
+    /// What Podman left out of a container, such as a limit that the kernel cannot enforce.
+    pub warnings: Option<Vec<String>>,
 }
 
 impl Pod {
@@ -199,9 +201,13 @@ pub fn inspect(name: &str) -> Result<Option<Inspected>> {
 
 /// Makes a container, and returns its ID.
 pub fn create(spec: &Value) -> Result<String> {
+    create_with_warnings(spec).map(|created| created.id)
+}
+
+pub fn create_with_warnings(spec: &Value) -> Result<Created> {
     let response = post("/containers/create").json(spec).send()?;
     if response.is_success() {
-        return Ok(response.json::<Created>()?.id);
+        return response.json();
     }
     // A create that was cut off can leave the name taken in storage alone, where nothing else would free it.
     if let Some(name) = spec["name"].as_str().filter(|_| cause(&response) == "that name is already in use") {

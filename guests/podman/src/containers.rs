@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use davit_sdk::*;
 
-use crate::api::{self, Inspected, Pod};
+use crate::api::{self, Created, Inspected, Pod};
 use crate::archive::{self, Entry};
 use crate::names::{self, Names};
 use crate::status::START_ERROR;
@@ -84,8 +84,12 @@ impl Containers for Podman {
             };
             let mut spec = instance.spec();
             rootless::leave_out(&missing_controllers, &mut spec["resource_limits"]);
-            let made =
-                api::create(&spec).and_then(|id| runtime_classes::enforce(&workload.id, &settings, &id).map(|()| id));
+            let made = api::create_with_warnings(&spec).and_then(|Created { id, warnings }| {
+                for warning in warnings.iter().flatten() {
+                    host::container_event(&workload.id.uid, &container.name, true, "PodmanWarning", warning);
+                }
+                runtime_classes::enforce(&workload.id, &settings, &id).map(|()| id)
+            });
             launch(&made.map_err(|error| error.with_reason(CREATE_ERROR))?)
         })?;
         prune(&workload.id, &pod, &infra, &container.name, number);
