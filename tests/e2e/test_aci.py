@@ -14,6 +14,8 @@ from harness.claims import bound_claim, claimed
 
 # Far above Azure's budget, so that polling is brisk.
 BRISK = {"reads-per-hour": 600_000}
+UNMANAGED = "kubernetes.azure.com/managed"
+IDENTITY = "/subscriptions/s/resourceGroups/g/providers/Microsoft.ManagedIdentity/userAssignedIdentities/reader"
 SWEEP = ["--sweep-interval=2s"]
 
 
@@ -25,7 +27,7 @@ def aci():
 
 @pytest.fixture(scope="module")
 def node(aci, module_davit):
-    settings = BRISK | {"public-ip": "true", "stream-origins": f"http://{aci.sockets.address}"}
+    settings = BRISK | {"public-ip": "true", "identities": IDENTITY, "stream-origins": f"http://{aci.sockets.address}"}
     return module_davit("aci", settings, env=aci.environment(), args=SWEEP)
 
 
@@ -46,6 +48,7 @@ def legacy_group(aci, created, **tags):
 def test_a_pod_from_create_to_nothing_left(aci, node, ns, cluster):
     capacity = cluster.node(node.node)["status"]["capacity"]
     assert (capacity["cpu"], capacity["pods"]) == ("90", "60")
+    assert cluster.node(node.node)["metadata"]["labels"][UNMANAGED] == "false"
 
     main = container("serve", ports=[{"containerPort": 80}], resources={"requests": {"memory": "128Mi"}})
     ns.kubectl("create", "-f-", stdin=json.dumps(pod("web.v1", node.node, main, restartPolicy="Never")))
@@ -60,7 +63,6 @@ def test_a_pod_from_create_to_nothing_left(aci, node, ns, cluster):
     assert ns.kubectl("attach", "web.v1").stdout == "one\ntwo\n"
     script = "echo $((6 * 7)) in $(stty size)"
     assert "42 in 24 80" in ns.kubectl("exec", "-i", "web.v1", "--", "/bin/sh", stdin=script).stdout
-    assert "no arguments" in ns.kubectl("exec", "web.v1", "--", "ls", "/", check=False).stderr
 
     with subprocess.Popen(ns.kubectl_command("logs", "-f", "--tail=1", "web.v1"), stdout=subprocess.PIPE) as follow:
         assert follow.stdout.readline() == b"two\n"
@@ -90,6 +92,7 @@ def test_microsofts_sdk_reads_back_the_whole_mapping(aci, node, ns):
         "chosen": {"secret": {"secretName": "keys", "items": [{"key": "token", "path": "renamed"}]}},
         "absent": {"configMap": {"name": "absent", "optional": True}},
         "scratch": {"emptyDir": {}},
+        "my--data": {"emptyDir": {}},
         "source": {"gitRepo": {"repository": "https://git.test/r", "revision": "v1"}},
         "share": {"azureFile": {"secretName": "share", "shareName": "one", "readOnly": True}},
         "driver": {
@@ -105,7 +108,7 @@ def test_microsofts_sdk_reads_back_the_whole_mapping(aci, node, ns):
         ports=[{"name": "http", "containerPort": 8080}, {"containerPort": 53, "protocol": "UDP"}],
         livenessProbe={"httpGet": {"port": "http", "path": "/live"}},
         readinessProbe={"exec": {"command": ["true"]}, "periodSeconds": 3},
-        resources={"requests": {"cpu": "250m", "memory": "128Mi"}, "limits": {"cpu": "2"}},
+        resources={"requests": {"cpu": "250m", "memory": "128Mi"}, "limits": {"cpu": "2", "memory": "2Gi"}},
         volumeMounts=[{"name": name, "mountPath": f"/{name}"} for name in volumes],
     )
     created = ns.create(
@@ -120,13 +123,12 @@ def test_microsofts_sdk_reads_back_the_whole_mapping(aci, node, ns):
         )
     )
     ns.wait_ready("whole")
-    ns.wait_event("whole", "LimitCapped", "0.25 CPUs")
 
     group = group_of(aci, created)
     read = sdk.aci_client(aci).container_groups.get(GROUP, group.name)
     app = read.containers[0]
     assert (app.command, read.init_containers[0].command) == (["app", "--flag"], ["sh", "-c", "prepare"])
-    assert (app.resources.requests.cpu, app.resources.requests.memory_in_gb) == (0.25, 0.2)
+    assert (app.resources.requests.cpu, app.resources.requests.memory_in_gb) == (2, 2.2)
     assert (app.liveness_probe.http_get.port, app.readiness_probe.period_seconds) == (8080, 3)
     assert [(port.port, port.protocol) for port in read.ip_address.ports] == [(53, "UDP"), (8080, "TCP")]
     assert (read.ip_address.dns_name_label, read.restart_policy, read.tags["PodName"]) == ("my-shop", "Always", "whole")
@@ -150,14 +152,17 @@ def test_what_aci_cannot_do_is_refused_by_name_and_a_missing_config_map_is_await
         "args": (container(args=["x"]), "args"),
         "startup": (container(startupProbe={"exec": {"command": ["true"]}}), "startupProbe"),
         "hook": (container(lifecycle={"preStop": {"exec": {"command": ["true"]}}}), "lifecycle"),
+        "dotted": (container(env=[{"name": "discovery.type", "value": "single-node"}]), "env discovery.type"),
+        "both": (container(ports=[{"containerPort": 53, "protocol": p} for p in ("TCP", "UDP")]), "containerPort 53"),
+        "reserved": (container(ports=[{"containerPort": 3389}]), "containerPort 3389"),
     }
-    pods = [ns.create(pod(name, node.node, main)) for name, (main, _) in refused.items()]
+    ns.create(*(pod(name, node.node, main) for name, (main, _) in refused.items()))
     mounting = container(volumeMounts=[{"name": "v", "mountPath": "/v"}])
-    pods.append(ns.create(pod("waits", node.node, mounting, volumes=[{"name": "v", "configMap": {"name": "late"}}])))
+    ns.create(pod("waits", node.node, mounting, volumes=[{"name": "v", "configMap": {"name": "late"}}]))
     for name, (_, field) in refused.items():
         assert field in ns.wait_phase(name, "Failed")["status"]["message"]
     ns.wait_event("waits", "FailedMount", "late")
-    assert not any(aci.of_pod(created) for created in pods)
+    assert not [name for name in [*refused, "waits"] if aci.seen(f"PUT .*/{ns.name}-{name}-")]
     ns.create(config_map("late", {"k": "v"}))
     ns.wait_ready("waits")
 
@@ -170,6 +175,104 @@ def test_a_create_outlasts_throttling_and_a_503_that_worked(aci, node, ns):
     ns.wait_ready("unclear")
     assert unclear.hits[0].time - throttle.hits[0].time >= 2
     assert [group.puts for group in aci.of_pod(created)] == [1]
+
+
+def test_exec_passes_any_arguments_to_any_shell(aci, node, ns, monkeypatch):
+    ns.create(pod("shell", node.node))
+    ns.wait_ready("shell")
+    words = ["a b", "'\"$HOME `id` \\ %s !!", "\t\x03é\n", "", "x" * 6000]
+    script = 'read -r line; printf "[%s]" "$line" "$@"; exit 7'
+    for shell in (["dash"], ["bash", "--posix"], ["busybox", "sh"]):
+        monkeypatch.setitem(aci.sockets.programs, "/bin/sh", shell)
+        done = ns.kubectl("exec", "-i", "shell", "--", "sh", "-c", script, "sh", *words, stdin="typed\n", check=False)
+        assert (done.returncode, done.stdout) == (7, "".join(f"[{word}]" for word in ["typed", *words])), shell
+    assert ns.kubectl("exec", "shell", "--", "cat", "-").stdout == ""
+    monkeypatch.setitem(aci.sockets.programs, "/bin/sh", ["/absent"])
+    assert "/bin/sh" in ns.kubectl("exec", "shell", "--", "ls", "/", check=False).stderr
+
+
+def test_annotations_choose_the_kind_of_group(aci, node, ns):
+    wanted = {
+        "policy": {"virtual-kubelet.io/confidential-compute-cce-policy": "cG9saWN5"},
+        "sku": {"virtual-kubelet.io/container-sku": "confidential"},
+        "spot": {"virtual-kubelet.io/priority": "spot", "microsoft.containerinstance.virtualnode.identity": IDENTITY},
+    }
+    pods = [ns.create(pod(name, node.node, metadata={"annotations": it})) for name, it in wanted.items()]
+    policy, sku, spot = (sdk.aci_client(aci).container_groups.get(GROUP, group_of(aci, it).name) for it in pods)
+    assert (policy.sku, policy.confidential_compute_properties.cce_policy) == ("Confidential", "cG9saWN5")
+    assert (sku.sku, spot.priority, list(spot.identity.user_assigned_identities)) == (
+        "Confidential",
+        "Spot",
+        [IDENTITY],
+    )
+
+
+def test_a_private_image_on_docker_hub_is_pulled_once_its_secret_is_right(aci, node, ns):
+    def login(name, user):
+        auths = {"auths": {"docker.io": {"username": user, "password": "word"}}}
+        ns.create(secret(name, {".dockerconfigjson": json.dumps(auths)}, type="kubernetes.io/dockerconfigjson"))
+        return [{"name": name}]
+
+    aci.private_images["team/app:1"] = "me"
+    wrong, right = login("wrong", "you"), login("right", "me")
+    ns.create(pod("denied", node.node, container(image="team/app:1"), imagePullSecrets=wrong))
+    ns.wait_pod("denied", lambda p: container_status(p)["state"]["waiting"]["reason"] == "ImagePullBackOff")
+    for name, image in {"short": "team/app:1", "long": "docker.io/team/app:1"}.items():
+        ns.create(pod(name, node.node, container(image=image), imagePullSecrets=right))
+        assert container_status(ns.wait_ready(name))["image"] == image
+
+
+def test_azure_monitors_figures_reach_the_kubelet_api(aci, node, ns, cluster):
+    group = group_of(aci, ns.create(pod("busy", node.node)))
+    group.instances["main"].usage = {"CpuUsage": 250.0, "MemoryUsage": 5e7}
+    ns.wait_ready("busy")
+
+    def usage():
+        summary = ns.kubectl("get", f"--raw=/api/v1/nodes/{node.node}/proxy/stats/summary").stdout
+        [main] = next(it for it in json.loads(summary)["pods"] if it["podRef"]["name"] == "busy")["containers"]
+        return round(main["cpu"]["usageNanoCores"], -6), main["memory"]["workingSetBytes"]
+
+    wait_for(lambda: usage() == (250_000_000, 50_000_000), "a rate from two samples")
+    assert len(aci.seen(f"GET {group.id}/providers/Microsoft.Insights/metrics")) == 1
+
+
+def test_a_subnet_gets_kube_proxy_and_spent_creates_do_not_hold_up_deletes(ns, davit):
+    folder = scratch("kube-proxy")
+    (folder / "token").write_text("proxy-token\n")
+    (folder / "ca.crt").write_text("authority")
+    settings = BRISK | {"vnet": "net", "subnet": "pods", "subnet-cidr": "10.1.0.0/24", "kube-proxy-secret": folder}
+    env = {"MASTER_URI": "https://api.test:443", "CLUSTER_CIDR": "10.244.0.0/16", "KUBE_DNS_IP": "10.0.0.10"}
+    with Aci() as aci:
+        aci.creates_per_5_minutes = 1
+        node = davit("aci", settings, env=aci.environment() | env).node
+        first = ns.create(pod("first", node))
+        ns.wait_ready("first")
+        sent = group_of(aci, first).body["properties"]
+        [proxy] = (extension["properties"] for extension in sent["extensions"])
+        assert (proxy["extensionType"], proxy["settings"]["clusterCidr"]) == ("kube-proxy", "10.244.0.0/16")
+        kubeconfig = json.loads(base64.b64decode(proxy["protectedSettings"]["kubeConfig"]))
+        server = {"server": env["MASTER_URI"], "certificate-authority-data": base64.b64encode(b"authority").decode()}
+        assert (kubeconfig["clusters"][0]["cluster"], kubeconfig["users"][0]["user"]) == (
+            server,
+            {"token": "proxy-token"},
+        )
+        assert sent["dnsConfig"]["nameServers"] == ["10.0.0.10"]
+
+        ns.create(pod("second", node))
+        ns.wait_event("second", "FailedCreatePodSandBox", "TooManyRequests")
+        # Stopping a group counts as a write, like creating one.
+        aci.inject(Fault("POST .*/stop", 429, "TooManyRequests", retry_after=300))
+        ns.api.delete("pods", "first")
+        wait_for(lambda: not aci.of_pod(first), "the billed group to go")
+        assert len(aci.seen("PUT .*-second-")) == 1
+
+
+def test_a_node_that_cannot_reach_azure_is_unmanaged_from_the_start(davit, cluster):
+    with Aci() as aci:
+        aci.inject(Fault("", 503, times=10_000))
+        node = davit("aci", env=aci.environment(), ready=False).node
+        registered = wait_for(lambda: cluster.node(node), "the Node")
+        assert registered["metadata"]["labels"][UNMANAGED] == "false"
 
 
 def test_a_pod_deleted_while_its_create_is_stalled_leaves_nothing(aci, node, ns):
@@ -259,9 +362,18 @@ def test_the_go_providers_files_set_up_windows_a_subnet_and_log_analytics(ns, da
         assert (status["capacity"]["cpu"], status["nodeInfo"]["operatingSystem"]) == ("7", "windows")
         group = group_of(aci, created)
         read = sdk.aci_client(aci).container_groups.get(GROUP, group.name)
-        assert (read.os_type, read.volumes, read.dns_config.name_servers) == ("Windows", None, ["10.0.0.10"])
+        assert (read.os_type, read.volumes, read.dns_config) == ("Windows", None, None)
         assert read.subnet_ids[0].id == aci.resources("subnets")[0].id
         assert group.body["properties"]["diagnostics"] == {"logAnalytics": {"workspaceId": "id", "workspaceKey": "key"}}
+
+        mounting = container(volumeMounts=[{"name": "v", "mountPath": "/v"}])
+        ns.create(
+            pod("volume", windows.node, mounting, volumes=[{"name": "v", "emptyDir": {}}]),
+            pod("two", windows.node, container(), container(name="second")),
+        )
+        for name, field in {"volume": "emptyDir", "two": "containers"}.items():
+            assert field in ns.wait_phase(name, "Failed")["status"]["message"]
+        assert len(aci.seen("PUT .*/containerGroups/")) == 1
 
 
 def test_claims_become_shares_with_the_key_from_the_namespace_that_the_volume_names(aci, node, ns, cluster):

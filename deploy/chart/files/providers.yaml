@@ -7,6 +7,7 @@ aliases: {azure: aci, azurebatch: azure-batch, mock: sim}
 settings:
   aci:
     [resource-group, ResourceGroup, region, os, OperatingSystem, reads-per-hour, public-ip, subnet, SubnetName,
+     size-by, identities, kube-proxy-secret, master-uri, cluster-cidr,
      subnet-cidr, SubnetCIDR, vnet, VNetName, vnet-resource-group, vnet-subscription, log-analytics-id,
      log-analytics-key, log-analytics-file, cluster-resource-id, stream-origins, auth-file, tenant-id, subscription-id,
      client-id, client-secret, federated-token-file, managed-identity, identity-client-id, metadata-url, cloud,
@@ -20,7 +21,9 @@ settings:
   kubernetes:
     [kubeconfig, context, namespace, read-nodes, fit-check, node-selector, tolerations, limit-headroom, cpu-headroom,
      memory-headroom, default-memory, default-disk, image, script, script-config-map, shell, files, extra-files,
-     program, shared-dir, ship-image, user, dns-servers, storage-class, state-interval, debug]
+     program, shared-dir, ship-image, user, dns-servers, storage-class, state-interval, debug, labels, annotations,
+     priority-class, scheduler, pass-labels, pass-annotations, pass-tolerations, pass-node-selectors,
+     pass-priority-classes, agent-image, agent-proxy, agent-cpu]
   nomad:
     [address, token-file, client-cert, client-key, ca-cert, namespace, region, datacenters, node-pool, driver, network,
      mhz-per-core, memory-mib]

@@ -63,3 +63,23 @@ steps:
       - request: GET /subscriptions/s/resourceGroups/n/providers/Microsoft.Network/virtualNetworks/v/subnets/p
         reply: {json: {name: p, properties: {addressPrefix: 10.2.0.0/24}}}
     error: {message: {$contains: subnet-cidr}}
+---
+name: a subnet without kube-proxy gets a warning
+facts: {arm: {arm: 'https://arm.test', subscription: s}}
+settings: {resource-group: g, region: westus, vnet: v, subnet: p, master-uri: api.test}
+steps:
+  - call: workloads.create
+    with: {workload: {dns: {servers: [10.0.0.10]}}}
+    http:
+      - request: GET /subscriptions/s/resourceGroups/g/providers/Microsoft.ContainerInstance/containerGroups/default-web-18eeecfe0cde
+        reply: {status: 404}
+      - request: PUT /subscriptions/s/resourceGroups/g/providers/Microsoft.ContainerInstance/containerGroups/default-web-18eeecfe0cde
+        json: {properties: {extensions: null}}
+    output: {events: [{reason: NoKubeProxy, message: {$contains: kube-proxy-secret}}]}
+---
+name: kube-proxy needs the API server's address
+facts: {arm: {arm: 'https://arm.test', subscription: s}}
+settings: {resource-group: g, region: westus, vnet: v, subnet: p, kube-proxy-secret: /secret}
+steps:
+  - call: provider.configure
+    error: {kind: invalid, message: {$contains: master-uri}}

@@ -1,17 +1,15 @@
 //! A pod as the body of a container group.
 
-use std::collections::BTreeMap;
-
 use davit_azure::marks::Tags;
-use davit_azure::size::{self, GIGABYTE, MEMORY_STEP, Size};
 use davit_azure::{non_empty, policy_name, without_nulls};
 use davit_sdk::*;
 use serde_json::{Value, json};
 
-use crate::network::{self, Network};
-use crate::volumes;
-
-const CPU_STEP: u64 = 10;
+use crate::annotations::{self, Wishes};
+use crate::network::Network;
+use crate::ports::Ports;
+use crate::sizing::{self, Basis};
+use crate::{images, volumes};
 
 /// What the node adds to each group.
 #[derive(Default)]
@@ -19,69 +17,69 @@ pub struct NodeDefaults {
     pub region: String,
     pub windows: bool,
     pub network: Network,
+    pub size_by: Basis,
+    pub identities: Vec<String>,
     pub diagnostics: Option<Value>,
+    pub kube_proxy: Option<Value>,
 }
 
 pub fn translate(workload: &Workload, defaults: &NodeDefaults) -> Result<Value> {
+    check_counts(workload, defaults.windows)?;
+    let wishes = Wishes::of(workload, defaults.windows, &defaults.identities)?;
+    let sizes = sizing::resources(workload, defaults.size_by, wishes.ceiling())?;
+    let ports = Ports::of(workload, !matches!(defaults.network, Network::None))?;
     let (inits, apps): (Vec<_>, Vec<_>) = workload.containers.iter().partition(|c| c.role == Role::Init);
-    let sizes: Vec<_> = apps
-        .iter()
-        .map(|app| (Size::of(app, "cpu", CPU_STEP, 1000), Size::of(app, "memory", MEMORY_STEP, 15 * MEMORY_STEP)))
-        .collect();
-    let total_cpu = sizes.iter().fold(0, |sum: u64, (cpu, _)| sum.saturating_add(cpu.request));
-    let total_memory = sizes.iter().fold(0, |sum: u64, (_, memory)| sum.saturating_add(memory.request));
-    for (what, wanted, most) in [
-        ("containers", workload.containers.len() as u64, 60),
-        ("volumes", workload.volumes.len() as u64, 20),
-        ("CPUs", total_cpu.div_ceil(1000), 31),
-        ("GB of memory", total_memory.div_ceil(GIGABYTE), 240),
-    ] {
-        if wanted > most {
-            return Err(Error::invalid(format!("the pod needs {wanted} {what}; a container group holds {most}")));
-        }
-    }
-
-    let app = |(app, (cpu, memory)): (&&Container, &(Size, Size))| {
-        let cap = |size: Size, total: u64, unit: &str, scale: fn(u64) -> f64| {
-            if size.limit.is_some_and(|limit| limit > total) {
-                let (name, total) = (&app.name, scale(total));
-                let message = format!("container {name} is limited to {total} {unit}, the sum of the pod's requests");
-                host::pod_event(&workload.id.uid, true, "LimitCapped", &message);
-            }
-            Size { limit: size.limit.map(|limit| limit.min(total)), ..size }
-        };
-        let (cpu, memory) =
-            (cap(*cpu, total_cpu, "CPUs", size::cores), cap(*memory, total_memory, "GB", size::gigabytes));
-        container(app, Some(size::resources(cpu, memory)))
-    };
+    let app = |(app, resources): (&Container, Value)| container(app, Some((resources, ports.of_container(&app.name))));
     let mut properties = json!({
         "osType": if defaults.windows { "Windows" } else { "Linux" },
         "restartPolicy": policy_name(workload.restart_policy),
-        "containers": apps.iter().zip(&sizes).map(app).collect::<Result<Vec<_>>>()?,
+        "containers": apps.into_iter().zip(sizes).map(app).collect::<Result<Vec<_>>>()?,
         "initContainers": non_empty(inits.iter().map(|init| container(init, None)).collect::<Result<_>>()?),
         "volumes": non_empty(workload.volumes.iter().map(volumes::volume).collect::<Result<_>>()?),
-        "imageRegistryCredentials": non_empty(credentials(workload)),
+        "imageRegistryCredentials": non_empty(images::credentials(workload)),
         "diagnostics": defaults.diagnostics,
+        "extensions": defaults.kube_proxy.as_ref().map(|extension| [extension]),
     });
-    defaults.network.apply(workload, &mut properties)?;
-    Ok(without_nulls(json!({"location": defaults.region, "tags": Tags::of(workload), "properties": properties})))
+    defaults.network.apply(workload, ports.all(), defaults.windows, &mut properties)?;
+    if wishes.is_spot() && !(properties["ipAddress"].is_null() && properties["subnetIds"].is_null()) {
+        return Err(Error::unsupported(format!(
+            "annotation {} asks for Spot, which has no subnet or public address; use a node that gives neither",
+            annotations::PRIORITY
+        )));
+    }
+    let mut group = json!({"location": defaults.region, "tags": Tags::of(workload), "properties": properties});
+    wishes.apply(&mut group);
+    Ok(without_nulls(group))
 }
 
-/// An init container has no resources, ports or probes.
-fn container(container: &Container, resources: Option<Value>) -> Result<Value> {
+fn check_counts(workload: &Workload, windows: bool) -> Result<()> {
+    let (kind, containers, volumes) =
+        if windows { ("Windows container group", 1, 0) } else { ("container group", 60, 20) };
+    for (field, count, most) in
+        [("containers", workload.containers.len(), containers), ("volumes", workload.volumes.len(), volumes)]
+    {
+        if count > most {
+            return Err(Error::invalid(format!("the pod has {count} {field}; a {kind} holds {most}")));
+        }
+    }
+    Ok(())
+}
+
+/// Only an app container has resources and ports, which `app` holds, and probes.
+fn container(container: &Container, app: Option<(Value, Vec<Value>)>) -> Result<Value> {
     let properties = || {
         if container.command.is_empty() && !container.args.is_empty() {
             return Err(Error::unsupported("ACI cannot pass args to the image's entrypoint: set command too"));
         }
         let mut properties = json!({
-            "image": container.image,
+            "image": images::name(container),
             "command": non_empty([&container.command[..], &container.args[..]].concat()),
             "environmentVariables": non_empty(container.env.iter().map(variable).collect::<Result<_>>()?),
             "volumeMounts": non_empty(container.mounts.iter().map(volumes::mount).collect::<Result<_>>()?),
         });
-        if let Some(resources) = resources {
+        if let Some((resources, ports)) = app {
             properties["resources"] = resources;
-            properties["ports"] = non_empty(network::container_ports(container)?).into();
+            properties["ports"] = non_empty(ports).into();
             properties["livenessProbe"] = container.liveness.as_ref().map(probe).transpose()?.into();
             properties["readinessProbe"] = container.readiness.as_ref().map(probe).transpose()?.into();
         }
@@ -92,6 +90,13 @@ fn container(container: &Container, resources: Option<Value>) -> Result<Value> {
 }
 
 fn variable(variable: &EnvVar) -> Result<Value> {
+    let name = &variable.name;
+    if name.starts_with(|c: char| c.is_ascii_digit()) || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Err(Error::unsupported(format!(
+            "env {name}: ACI takes only letters, digits and _ in a name, and no digit first; rename it, or set it in \
+             the command, as in `env {name}=VALUE PROGRAM`"
+        )));
+    }
     match &variable.value {
         EnvValue::Plain(value) => Ok(json!({"name": variable.name, "value": value})),
         EnvValue::Secret(value) => Ok(json!({"name": variable.name, "secureValue": value})),
@@ -114,14 +119,4 @@ fn probe(probe: &Probe) -> Result<Value> {
     described["successThreshold"] = probe.success_threshold.into();
     described["failureThreshold"] = probe.failure_threshold.into();
     Ok(described)
-}
-
-/// A group takes one credential for each registry.
-fn credentials(workload: &Workload) -> Vec<Value> {
-    let mut by_server = BTreeMap::new();
-    for best in workload.containers.iter().filter_map(|container| container.credentials.first()) {
-        let described = json!({"server": best.server, "username": best.username, "password": best.password});
-        by_server.entry(&best.server).or_insert(described);
-    }
-    by_server.into_values().collect()
 }

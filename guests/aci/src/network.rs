@@ -1,12 +1,14 @@
-//! A group's ports, address and subnet.
+//! A group's address and subnet.
 
 use davit_azure::arm::{Collection, Scope};
+use davit_azure::marks::is_valid_name;
 use davit_azure::non_empty;
-use davit_sdk::{Container, Error, Port, Result, Setting, Workload, cache, host};
+use davit_sdk::{Error, Result, Setting, Workload, cache, host};
 use serde_json::{Value, json};
 
 const DNS_LABEL: &str = "virtualkubelet.io/dnsnamelabel";
-const MOST_PUBLIC_PORTS: usize = 5;
+const SHORTEST_LABEL: usize = 5;
+const MOST_PORTS: usize = 5;
 const DELEGATE: &str = "Microsoft.ContainerInstance/containerGroups";
 
 /// Where the node's groups get their addresses.
@@ -96,9 +98,7 @@ impl Network {
     }
 
     /// Sets `ipAddress`, `subnetIds` and `dnsConfig` among a group's properties.
-    pub fn apply(&self, workload: &Workload, properties: &mut Value) -> Result<()> {
-        let ports =
-            distinct(workload.containers.iter().filter(|c| c.role == davit_sdk::Role::App).flat_map(|c| &c.ports));
+    pub fn apply(&self, workload: &Workload, ports: Vec<Value>, windows: bool, properties: &mut Value) -> Result<()> {
         let label = workload.annotation(DNS_LABEL).filter(|label| !label.is_empty());
         if label.is_some() && (ports.is_empty() || !matches!(self, Self::Public)) {
             return Err(Error::invalid(format!(
@@ -106,13 +106,23 @@ impl Network {
                  public-ip=true and no subnet"
             )));
         }
+        if label.is_some_and(|label| label.len() < SHORTEST_LABEL || !is_valid_name(&label.to_ascii_lowercase())) {
+            return Err(Error::invalid(format!(
+                "annotation {DNS_LABEL} must be {SHORTEST_LABEL} to 63 letters, digits and inner hyphens"
+            )));
+        }
         match self {
+            Self::Public if ports.len() > MOST_PORTS => {
+                let count = ports.len();
+                return Err(Error::invalid(format!("the pod has {count} ports; a public address takes {MOST_PORTS}")));
+            }
             Self::Subnet(id) => {
                 properties["subnetIds"] = json!([{"id": id}]);
-                properties["ipAddress"] =
-                    non_empty(ports).map(|ports| json!({"type": "Private", "ports": ports})).into();
+                // An address can list only so many ports. Microsoft's provider never lists any in a subnet.
+                let listed = non_empty(ports).filter(|ports| ports.len() <= MOST_PORTS);
+                properties["ipAddress"] = listed.map(|ports| json!({"type": "Private", "ports": ports})).into();
                 let words = |words: &[String]| non_empty(words.to_vec()).map(|words| words.join(" "));
-                if let Some(dns) = workload.dns.as_ref().filter(|dns| !dns.servers.is_empty()) {
+                if let Some(dns) = workload.dns.as_ref().filter(|dns| !windows && !dns.servers.is_empty()) {
                     properties["dnsConfig"] = json!({
                         "nameServers": dns.servers,
                         "searchDomains": words(&dns.searches),
@@ -121,12 +131,6 @@ impl Network {
                 }
             }
             _ if ports.is_empty() => {}
-            Self::Public if ports.len() > MOST_PUBLIC_PORTS => {
-                let count = ports.len();
-                return Err(Error::invalid(format!(
-                    "the pod has {count} ports; a public address takes {MOST_PUBLIC_PORTS}"
-                )));
-            }
             Self::Public => properties["ipAddress"] = json!({"type": "Public", "ports": ports, "dnsNameLabel": label}),
             Self::None => {
                 let message = "the pod's ports cannot be reached, because its node sets neither subnet nor public-ip";
@@ -135,22 +139,4 @@ impl Network {
         }
         Ok(())
     }
-}
-
-pub fn container_ports(container: &Container) -> Result<Vec<Value>> {
-    for port in &container.ports {
-        let number = port.container_port;
-        if !matches!(port.protocol.as_str(), "TCP" | "UDP") {
-            return Err(Error::unsupported(format!("port {number} is {}; ACI has TCP and UDP", port.protocol)));
-        }
-        if port.host_port.is_some_and(|host_port| host_port != number) {
-            return Err(Error::unsupported(format!("ACI cannot remap port {number}: remove its hostPort")));
-        }
-    }
-    Ok(distinct(container.ports.iter()))
-}
-
-fn distinct<'a>(ports: impl Iterator<Item = &'a Port>) -> Vec<Value> {
-    let ports: std::collections::BTreeSet<_> = ports.map(|port| (port.container_port, &port.protocol)).collect();
-    ports.into_iter().map(|(port, protocol)| json!({"port": port, "protocol": protocol})).collect()
 }

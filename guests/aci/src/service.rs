@@ -1,4 +1,4 @@
-//! Where the container groups are, and which operating system they run.
+//! Where the container groups are, which operating system they run, and how often they may be read.
 
 use davit_azure::arm::{Collection, Scope};
 use davit_sdk::*;
@@ -16,4 +16,9 @@ pub fn is_windows(settings: &Settings) -> Result<bool> {
         "windows" => Ok(true),
         other => Err(Error::invalid(format!("setting `os` cannot be `{other}`: use linux or windows"))),
     }
+}
+
+pub fn reads_per_minute(settings: &Settings) -> Result<u32> {
+    let reads = settings.require_parsed::<u32>("reads-per-hour")? / 60;
+    if reads < 20 { Err(Error::invalid("setting `reads-per-hour` must be at least 1200")) } else { Ok(reads) }
 }

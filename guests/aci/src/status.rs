@@ -4,6 +4,8 @@ use davit_azure::instance::{Event, InstanceView};
 use davit_sdk::{ContainerReport, ContainerState, Report, Termination, WorkloadState};
 use serde::Deserialize;
 
+use crate::images;
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Group {
@@ -106,8 +108,8 @@ impl Group {
 
     fn container(&self, group: &str, container: &Container) -> ContainerReport {
         let ContainerProperties { image, instance_view } = &container.properties;
-        let mut report =
-            instance_view.as_ref().unwrap_or(&InstanceView::default()).report(&container.name, image.as_deref());
+        let image = image.as_deref().filter(|image| !images::may_be_renamed(image));
+        let mut report = instance_view.as_ref().unwrap_or(&InstanceView::default()).report(&container.name, image);
         if self.state() == "Succeeded" && !matches!(report.state, ContainerState::Terminated(_)) {
             report.state = ContainerState::Terminated(Termination::default());
         }

@@ -2,15 +2,18 @@
 
 use davit_azure::arm;
 use davit_sdk::http::Request;
-use davit_sdk::relay::{self, Frame, Framing};
+use davit_sdk::relay::{self, Frame, Framing, Output};
 use davit_sdk::*;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::Aci;
+use crate::service::is_windows;
+use crate::shell::{self, Transcript};
 use crate::workloads::container_request;
 
 const END_OF_TRANSMISSION: u8 = 4;
+const SHELL_SILENCE_MS: u32 = 30_000;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,8 +53,11 @@ pub fn request_for(settings: &Settings, url: &str) -> Result<Request> {
 }
 
 /// The far end is a terminal whether or not the user asked for one.
+#[derive(Default)]
 struct RemoteTerminal {
     mid_line: bool,
+    /// Present if the command was typed into a shell.
+    transcript: Option<Transcript>,
 }
 
 impl Framing for RemoteTerminal {
@@ -65,6 +71,13 @@ impl Framing for RemoteTerminal {
     fn input_closed(&mut self) -> Vec<Frame> {
         vec![Frame::Binary(vec![END_OF_TRANSMISSION; if self.mid_line { 3 } else { 1 }])]
     }
+
+    fn output(&mut self, message: Vec<u8>) -> Result<Vec<Output>> {
+        Ok(match &mut self.transcript {
+            Some(transcript) => transcript.read(&message),
+            None => vec![Output::Stdout(message)],
+        })
+    }
 }
 
 /// ACI takes the size once, up front. kubectl sends it as the session opens.
@@ -76,21 +89,49 @@ fn first_size(terminal: &Terminal) -> Option<(u16, u16)> {
         .filter(|(width, height)| *width > 0 && *height > 0)
 }
 
+fn start(id: &WorkloadId, container: &str, program: &str, terminal: &Terminal) -> Result<Pipe> {
+    let (cols, rows) = first_size(terminal).unwrap_or((80, 24));
+    let body = json!({"command": program, "terminalSize": {"rows": rows, "cols": cols}});
+    let socket: Socket = arm::call(&container_request("POST", id, container, "exec")?.json(&body))?.json()?;
+    let pipe = request_for(&Settings::load(), &socket.web_socket_uri)?.websocket()?;
+    pipe.write_text(&socket.password)?;
+    Ok(pipe)
+}
+
+/// The user's input is held until the command has begun, since the shell would read it for itself.
+fn run_in_shell(pipe: &Pipe, command: &[String], terminal: &Terminal) -> Result<Option<i32>> {
+    // It starts with a control character, so that ordinary output is never held back as the start of one.
+    let marker = format!("\x1e{}:", host::now());
+    pipe.write_all(&shell::keystrokes(command, &marker, terminal.tty, terminal.stdin.is_some()))?;
+    let mut transcript = Transcript::new(&marker);
+    let mut first = Vec::new();
+    while !transcript.has_begun {
+        let message = wait(&[(pipe, Interest::Read)], Some(SHELL_SILENCE_MS)).and_then(|_| pipe.read().ok()?);
+        let no_shell = "ACI passes no arguments, so Davit needs /bin/sh in the container, and that did not start";
+        first = transcript.read(&message.ok_or_else(|| Error::invalid(no_shell))?);
+    }
+    for output in first {
+        match (output, &terminal.stdout) {
+            (Output::Stdout(data), Some(stdout)) => stdout.write_all(&data)?,
+            (Output::End, _) => return Ok(transcript.exit_code),
+            _ => {}
+        }
+    }
+    let mut framing = RemoteTerminal { mid_line: false, transcript: Some(transcript) };
+    relay::terminal(terminal, pipe, &mut framing)?;
+    Ok(framing.transcript.and_then(|transcript| transcript.exit_code))
+}
+
 impl Exec for Aci {
     fn run(id: WorkloadId, container: String, _: u32, command: Vec<String>, terminal: Terminal) -> Result<Option<i32>> {
-        let [program] = &command[..] else {
-            return Err(Error::invalid(
-                "ACI runs one program with no arguments: start a shell and pipe the command in, as with \
-                 `echo 'ls /' | kubectl exec -i POD -- /bin/sh`",
-            ));
-        };
-        let (cols, rows) = first_size(&terminal).unwrap_or((80, 24));
-        let body = json!({"command": program, "terminalSize": {"rows": rows, "cols": cols}});
-        let socket: Socket = arm::call(&container_request("POST", &id, &container, "exec")?.json(&body))?.json()?;
-        let pipe = request_for(&Settings::load(), &socket.web_socket_uri)?.websocket()?;
-        pipe.write_text(&socket.password)?;
-        relay::terminal(&terminal, &pipe, &mut RemoteTerminal { mid_line: false })?;
-        Ok(None)
+        if let [program] = &command[..] {
+            let pipe = start(&id, &container, program, &terminal)?;
+            return relay::terminal(&terminal, &pipe, &mut RemoteTerminal::default()).map(|()| None);
+        }
+        if is_windows(&Settings::load())? {
+            return Err(Error::invalid("ACI runs a Windows program with no arguments: start cmd.exe, with -it"));
+        }
+        run_in_shell(&start(&id, &container, shell::PROGRAM, &terminal)?, &command, &terminal)
     }
 }
 

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use crate::group::{NodeDefaults, translate};
 use crate::logs::Cursor;
 use crate::network::Network;
+use crate::sizing::Basis;
 use crate::status::Group;
-use crate::{Aci, analytics, capacity, streams};
+use crate::{Aci, analytics, backoff, capacity, streams};
 
 fn pod(edit: impl FnOnce(&mut Container)) -> Workload {
     let mut workload = testing::workload();
@@ -69,17 +70,88 @@ fn absent_requests_get_defaults_and_others_round_up() {
 }
 
 #[test]
-fn a_limit_above_the_summed_requests_is_capped_with_an_event() {
-    assert_eq!(sized(&[("cpu", 500)], &[("cpu", 500)])["limits"], json!({"cpu": 0.5}));
-    assert_eq!(testing::take_events(), []);
-    assert_eq!(sized(&[("cpu", 500)], &[("cpu", 2000)])["limits"], json!({"cpu": 0.5}));
-    assert_eq!(testing::take_events()[0].reason, "LimitCapped");
+fn a_group_has_room_for_limits_and_init_containers() {
+    use {Basis::*, Role::*};
+    // Each container is a role, a request and a limit in GB, where 0 is none. Each result is a request and a limit.
+    let check = |size_by, containers: &[(Role, u64, u64)], expected: Value, events: &[&str]| {
+        let memory = |gb: u64| Vec::from_iter((gb > 0).then(|| ("memory".to_owned(), gb * 1_000_000_000)));
+        let container = |&(role, request, limit): &(Role, u64, u64)| Container {
+            role,
+            requests: memory(request),
+            limits: memory(limit),
+            ..testing::container("c")
+        };
+        let workload = Workload { containers: containers.iter().map(container).collect(), ..testing::workload() };
+        let group = translate(&workload, &NodeDefaults { size_by, ..NodeDefaults::default() }).unwrap();
+        let apps = group["properties"]["containers"].as_array().unwrap().iter();
+        let sizes =
+            apps.map(|app| ["requests", "limits"].map(|it| app["properties"]["resources"][it]["memoryInGB"].clone()));
+        assert_eq!(json!(sizes.collect::<Vec<_>>()), expected, "{containers:?}");
+        assert_eq!(strings(testing::take_events().into_iter().map(|event| event.reason)), events, "{containers:?}");
+    };
+    check(Limits, &[(App, 1, 2)], json!([[2.0, 2.0]]), &[]);
+    check(Requests, &[(App, 1, 2)], json!([[1.0, 1.0]]), &["LimitCapped"]);
+    check(Limits, &[(App, 1, 999)], json!([[240.0, 240.0]]), &["LimitCapped"]);
+    check(Limits, &[(App, 1, 2), (App, 1, 0)], json!([[2.0, 2.0], [1.0, 3.0]]), &[]);
+    check(Limits, &[(Init, 0, 0), (App, 1, 0)], json!([[1.0, null]]), &[]);
+    check(Limits, &[(Init, 4, 8), (App, 1, 1), (App, 1, 0)], json!([[1.0, 1.0], [7.0, 8.0]]), &[]);
+    check(Requests, &[(Init, 4, 0), (App, 1, 1)], json!([[4.0, 4.0]]), &["LimitRaised"]);
+}
+
+#[test]
+fn an_annotation_that_cannot_be_honoured_is_refused_by_name() {
+    let (sku, priority) = ("virtual-kubelet.io/container-sku", "virtual-kubelet.io/priority");
+    let refusal = |annotations: &[(&str, &str)], defaults: NodeDefaults| {
+        let workload =
+            Workload { annotations: pairs(annotations.to_vec()), ..pod(|c| c.ports = vec![port(80, "TCP")]) };
+        let message = translate(&workload, &defaults).unwrap_err().message;
+        assert!(message.starts_with(&format!("annotation {} ", annotations[0].0)), "{message}");
+    };
+    let public =
+        || NodeDefaults { network: Network::Public, identities: strings(["/ours"]), ..NodeDefaults::default() };
+    refusal(&[(sku, "Confidental")], public());
+    refusal(&[(sku, "Confidential")], NodeDefaults { windows: true, ..public() });
+    refusal(&[(sku, "Confidential"), (priority, "Spot")], NodeDefaults::default());
+    refusal(&[(priority, "Spot")], public());
+    refusal(&[(priority, "Spot")], NodeDefaults { network: Network::Subnet("/s".into()), ..public() });
+    refusal(&[("virtual-kubelet.io/confidential-compute-cce-policy", "package policy")], public());
+    refusal(&[("microsoft.containerinstance.virtualnode.identity", "/theirs")], public());
+    refusal(&[("microsoft.containerinstance.virtualnode.subnets.primary", "/other")], public());
+    refusal(&[("virtualkubelet.io/dnsnamelabel", "a.b.c")], public());
+}
+
+#[test]
+fn a_group_with_no_address_leaves_out_ports_that_aci_would_refuse() {
+    let workload = pod(|c| c.ports = vec![port(53, "UDP"), port(53, "TCP"), port(22, "TCP")]);
+    assert_eq!(main_of(&workload)["ports"], json!([{"port": 53, "protocol": "UDP"}]));
+    assert_eq!(testing::take_events().iter().filter(|event| event.reason == "FieldIgnored").count(), 2);
+}
+
+#[test]
+fn thirty_pods_with_a_wrong_image_spend_few_of_the_hours_creates() {
+    let mut sent = 0;
+    let mut create = |workload: &Workload| {
+        backoff::guard(workload, &translate(workload, &NodeDefaults::default()).unwrap(), || {
+            sent += 1;
+            Err(Error::unavailable("no such image").with_reason("ErrImagePull"))
+        })
+    };
+    for seconds in (0..3600).step_by(30) {
+        testing::set_now(testing::START + seconds * time::SECOND);
+        for replica in 0..30 {
+            let workload = pod(|c| c.name = format!("c{replica}"));
+            assert_eq!(create(&workload).unwrap_err().message, "no such image");
+        }
+    }
+    assert_eq!(create(&pod(|_| {})).unwrap_err().reason, "ImagePullBackOff");
+    assert_eq!(create(&pod(|c| c.image = "mended".into())).unwrap_err().reason, "ErrImagePull");
+    assert_eq!(sent, 16 + 1);
 }
 
 #[test]
 fn a_pod_too_large_for_a_group_is_refused() {
     let error = on(Network::None, &pod(|c| c.requests = vec![("memory".into(), u64::MAX)])).unwrap_err();
-    assert!(error.message.ends_with("GB of memory; a container group holds 240"), "{error:?}");
+    assert!(error.message.ends_with("its container group can have 240 GB of memory"), "{error:?}");
 }
 
 #[test]
@@ -161,11 +233,11 @@ fn a_subnet_brings_cluster_dns() {
 }
 
 #[test]
-fn windows_is_kept_and_has_no_file_volumes() {
+fn windows_is_kept_and_has_no_volumes() {
     testing::set_settings([("resource-group", "g"), ("region", "r"), ("os", "Windows"), ("reads-per-hour", "12000")]);
     let profile = Aci::configure().unwrap();
     assert_eq!(profile.os, "windows");
-    assert!(!profile.features.iter().any(|feature| feature == "volume.files" || feature == "tokens"));
+    assert!(!profile.features.iter().any(|feature| feature.starts_with("volume.") || feature == "tokens"));
 }
 
 #[test]

@@ -9,8 +9,9 @@ use serde_json::{Map, Value, json};
 const SHORTEST_NAME: usize = 5;
 const FILES_DRIVER: &str = "file.csi.azure.com";
 
+/// ACI's rules for a name are stricter than Kubernetes'.
 fn name(volume: &str) -> String {
-    if volume.len() < SHORTEST_NAME { hashed_name(volume, volume) } else { volume.into() }
+    if volume.len() < SHORTEST_NAME || volume.contains("--") { hashed_name(volume, volume) } else { volume.into() }
 }
 
 pub fn mount(mount: &Mount) -> Result<Value> {

@@ -8,8 +8,9 @@ use davit_sdk::*;
 use crate::group::{self, NodeDefaults};
 use crate::network::{self, Network};
 use crate::service::{groups, is_windows};
+use crate::sizing::Basis;
 use crate::status::Group;
-use crate::{Aci, analytics};
+use crate::{Aci, analytics, backoff, kube_proxy};
 
 const AGAIN_MS: u32 = 2_000;
 
@@ -37,26 +38,45 @@ fn remove(groups: &Collection, name: &str, group: &Group) -> Result<Outcome> {
     Ok(Outcome::again(AGAIN_MS))
 }
 
+fn node_defaults(scope: &Scope, workload: &Workload) -> Result<NodeDefaults> {
+    let settings = &scope.settings;
+    Ok(NodeDefaults {
+        region: scope.region()?,
+        windows: is_windows(settings)?,
+        network: Network::of(scope)?,
+        size_by: Basis::of(settings)?,
+        identities: strings(settings.list("identities")),
+        diagnostics: analytics::diagnostics(settings, &workload.id.uid)?,
+        kube_proxy: kube_proxy::extension(settings)?,
+    })
+}
+
+fn is_being_deleted(id: &WorkloadId) -> bool {
+    host::pod::<serde_json::Value>(&id.uid).is_some_and(|pod| !pod["metadata"]["deletionTimestamp"].is_null())
+}
+
 impl Workloads for Aci {
     fn create(workload: Workload) -> Result<Outcome> {
         let scope = Scope::load()?;
-        if marks::is_adopted(&workload.id)
-            && let Some((name, group)) = find(&groups(&scope)?, &workload.id)?
+        let groups = groups(&scope)?;
+        // A group that exists is kept, even if it has another name or its pod would be refused today.
+        if workload.id.handle.is_some()
+            && let Some((name, group)) = find(&groups, &workload.id)?
         {
             return Ok(Outcome::done().with_report(group.report(&name)));
         }
+        let body = group::translate(&workload, &node_defaults(&scope, &workload)?)?;
         if !network::ensure_subnet(&scope)? {
             return Ok(Outcome::again(AGAIN_MS));
         }
-        let defaults = NodeDefaults {
-            region: scope.region()?,
-            windows: is_windows(&scope.settings)?,
-            network: Network::of(&scope)?,
-            diagnostics: analytics::diagnostics(&scope.settings, &workload.id.uid)?,
-        };
         let name = marks::name(&workload.id);
-        let existing =
-            groups(&scope)?.ensure::<Group>(&name, &workload.id, &group::translate(&workload, &defaults)?)?;
+        let existing = groups.get_own::<Group>(&name, &workload.id)?;
+        if existing.is_none() {
+            backoff::guard(&workload, &body, || groups.put(&name, &body))?;
+            if workload.dns.is_some() && kube_proxy::is_missing(&scope.settings)? {
+                host::pod_event(&workload.id.uid, true, "NoKubeProxy", kube_proxy::MISSING);
+            }
+        }
         let group = existing.and_then(|resource| resource.properties).unwrap_or_default();
         Ok(Outcome::done().with_report(group.report(&name)).with_handle(name))
     }
@@ -77,10 +97,13 @@ impl Workloads for Aci {
             // Such a group cannot be stopped, and even after a failure it may yet start and be billed.
             Some((name, group)) if !group.is_provisioned() => remove(&groups, &name, &group),
             Some((name, group)) if group.has_ended() => Ok(Outcome::done().with_report(group.report(&name))),
-            Some((name, _)) => {
-                arm::call_optional(&groups.request("POST", &name).path("/stop"))?;
-                Ok(Outcome::again(AGAIN_MS))
-            }
+            Some((name, group)) => match arm::call_optional(&groups.request("POST", &name).path("/stop")) {
+                // Azure counts a stop as a write, like a create. Deletes have a limit of their own.
+                Err(error) if error.kind == ErrorKind::Throttled && is_being_deleted(&id) => {
+                    remove(&groups, &name, &group)
+                }
+                stopped => stopped.map(|_| Outcome::again(AGAIN_MS)),
+            },
         }
     }
 

@@ -116,10 +116,16 @@ impl Collection {
         id: &WorkloadId,
         body: &Value,
     ) -> Result<Option<Resource<P>>> {
+        self.get_own(name, id)?.map_or_else(|| self.put(name, body).map(|()| None), |resource| Ok(Some(resource)))
+    }
+
+    /// The workload's resource, or none if the name is free.
+    pub fn get_own<P: DeserializeOwned>(&self, name: &str, id: &WorkloadId) -> Result<Option<Resource<P>>> {
         match self.get(name)? {
-            Some(resource) if resource.belongs_to(id) => Ok(Some(resource)),
-            Some(_) => Err(Error::invalid(format!("{}/{name} exists, and its tags name another owner", self.path))),
-            None => self.put(name, body).map(|()| None),
+            Some(resource) if !resource.belongs_to(id) => {
+                Err(Error::invalid(format!("{}/{name} exists, and its tags name another owner", self.path)))
+            }
+            found => Ok(found),
         }
     }
 

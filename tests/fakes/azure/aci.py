@@ -1,10 +1,11 @@
 """Azure Container Instances."""
 
 import copy
+import time
 from collections.abc import Sequence
 from itertools import count
 
-from fakes.azure import aci_rules
+from fakes.azure import aci_rules, monitor
 from fakes.azure.aci_sockets import Sockets
 from fakes.azure.arm import ANY_SCOPE, GROUP, REGION, SCOPE, Arm, Instance, Resource, require_region
 from fakes.azure.identity import SUBSCRIPTION
@@ -21,7 +22,12 @@ class Aci(Arm):
     def __init__(self) -> None:
         super().__init__()
         self.quota = {"ContainerGroups": 60, "StandardCores": 90}
+        # Every PUT counts, whether or not it is accepted.
+        self.creates_per_5_minutes = 100
+        # The user name that may pull each image which is not public. None stands for one that does not exist.
+        self.private_images: dict[str, str | None] = {}
         self.sockets = Sockets()
+        self._creates: list[float] = []
         self._addresses: dict[str, str] = {}
         self._hosts = count(4)
 
@@ -29,7 +35,7 @@ class Aci(Arm):
         return super().environment() | {"ACI_RESOURCE_GROUP": GROUP, "ACI_REGION": REGION}
 
     def is_in_spec(self, path: str) -> bool:
-        return "/Microsoft.Network/" not in path
+        return "/Microsoft.Network/" not in path and "/Microsoft.Insights/" not in path
 
     def routes(self) -> Sequence[Route]:
         groups = f"{ANY_SCOPE}/Microsoft.ContainerInstance/containerGroups"
@@ -41,6 +47,7 @@ class Aci(Arm):
             (f"PUT {groups}/[^/]+", self._put),
             (f"DELETE {groups}/[^/]+", self.remove),
             (f"POST {groups}/[^/]+/stop", self._stop),
+            (f"GET {groups}/[^/]+/providers/Microsoft.Insights/metrics", self._metrics),
             (f"GET {container}/logs", self._logs),
             (f"POST {container}/(exec|attach)", self._socket),
             (f"GET /subscriptions/{SUBSCRIPTION}/providers/[^/]+/locations/{REGION}/usages", self._usages),
@@ -50,6 +57,7 @@ class Aci(Arm):
     def add(self, name: str, body: Json) -> Resource:
         require_region(body)
         aci_rules.check(body["properties"])
+        self._check_images(body["properties"])
         for subnet in body["properties"].get("subnetIds", []):
             if not self.require(subnet["id"]).body["properties"].get("delegations"):
                 raise Refusal(400, "SubnetMissingRequiredDelegation")
@@ -77,7 +85,26 @@ class Aci(Arm):
                 instance.previous, instance.restarts = instance.state, instance.restarts + 1
                 instance.state = {"state": "Waiting", "detailStatus": "CrashLoopBackOff: Back-off restarting failed"}
 
+    def _check_images(self, group: Json) -> None:
+        users = {login["server"]: login["username"] for login in group.get("imageRegistryCredentials", [])}
+        for container in group["containers"] + group.get("initContainers", []):
+            image = container["properties"]["image"]
+            first, slash, rest = image.partition("/")
+            server, name = (first, rest) if slash and "." in first else ("index.docker.io", image)
+            is_hub = server.endswith("docker.io")
+            login = users.get(server, "") if not is_hub or server == "index.docker.io" else ""
+            if self.private_images.get(name, login) != login:
+                raise Refusal(400, "InaccessibleImage", f"The image '{image}' is not accessible.")
+
+    def _metrics(self, request: Request) -> Reply:
+        return monitor.metrics(request, self.require(request.path))
+
     def _put(self, request: Request) -> Reply:
+        now = time.monotonic()
+        self._creates = [at for at in self._creates if at > now - 300]
+        if len(self._creates) >= self.creates_per_5_minutes:
+            raise Refusal(429, "TooManyRequests", retry_after=300)
+        self._creates.append(now)
         if not self.find(request.path) and len(self.resources("containerGroups")) >= self.quota["ContainerGroups"]:
             raise Refusal(409, "ContainerGroupQuotaReached")
         group = self.add(request.path.rpartition("/")[2], request.json())
@@ -98,6 +125,8 @@ class Aci(Arm):
             volume.get("azureFile", {}).pop("storageAccountKey", None)
         for credential in properties.get("imageRegistryCredentials", []):
             credential.pop("password", None)
+        for extension in properties.get("extensions", []):
+            extension["properties"].pop("protectedSettings", None)
         properties.get("diagnostics", {}).get("logAnalytics", {}).pop("workspaceKey", None)
         failed = group.fate == "Failed" and not group.gone_at
         return properties | {"provisioningState": "Failed" if failed else group.provisioning}
@@ -142,7 +171,7 @@ class Aci(Arm):
         lines = self._provisioned(request).instances[container].lines
         stamped = request.query.get("timestamps", "").lower() == "true"
         shown = lines[max(0, len(lines) - int(request.query.get("tail", len(lines)))) :]
-        return Reply(200, {"content": "".join(f"{time} {line}\n" if stamped else f"{line}\n" for time, line in shown)})
+        return Reply(200, {"content": "".join(f"{at} {line}\n" if stamped else f"{line}\n" for at, line in shown)})
 
     def _socket(self, request: Request, container: str, action: str) -> Reply:
         instance = self._provisioned(request).instances[container]

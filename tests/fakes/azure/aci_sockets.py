@@ -3,6 +3,7 @@
 import os
 import pty
 import secrets
+import shutil
 import subprocess
 import termios
 import threading
@@ -18,13 +19,16 @@ from fakes.azure.swagger import Json
 
 class Sockets:
     def __init__(self) -> None:
+        # What to run in place of a program, as another image would.
+        self.programs: dict[str, list[str]] = {}
         self._offers: dict[str, Callable[[ServerConnection], None]] = {}
         self._server = serve(self._accept, "127.0.0.1", 0)
         self.address = f"127.0.0.1:{self._server.socket.getsockname()[1]}"
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
     def offer_exec(self, request: Json) -> Json:
-        return self._offer(partial(_exec, request))
+        program = self.programs.get(request["command"], [request["command"]])
+        return self._offer(partial(_exec, program, request["terminalSize"]))
 
     def offer_attach(self, output: str) -> Json:
         return self._offer(partial(_attach, output))
@@ -48,21 +52,26 @@ def _attach(output: str, password: str, socket: ServerConnection) -> None:
         socket.send(output)
 
 
-def _exec(request: Json, password: str, socket: ServerConnection) -> None:
+def _exec(command: list[str], size: Json, password: str, socket: ServerConnection) -> None:
     assert socket.request
     # Resource Manager's token has no business on this host.
     if "Authorization" in socket.request.headers or socket.recv() != password:
         return
+    if not shutil.which(command[0]):
+        socket.send(f"rpc error: code = 2 desc = oci runtime error: exec: {command[0]}: no such file or directory")
+        return
     near, far = pty.openpty()
-    termios.tcsetwinsize(far, (request["terminalSize"]["rows"], request["terminalSize"]["cols"]))
+    termios.tcsetwinsize(far, (size["rows"], size["cols"]))
 
     def feed() -> None:
         with suppress(ConnectionClosed, OSError):
             for message in socket:
-                os.write(near, message.encode() if isinstance(message, str) else message)
+                data = message.encode() if isinstance(message, str) else message
+                while data:
+                    data = data[os.write(near, data) :]
         program.kill()
 
-    with subprocess.Popen([request["command"]], stdin=far, stdout=far, stderr=far, start_new_session=True) as program:
+    with subprocess.Popen(command, stdin=far, stdout=far, stderr=far, start_new_session=True) as program:
         os.close(far)
         threading.Thread(target=feed, daemon=True).start()
         # Reading a terminal fails once its far end has closed.

@@ -23,6 +23,8 @@ class Instance:
     previous: Json | None = None
     restarts: int = 0
     lines: list[tuple[str, str]] = field(default_factory=list)
+    # Each minute's average, by the name of its metric in Azure Monitor.
+    usage: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Resource:
 
     def envelope(self, properties: Json) -> Json:
         kind = "/".join(self.id.split("/")[-3:-1])
-        outer = {key: value for key, value in self.body.items() if key in ("location", "tags")}
+        outer = {key: value for key, value in self.body.items() if key in ("location", "tags", "identity")}
         return {"id": self.id, "name": self.name, "type": kind, **outer, "properties": properties}
 
 

@@ -41,8 +41,9 @@ class Reply:
 
 
 class Refusal(Exception):
-    def __init__(self, status: int, code: str, message: str = "") -> None:
+    def __init__(self, status: int, code: str, message: str = "", retry_after: int | None = None) -> None:
         self.status, self.code, self.message = status, code, message or code
+        self.headers = {"Retry-After": str(retry_after)} if retry_after else {}
 
 
 @dataclass
@@ -152,7 +153,7 @@ class Service:
             self.violations.append(f"{line}: no such route")
             raise Refusal(400, "InvalidUri")
         except Refusal as refusal:
-            return Reply(refusal.status, self.error_body(refusal.code, refusal.message))
+            return Reply(refusal.status, self.error_body(refusal.code, refusal.message), refusal.headers)
 
     def _validate(self, request: Request, line: str) -> None:
         if request.query.get("api-version") != self.API_VERSION:

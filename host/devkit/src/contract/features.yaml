@@ -18,7 +18,7 @@ env.pod-ip:
   main: {env: [{name: IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]}
   script: test -n "$IP"
 host-ports:
-  main: {ports: [{containerPort: 28080, hostPort: 28080}]}
+  main: {ports: [{containerPort: 18080, hostPort: 18080}]}
   script: "true"
 limits:
   main: {resources: {limits: {cpu: 500m, memory: 512Mi}}}
