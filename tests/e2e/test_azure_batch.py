@@ -15,6 +15,7 @@ from harness import (
     DAVIT,
     Podman,
     Registry,
+    condition,
     config_map,
     container,
     container_status,
@@ -144,6 +145,53 @@ def test_a_private_image_is_pulled_and_a_killed_task_leaves_nothing_on_its_vm(ba
     assert unclear.hits and len(batch.tasks(created)) == 1 and left_on_the_vm(engine)
     ns.kubectl("delete", "pod", "private", "--timeout=90s")
     wait_for(lambda: not left_on_the_vm(engine) and not batch.tasks(), "nothing to be left")
+
+
+def test_only_an_image_with_a_numeric_user_passes_for_non_root(engine, node, ns):
+    for name, user in {"numeric": "1234", "named": "nobody"}.items():
+        base = engine.cli("create", BUSYBOX).stdout.strip()
+        engine.cli("commit", "--quiet", f"--change=USER={user}", base, f"localhost/{name}:1")
+        engine.cli("rm", base)
+    context = {"securityContext": {"runAsNonRoot": True, "runAsGroup": 77}, "restartPolicy": "Never"}
+    for name, image in {"root": BUSYBOX, "numeric": "localhost/numeric:1", "named": "localhost/named:1"}.items():
+        ns.create(pod(name, node.node, container("echo $(id -u):$(id -g)", image=image), **context))
+    for name in ("root", "named"):
+        status = ns.wait_phase(name, "Failed")["status"]
+        assert (status["reason"], "runAsNonRoot" in status["message"]) == ("CreateContainerConfigError", True)
+    ns.wait_phase("numeric", "Succeeded")
+    assert ns.logs("numeric") == "1234:77\n"
+
+
+def test_the_next_task_removes_what_a_dead_one_left(engine, node, ns):
+    """As after a reboot of the VM. No process has this ID."""
+    dead = "earlier-4194305"
+    for kind in ("network", "volume"):
+        engine.cli(kind, "create", f"--label=davit.dev/task={dead}", dead)
+    ns.create(pod("next", node.node, container("true"), restartPolicy="Never"))
+    ns.wait_phase("next", "Succeeded")
+    assert dead not in engine.cli("volume", "ls").stdout + engine.cli("network", "ls").stdout
+
+
+def test_a_requeued_task_fails_a_pod_that_must_run_once(ns, davit):
+    with Batch() as batch:
+        node = davit("azure-batch", env=batch.environment()).node
+        policies = {"preempted": "Never", "recovered": "Never", "service": "Always"}
+        pods = {name: ns.create(pod(name, node, restartPolicy=policy)) for name, policy in policies.items()}
+        wait_for(lambda: len(batch.tasks()) == len(pods), "every task")
+        tasks = {name: batch.tasks(created)[0] for name, created in pods.items()}
+        for task in tasks.values():
+            task.start()
+        for name in pods:
+            ns.wait_ready(name)
+        with batch.lock:
+            for name, task in tasks.items():
+                task.requeue(counted=name != "recovered")
+            tasks["service"].start()
+        for name in ("preempted", "recovered"):
+            assert condition(ns.wait_phase(name, "Failed"), "DisruptionTarget")["status"] == "True"
+        wait_for(lambda: [task.state for task in tasks.values()] == ["completed"] * 2 + ["running"], "no second run")
+        ns.wait_pod("service", lambda p: container_status(p)["restartCount"] == 1 and container_status(p)["ready"])
+        ns.wait_event("service", "Requeued")
 
 
 def legacy_task(created, state):

@@ -1,14 +1,15 @@
 //! Runs each pod as one task of Azure Batch, on a pool of Linux VMs that have Docker.
 //!
 //! `plan` and `task` turn a workload into a task that runs `runner.sh`, which starts the containers and notes what
-//! becomes of each. `status` and `notes` turn the task and those notes into a report. `workloads` and `logs` make the
-//! calls, through `account`.
+//! becomes of each. `status`, `runs` and `notes` turn the task and those notes into a report. `workloads` and `logs`
+//! make the calls, through `account`.
 
 mod account;
 mod logs;
 mod notes;
 mod notes_cache;
 mod plan;
+mod runs;
 mod status;
 mod task;
 #[cfg(test)]

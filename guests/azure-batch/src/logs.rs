@@ -1,4 +1,4 @@
-//! A container's output, read in ranges from the engine's log file on the VM.
+//! A container's output, read in ranges from the runner's copy of the engine's log.
 
 use davit_sdk::http::Request;
 use davit_sdk::{Error, LogChunk, LogRequest, Logs, Result, WorkloadId, logs, time};
@@ -44,7 +44,7 @@ impl Logs for Batch {
         let size = size.ok_or_else(|| Error::unavailable("Batch did not give the log's size"))?;
         let read = |from, to| range(file("GET"), from, to);
         let start = match (request.cursor.and_then(|cursor| cursor.parse().ok()), request.tail) {
-            // A log shrinks when the engine rotates it.
+            // The log starts afresh when the task moves to another VM.
             (Some(offset), _) => {
                 if offset > size {
                     0

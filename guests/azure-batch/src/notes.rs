@@ -31,7 +31,7 @@ pub fn replay(name: &str, notes: &str) -> ContainerReport {
         let next = match event {
             "Started" => ContainerState::Running(Some(time)),
             "Exited" => ended(""),
-            "OOMKilled" | "StartError" | "ErrImagePull" => ended(event),
+            "OOMKilled" | "StartError" | "ErrImagePull" | "CreateContainerConfigError" => ended(event),
             "BackOff" => ContainerState::waiting("CrashLoopBackOff", "The container will be restarted."),
             other => ContainerState::waiting(other, ""),
         };

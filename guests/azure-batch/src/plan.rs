@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use davit_azure::{marks, policy_name};
 use davit_sdk::*;
+use serde_json::Value;
 
 pub const GPU: &str = "nvidia.com/gpu";
 
@@ -33,6 +34,12 @@ impl Call {
         Ok(self)
     }
 
+    /// Sets only the group. Left empty, the user would be root and not the image's, which only the runner knows.
+    fn group(mut self, group: Option<u32>) -> Self {
+        self.0.extend(group.map(|group| format!(" \"--user=${{user:-0}}:{group}\"")));
+        self
+    }
+
     /// Mounts one of the pod's Docker volumes, whose full name only the runner knows.
     fn volume(mut self, name: &str, target: &str, mode: &str) -> Result<Self> {
         self.0 += &format!(" \"--volume=$pod\"{}", quote(&format!("_{name}:{target}:{mode},nocopy"))?);
@@ -49,6 +56,7 @@ pub fn write(workload: &Workload, pause_image: &str) -> Result<String> {
     let mut apps = Vec::new();
     for container in &workload.containers {
         calls.push(pull(container)?);
+        calls.extend(check_user(workload, container)?);
         calls
             .push(create(workload, container).map_err(|error| error.context(format!("container {}", container.name)))?);
         match container.role {
@@ -115,10 +123,34 @@ fn pull(container: &Container) -> Result<Call> {
     Call::new("pull", [&*container.name, policy, &container.image])?.words(logins)
 }
 
+/// The host has checked any `runAsUser`, but cannot see the image.
+fn check_user(workload: &Workload, container: &Container) -> Result<Vec<Call>> {
+    let mut calls = Vec::new();
+    if container.security.run_as_user.is_none() {
+        let non_root = runs_as_non_root(&workload.id, &container.name);
+        if non_root || container.security.run_as_group.is_some() {
+            calls.push(Call::new("image_user", [&container.image])?);
+        }
+        if non_root {
+            calls.push(Call::new("require_non_root", [&container.name])?);
+        }
+    }
+    Ok(calls)
+}
+
+fn runs_as_non_root(id: &WorkloadId, container: &str) -> bool {
+    let pod: Value = host::pod(&id.uid).unwrap_or_default();
+    let mut all =
+        ["initContainers", "containers"].into_iter().filter_map(|list| pod["spec"][list].as_array()).flatten();
+    let asks = |spec: &Value| spec["securityContext"]["runAsNonRoot"].as_bool();
+    all.find(|spec| spec["name"] == container).and_then(asks).or(asks(&pod["spec"])).unwrap_or(false)
+}
+
 fn create(workload: &Workload, container: &Container) -> Result<Call> {
     let mut call = Call::new("create", [&container.name, &format!("--stop-timeout={}", workload.grace_seconds)])?
         .words(resources(container))?
-        .words(security(&container.security))?;
+        .words(security(&container.security))?
+        .group(container.security.run_as_group.filter(|_| container.security.run_as_user.is_none()));
     for variable in &container.env {
         let (EnvValue::Plain(value) | EnvValue::Secret(value)) = &variable.value else {
             return Err(Error::unsupported(format!("Batch cannot put the pod's IP in {}", variable.name)));
@@ -157,12 +189,8 @@ fn resources(container: &Container) -> Vec<String> {
 }
 
 fn security(security: &Security) -> Vec<String> {
-    let user = match (security.run_as_user, security.run_as_group) {
-        (user, Some(group)) => {
-            Some(format!("--user={}:{group}", user.map(|user| user.to_string()).unwrap_or_default()))
-        }
-        (user, None) => user.map(|user| format!("--user={user}")),
-    };
+    let group = security.run_as_group.map(|group| format!(":{group}")).unwrap_or_default();
+    let user = security.run_as_user.map(|user| format!("--user={user}{group}"));
     let switches = [
         (security.privileged, "--privileged"),
         (security.no_new_privileges, "--security-opt=no-new-privileges"),

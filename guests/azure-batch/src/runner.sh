@@ -10,38 +10,61 @@ note() {
   echo "$1 $2 ${3:-0} $(date +%s)" >>containers.state
 }
 
-owned() {
-  docker "$@" --quiet --filter "label=davit.dev/task=$pod"
-}
+# remove_pod POD
+remove_pod() {
+  local own=(--quiet --filter "label=davit.dev/task=$1")
+  docker ps "${own[@]}" --filter label=davit.dev/container | xargs -r docker stop
+  docker ps "${own[@]}" --all --filter label=davit.dev/container | xargs -r docker rm --force --volumes
+  docker ps "${own[@]}" --all | xargs -r docker rm --force --volumes
+  docker volume ls "${own[@]}" | xargs -r docker volume rm
+  docker network ls "${own[@]}" | xargs -r docker network rm
+} >/dev/null
 
 finish() {
-  local log
   set +e
   trap '' TERM INT HUP
   kill "${supervisors[@]}" 2>/dev/null
-  owned ps --filter label=davit.dev/container | xargs -r docker stop
-  for log in ./*.log; do
-    [[ -L $log ]] && cp "$log" "$log.copy" && mv "$log.copy" "$log"
+  remove_pod "$pod"
+  rm -rf "$private"
+}
+
+# janitor RUNNER POD FOLDER: containers outlive a runner that is killed, so this stands by to remove them.
+janitor() {
+  cd / || return
+  while [[ -d $3 && -d /proc/$1 ]]; do sleep 1; done
+  [[ -d $3 ]] || return 0
+  # If only the runner was killed, its children could still start something.
+  kill -KILL -- "-$1"
+  remove_pod "$2"
+  rm -rf "$3"
+}
+
+# Batch does not say what it kills with a task. The janitor leaves the task's process tree and session, and where
+# there is a systemd, its cgroup too.
+start_janitor() {
+  local command=(bash "$private/janitor")
+  { export -p; declare -f remove_pod janitor; printf 'janitor %q %q %q\n' $$ "$pod" "$private"; } >"$private/janitor"
+  [[ $EUID == 0 && $(</proc/1/comm) == systemd ]] && systemd-run --quiet --collect "${command[@]}" && return
+  setsid --fork "${command[@]}" </dev/null &>/dev/null
+}
+
+# For pods whose janitor died too, as in a reboot. A pod's name ends with its runner's process ID.
+remove_dead_pods() {
+  local name
+  for name in $(docker network ls --filter label=davit.dev/task --format '{{.Name}}'); do
+    [[ -d /proc/${name##*-} ]] || remove_pod "$name" || true
   done
-  owned ps --all --filter label=davit.dev/container | xargs -r docker rm --force --volumes
-  owned ps --all | xargs -r docker rm --force --volumes
-  owned volume ls | xargs -r docker volume rm
-  owned network ls | xargs -r docker network rm
-  rm -rf "$logins"
-} >/dev/null
+}
 
 # begin NAME RESTART-POLICY
 begin() {
-  pod=$1-$$ policy=$2 logins=$(mktemp -d)
+  pod=$1-$$ policy=$2 private=$(mktemp -d)
   label=--label=davit.dev/task=$pod
-  # Containers outlive a script that is killed, so a process outside its group stands by to remove them.
-  set -m
-  (while kill -0 $$; do sleep 1; done; finish) </dev/null &>/dev/null &
-  janitor=$!
-  set +m
-  disown "$janitor"
-  trap 'code=$?; finish; kill -- "-$janitor"; exit "$code"' EXIT
+  start_janitor
+  trap 'code=$?; finish; exit "$code"' EXIT
   trap 'exit 143' TERM INT HUP
+  remove_dead_pods
+  docker network create "$label" "$pod" >/dev/null
 }
 
 # make_volume NAME MODE [OPTION...]
@@ -79,8 +102,8 @@ pull_as() {
   shift
   (($#)) || { docker pull --quiet -- "$image"; return; }
   while (($#)); do
-    printf %s "$3" | DOCKER_CONFIG=$logins docker login "--username=$2" --password-stdin -- "$1" &&
-      DOCKER_CONFIG=$logins docker pull --quiet -- "$image" && return
+    printf %s "$3" | DOCKER_CONFIG=$private docker login "--username=$2" --password-stdin -- "$1" &&
+      DOCKER_CONFIG=$private docker pull --quiet -- "$image" && return
     shift 3
   done
   return 1
@@ -99,9 +122,22 @@ pull() {
   exit 1
 }
 
+# image_user IMAGE: sets $user, which is empty for root.
+image_user() {
+  user=$(docker image inspect --format '{{.Config.User}}' -- "$1")
+  user=${user%%:*}
+}
+
+# require_non_root CONTAINER, after image_user. Like a kubelet, it trusts only a number.
+require_non_root() {
+  [[ $user =~ ^0*[1-9][0-9]*$ ]] && return
+  printf 'container %s has runAsNonRoot, and the user of its image is "%s"\n' "$1" "${user:-root}" >&2
+  note "$1" CreateContainerConfigError 1
+  exit 1
+}
+
 # sandbox ARGUMENT...: the pause container, whose network and IPC namespaces the others join.
 sandbox() {
-  docker network create "$label" "$pod" >/dev/null
   docker run --detach "$label" "--name=$pod" "--network=$pod" --ipc=shareable --stop-timeout=0 "$@" >/dev/null
 }
 
@@ -117,15 +153,26 @@ log_path() {
     docker container inspect --format '{{.HostConfig.LogConfig.Path}}' "$1"
 }
 
+# await CONTAINER LOG OFFSET: prints its exit code. Meanwhile it copies the engine's log, from that offset, to a plain
+# file that only grows, because Batch is not known to follow a link.
+await() {
+  local waiter
+  docker wait "${pod}_$1" &
+  waiter=$!
+  tail --follow=name --retry --sleep-interval=0.2 "--pid=$waiter" "--bytes=+$(($3 + 1))" -- "$2" >>"./$1.log" || true
+  wait "$waiter"
+}
+
 # supervise CONTAINER RESTART-POLICY: runs it until the policy lets it rest, with the kubelet's back-off.
 supervise() {
-  local name=${pod}_$1 delay=0 code event began
+  local name=${pod}_$1 delay=0 code event began log='' offset
   while kill -0 $$; do
     began=$SECONDS code=128 event=StartError
+    offset=$(stat --format=%s -- "$log" 2>/dev/null) || offset=0
     if docker start "$name" >/dev/null; then
-      ln -sfn "$(log_path "$name")" "./$1.log"
+      log=$(log_path "$name")
       note "$1" Started
-      code=$(docker wait "$name") event=Exited
+      code=$(await "$1" "$log" "$offset") event=Exited
       [[ $code == 137 && $(docker container inspect --format '{{.State.OOMKilled}}' "$name") == true ]] && event=OOMKilled
     fi
     note "$1" "$event" "$code"

@@ -4,6 +4,7 @@ use davit_sdk::{ContainerReport, ContainerState, Report, Termination, WorkloadSt
 use serde::Deserialize;
 
 use crate::notes::replay;
+use crate::runs::{Runs, Stage};
 use crate::task::Handle;
 
 /// What to select when listing tasks. Their command lines and environments would be most of the bytes.
@@ -51,8 +52,27 @@ impl Task {
         self.is_completed() && self.execution_info.as_ref().is_some_and(|execution| execution.exit_code == Some(0))
     }
 
+    /// What the handle knew of the task's runs, brought up to date.
+    pub fn runs(&self, handle: &Handle) -> Runs {
+        let requeues = self.execution_info.as_ref().and_then(|execution| execution.requeue_count).unwrap_or(0);
+        let stage = match self.state.as_deref() {
+            Some("running") => Stage::Running(self.start_time().and_then(time::parse)),
+            Some("completed") => Stage::Completed,
+            _ => Stage::Queued,
+        };
+        handle.runs.unwrap_or(Runs::after(requeues)).advance(stage, requeues)
+    }
+
     /// Without `notes`, which are the lines of the runner's `containers.state`, every container shares the task's state.
     pub fn report(&self, handle: &Handle, notes: Option<&str>) -> Report {
+        let runs = self.runs(handle);
+        let handle = &Handle { runs: Some(runs), ..handle.clone() };
+        // A second run that has already succeeded is past preventing, and its result is true.
+        if runs.interrupted && !handle.restarts && !self.has_succeeded() {
+            let message = "Batch took the task off its VM, and the pod's restart policy forbids another run.";
+            let report = Report { handle: Some(handle.text()), ..Report::new(WorkloadState::Stopped) };
+            return report.disrupted("Requeued", message);
+        }
         let execution = self.execution_info.clone().unwrap_or_default();
         let failure = execution.failure_info.unwrap_or_default();
         let started = self.start_time().and_then(time::parse);
@@ -83,8 +103,7 @@ impl Task {
                 report.state =
                     ContainerState::Terminated(Termination { exit_code: 137, started: *since, ..end.clone() });
             }
-            // Batch runs a task afresh when it loses its VM.
-            report.instance = report.instance.saturating_add(execution.requeue_count.unwrap_or(0));
+            report.instance = report.instance.saturating_add(runs.earlier());
             report.started = matches!(report.state, ContainerState::Running(_));
             report.ready = report.started;
             if !matches!(report.state, ContainerState::Waiting(_)) {
@@ -107,6 +126,10 @@ fn unexplained_failure(containers: &[ContainerReport]) -> (String, String) {
     let cause = containers.iter().find_map(|container| match &container.state {
         ContainerState::Terminated(end) if end.reason == "ErrImagePull" => {
             Some((end.reason.clone(), format!("The image of container {} could not be pulled.", container.name)))
+        }
+        ContainerState::Terminated(end) if end.reason == "CreateContainerConfigError" => {
+            let why = "has runAsNonRoot, and its image's user is root or is not a number; set runAsUser";
+            Some((end.reason.clone(), format!("Container {} {why}.", container.name)))
         }
         ContainerState::Terminated(end) if end.exit_code != 0 => Some(Default::default()),
         _ => None,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::plan;
+use crate::runs::Runs;
 
 const RUNNER: &str = include_str!("runner.sh");
 
@@ -101,6 +102,8 @@ pub struct Handle {
     pub inits: Vec<String>,
     pub apps: Vec<String>,
     pub restarts: bool,
+    /// None for a task that has been adopted and not yet read.
+    pub runs: Option<Runs>,
 }
 
 impl Handle {
@@ -123,6 +126,7 @@ impl Handle {
             inits: names("initContainers"),
             apps: names("containers"),
             restarts: pod["spec"]["restartPolicy"] != "Never",
+            runs: None,
         }
     }
 

@@ -8,6 +8,7 @@ use davit_sdk::*;
 use serde_json::Value;
 
 use crate::account::{self, Account};
+use crate::runs::Runs;
 use crate::status::{FIELDS, Task};
 use crate::task::{self, Handle};
 use crate::{Batch, notes_cache};
@@ -41,6 +42,9 @@ impl Account {
     }
 
     fn report(&self, id: &WorkloadId, handle: &Handle, task: &Task) -> Report {
+        if handle.runs.is_some_and(|before| task.runs(handle).earlier() > before.earlier()) {
+            host::pod_event(&id.uid, true, "Requeued", "Batch took the pod's task off its VM, and queued it again");
+        }
         let has_notes = handle.task != task::legacy_id(id);
         task.report(handle, has_notes.then(|| notes_cache::fetch_if_needed(self, handle, task)).flatten().as_deref())
     }
@@ -60,7 +64,7 @@ impl Workloads for Batch {
             return Ok(Outcome::done().with_report(account.report(&workload.id, &handle, &task)));
         }
         let body = task::translate(&workload, Settings::load().require("pause-image")?)?;
-        let handle = Handle::from_task(&account.job, &body);
+        let handle = Handle { runs: Some(Runs::default()), ..Handle::from_task(&account.job, &body) };
         account.ensure_job()?;
         let response = account.post(&["jobs", &account.job, "tasks"], &body)?;
         let task = if account::code(&response) == "TaskExists" {

@@ -19,6 +19,16 @@ class Task:
     execution: Json = field(default_factory=lambda: {"retryCount": 0, "requeueCount": 0})
     run: Run | None = None
 
+    def start(self) -> None:
+        self.state, self.execution["startTime"] = "running", timestamp()
+
+    def requeue(self, *, counted: bool) -> None:
+        """Batch counts a requeue that a user caused, and not one that follows the failure of a VM."""
+        if self.run:
+            self.run.remove()
+        self.state, self.run = "active", None
+        self.execution["requeueCount"] += counted
+
     def complete(self, code: int | None, failure: str | None) -> None:
         self.state = "completed"
         self.execution |= {"endTime": timestamp()} | ({} if code is None else {"exitCode": code})
@@ -126,7 +136,8 @@ class Batch(Service):
             raise Refusal(409, "TaskExists")
         task = job.tasks[body["id"].lower()] = Task(body)
         if self.vm and job.state == "active":
-            task.run, task.state, task.execution["startTime"] = self.vm.start(body), "running", timestamp()
+            task.run = self.vm.start(body)
+            task.start()
         return Reply(201)
 
     def _task(self, job: str, task: str) -> Task:
@@ -140,8 +151,7 @@ class Batch(Service):
         return task
 
     def _describe(self, request: Request, task: Task) -> Json:
-        execution = {} if task.state == "active" else {"executionInfo": task.execution}
-        return _select(request, task.body | {"state": task.state} | execution)
+        return _select(request, task.body | {"state": task.state, "executionInfo": task.execution})
 
     def _list_tasks(self, request: Request, job: str) -> Reply:
         tasks = [self._describe(request, self._refreshed(task)) for task in self._job(job).tasks.values()]
@@ -168,6 +178,9 @@ class Batch(Service):
             raise Refusal(409, "OperationInvalidForCurrentState")
         if not task.run:
             raise Refusal(409, "TaskFilesUnavailable", "The files of the specified task are unavailable.")
+        # Nothing promises that Batch follows a link.
+        if (task.run.folder / path).is_symlink():
+            raise Refusal(404, "FileNotFound")
         try:
             content = (task.run.folder / path).read_bytes()
         except FileNotFoundError:

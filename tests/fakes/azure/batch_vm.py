@@ -42,12 +42,22 @@ class Run:
             )
 
     def kill(self) -> None:
-        """Batch promises no warning, so the task gets none."""
+        """Batch promises no warning, and does not say which processes it kills. Here it is every descendant."""
         if self.process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
+            _kill_tree(self.process.pid)
             self.process.wait()
 
     def remove(self) -> None:
         self.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _kill_tree(pid: int) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGSTOP)
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(ProcessLookupError, FileNotFoundError):
+            if f"\nPPid:\t{pid}\n" in (folder / "status").read_text():
+                _kill_tree(int(folder.name))
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)

@@ -4,6 +4,7 @@ use davit_sdk::*;
 use serde_json::{Value, json};
 
 use crate::account::Account;
+use crate::runs::Runs;
 use crate::status::Task;
 use crate::task::{self, Handle};
 use crate::{Batch, origin};
@@ -81,6 +82,39 @@ fn the_runners_notes_give_each_container_its_own_end() {
 
     assert_eq!(exit_codes(&report(task(), Some("init Started 0 1\ninit Exited 7 2\n"))), [Some(7), None, None]);
     assert_eq!(report(task(), Some("init ErrImagePull 1 1\n")).reason, "ErrImagePull");
+}
+
+#[test]
+fn a_second_run_is_noticed_whether_or_not_batch_counts_it() {
+    // Each step is a task's state, its start in minutes and its requeue count. Gives the last report.
+    let follow = |mut handle: Handle, steps: &[(&str, u64, u32)]| {
+        let mut last = Report::default();
+        for (state, minute, requeues) in steps {
+            let start = time::format(testing::START + minute * 60 * time::SECOND);
+            let execution = json!({"startTime": start, "requeueCount": requeues, "exitCode": 0});
+            let task: Task =
+                serde_json::from_value(json!({"id": "t", "state": state, "executionInfo": execution})).unwrap();
+            last = task.report(&handle, None);
+            handle = serde_json::from_str(last.handle.as_deref().unwrap()).unwrap();
+        }
+        last
+    };
+    let adopted = Handle { apps: strings(["a"]), ..Handle::default() };
+    let new = Handle { runs: Some(Runs::default()), ..adopted.clone() };
+    for steps in [
+        &[("active", 0, 1)][..],
+        &[("running", 0, 0), ("active", 0, 0), ("running", 0, 0)],
+        &[("running", 0, 0), ("running", 5, 0)],
+        &[("running", 0, 0), ("running", 5, 1)],
+        &[("running", 0, 0), ("active", 0, 1), ("running", 5, 1)],
+    ] {
+        let once = follow(new.clone(), steps);
+        assert_eq!((once.state, &*once.reason), (WorkloadState::Stopped, "Disrupted/Requeued"), "{steps:?}");
+        let again = follow(Handle { restarts: true, ..new.clone() }, steps);
+        assert_eq!((&*again.reason, again.containers[0].instance), ("", 1), "{steps:?}");
+    }
+    assert_eq!(follow(adopted, &[("running", 5, 1), ("running", 5, 1)]).state, WorkloadState::Active);
+    assert_eq!(follow(new, &[("completed", 5, 1)]).reason, "");
 }
 
 #[test]
