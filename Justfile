@@ -67,7 +67,7 @@ e2e-long *arguments: build rogue
 # Check formatting and lints in every language
 lint:
     for folder in {{ workspaces }}; do (cd "$folder" && cargo fmt --all --check && cargo clippy --locked --workspace --all-targets -- -D warnings); done
-    rustfmt --check --edition 2024 guests/podman/relay/main.rs
+    rustfmt --check --edition 2024 guests/podman/relay/main.rs guests/kubernetes/loader/main.rs
     cd tests && ruff format --check . && ruff check . && mypy
     ruff format --check --config tests/pyproject.toml examples && ruff check --config tests/pyproject.toml examples
     shellcheck dev .ci/run tests/cgroup_v2/init guests/azure-batch/src/runner.sh guests/podman/src/meter.sh
@@ -75,7 +75,7 @@ lint:
 # Format every language
 fmt:
     for folder in {{ workspaces }}; do (cd "$folder" && cargo fmt --all); done
-    rustfmt --edition 2024 guests/podman/relay/main.rs
+    rustfmt --edition 2024 guests/podman/relay/main.rs guests/kubernetes/loader/main.rs
     cd tests && ruff format . && ruff check --select I --fix .
 
 # Compare Davit on Podman with a real kubelet (try --help)
@@ -89,6 +89,11 @@ parity-kubernetes *arguments: build
 # Run Kubernetes' own conformance specs, or those that match a pattern (try --help)
 conformance *arguments: build
     @python -m conformance "$@"
+
+# Have the real metrics-server drive a HorizontalPodAutoscaler
+autoscaling *arguments: build
+    @python -m autoscaling.programs
+    pytest "$@" tests/autoscaling
 
 # Run a sample, or this command, in a virtual machine with cgroup v2
 cgroup-v2 *command: build

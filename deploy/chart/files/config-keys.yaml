@@ -47,7 +47,15 @@ node:
   allow: {list: {words: [host-path, host-namespaces, host-ports, capabilities, unconfined, privileged], scoped: true}}
   service_account_tokens: boolean
   os: {words: [linux, windows]}
-  network: {words: [backend, bridge]}
+  network: {words: [backend, bridge, tunnel]}
+  tunnel_address: value
+  tunnel_listen: text
+  tunnel_key_file: text
+  tunnel_allow: {list: text}
+  tunnel_inbound: boolean
+  tunnel_megabits: count
+  service_cidr: {list: text}
+  network_policy_engine: boolean
   cluster_cidr: {list: text}
   cluster_dns: {list: text}
   cluster_domain: value

@@ -20,7 +20,7 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Dialer {
-    pub server: String,
+    server: String,
     name: ServerName<'static>,
     hello: Hello,
     proxy: Option<Proxy>,

@@ -25,9 +25,9 @@ const USAGE: &str = "\
 Usage: davit-agent COMMAND
 
   sidecar     Join this container's pod to the cluster. It needs root, NET_ADMIN, MKNOD and SETUID
-  ready       Succeed if the pod's sidecar has reached Davit
+  ready       Succeed if the pod's sidecar is connected
   attach PID  Join the user and network namespaces of that process to the cluster, from outside and without root.
-              Print `connected` once, and end when standard input does
+              Print a line for each change, `connected` or what is wrong, and end when standard input does
   check       Succeed if this user could do that here
   relay PORT  Carry the connections to this port over standard input and output
 
@@ -45,14 +45,15 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["sidecar"] => {
             let (ticket, dialer) = ticket_and_dialer()?;
             let device = sidecar::set_up(&ticket)?;
-            pump::run(&device, &dialer, sidecar::announce_ready)
+            let status = sidecar::serve_status()?;
+            pump::run(&device, &dialer, |state| drop(status.lock().map(|mut status| *status = state.into())))
         }
         ["ready"] => sidecar::require_ready(),
         ["attach", pid] => {
             let (_, dialer) = ticket_and_dialer()?;
             let device = namespace::fetch_device(pid)?;
             thread::spawn(exit_with_standard_input);
-            pump::run(&device, &dialer, || print("connected"))
+            pump::run(&device, &dialer, |state| drop(print(state)))
         }
         [namespace::HELPER_COMMAND, pid] => namespace::make_device(pid, &ticket()?),
         ["check"] => namespace::check(),

@@ -2,6 +2,7 @@
 //!
 //! The device stays while there is no connection, so the pod's own connections see only lost packets.
 
+use std::convert::Infallible;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read, Write};
@@ -16,42 +17,37 @@ use rustix::io::Errno;
 
 use crate::dial::Dialer;
 
+pub const CONNECTED: &str = "connected";
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Each direction stops after this many packets, so that the other's acknowledgements keep flowing.
 const PACKETS_PER_TURN: usize = 64;
 const REFUSED: &str = "Davit did not accept this pod's token: the pod has ended, or Davit has not read its pods yet";
 
-/// Returns only if `on_first_connection` fails.
-pub fn run(device: &File, dialer: &Dialer, on_first_connection: impl FnOnce() -> Result<()>) -> Result<()> {
-    let mut on_first_connection = Some(on_first_connection);
-    let (mut pause, mut last_complaint) = (FIRST_PAUSE, String::new());
-    for turn in 0.. {
-        let failure = match dialer.dial(turn).and_then(await_acceptance) {
-            Ok(link) => {
-                log(&format!("connected to {}", dialer.server));
-                on_first_connection.take().map_or(Ok(()), |announce| announce())?;
-                (pause, last_complaint) = (FIRST_PAUSE, String::new());
-                carry(device, link).context("the connection broke")
-            }
-            Err(error) => Err(error),
-        };
-        let complaint = failure.err().map(|error| format!("{error:#}")).unwrap_or_default();
-        if complaint != last_complaint {
-            log(&format!("{complaint}; trying again"));
-            last_complaint = complaint;
+/// Calls `report` whenever the tunnel's state changes, with [`CONNECTED`] or with what is wrong.
+pub fn run(device: &File, dialer: &Dialer, mut report: impl FnMut(&str)) -> ! {
+    let mut last_state = String::new();
+    let mut note = |state: String| {
+        if state != last_state {
+            // A log that is full or closed must not end the tunnel.
+            let _ = writeln!(io::stderr(), "davit-agent: {state}");
+            report(&state);
+            last_state = state;
         }
+    };
+    let (mut pause, mut turn) = (FIRST_PAUSE, 0_usize);
+    loop {
+        let Err(failure) = dialer.dial(turn).and_then(await_acceptance).and_then(|link| {
+            note(CONNECTED.into());
+            pause = FIRST_PAUSE;
+            carry(device, link).context("the connection broke")
+        });
+        note(format!("{failure:#}"));
         // Keeps all of a node's agents from calling at the same moment.
         let jitter = (RandomState::new().hash_one(turn) % 100) as f64 / 200.0;
         thread::sleep(pause.mul_f64(1.0 - jitter));
-        pause = LONGEST_PAUSE.min(pause * 2);
+        (pause, turn) = (LONGEST_PAUSE.min(pause * 2), turn.wrapping_add(1));
     }
-    Ok(())
-}
-
-/// A log that is full or closed must not end the tunnel.
-fn log(message: &str) {
-    let _ = writeln!(io::stderr(), "davit-agent: {message}");
 }
 
 fn await_acceptance(mut link: Link) -> Result<Link> {
@@ -67,7 +63,7 @@ fn await_acceptance(mut link: Link) -> Result<Link> {
     }
 }
 
-fn carry(mut device: &File, mut link: Link) -> Result<()> {
+fn carry(mut device: &File, mut link: Link) -> Result<Infallible> {
     let (mut buffer, mut heard) = ([0; MTU], Instant::now());
     loop {
         let mut received = 0;

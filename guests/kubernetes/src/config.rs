@@ -24,6 +24,21 @@ pub fn settings() -> Vec<Setting> {
             .default_to("true"),
         Setting::text("node-selector", "Labels that a remote node must have, as KEY=VALUE,..."),
         Setting::text("tolerations", "Keys of remote taints to tolerate, separated by commas"),
+        Setting::text("labels", "Labels for every remote pod, as KEY=VALUE,..."),
+        Setting::text("annotations", "Annotations for every remote pod, as KEY=VALUE,..."),
+        Setting::text("priority-class", "The remote PriorityClass of a pod whose own is not passed"),
+        Setting::text("scheduler", "The remote scheduler's name, if not the default"),
+        Setting::text(
+            "pass-labels",
+            "Keys of a pod's labels to copy, separated by commas; a final * matches any ending",
+        ),
+        Setting::text("pass-annotations", "The same for its annotations"),
+        Setting::text("pass-tolerations", "The same for its tolerations"),
+        Setting::text("pass-node-selectors", "The same for its node selector"),
+        Setting::text("pass-priority-classes", "The same for the name of its PriorityClass"),
+        Setting::text("agent-image", "With a tunnel: an image of davit-agent, in place of the provider's own copy"),
+        Setting::text("agent-proxy", "With a tunnel: the HTTP proxy for agents, as http://[USER:PASSWORD@]HOST:PORT"),
+        Setting::text("agent-cpu", "With a tunnel: the agent's CPU limit, in a pod that has one").default_to("250m"),
         Setting::boolean("limit-headroom", "Give a container with a request and no limit a limit a little above it")
             .default_to("false"),
         Setting::text("cpu-headroom", "What limit-headroom adds to a CPU request").default_to("1"),
@@ -65,6 +80,14 @@ pub struct Config {
     pub fit_check: bool,
     pub node_selector: Pairs,
     pub tolerations: Vec<String>,
+    pub labels: Pairs,
+    pub annotations: Pairs,
+    pub priority_class: Option<String>,
+    pub scheduler: Option<String>,
+    pub passed: Passed,
+    pub agent_image: Option<String>,
+    pub agent_proxy: Option<String>,
+    pub agent_cpu: String,
     pub headroom: Option<Headroom>,
     pub default_requests: Amounts,
     pub image: String,
@@ -81,6 +104,37 @@ pub struct Config {
     pub storage_class: Option<String>,
     pub state_interval_ms: u32,
     pub debug: bool,
+}
+
+/// What of a local pod goes to the remote one.
+#[derive(Default)]
+pub struct Passed {
+    pub labels: KeyPatterns,
+    pub annotations: KeyPatterns,
+    pub tolerations: KeyPatterns,
+    pub node_selectors: KeyPatterns,
+    pub priority_classes: KeyPatterns,
+}
+
+/// Whole keys, or beginnings with a final `*`.
+#[derive(Default)]
+pub struct KeyPatterns(Vec<String>);
+
+impl KeyPatterns {
+    fn read(settings: &Settings, name: &str) -> Result<Self> {
+        let is_pattern = |text: &&str| match text.strip_suffix('*') {
+            Some(beginning) => is_label_key(&format!("{beginning}x")),
+            None => is_label_key(text),
+        };
+        let patterns = |_: &str| Some(settings.list(name)).filter(|list| list.iter().all(is_pattern)).map(strings);
+        Ok(Self(
+            checked(settings, name, "keys, each with no value and perhaps a final *", patterns)?.unwrap_or_default(),
+        ))
+    }
+
+    pub fn matches(&self, key: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.strip_suffix('*').map_or(pattern == key, |start| key.starts_with(start)))
+    }
 }
 
 pub struct Headroom {
@@ -122,7 +176,13 @@ impl Config {
             millicores: millicores.unwrap_or_default(),
             memory_percent: settings.parse("memory-headroom")?.unwrap_or_default(),
         };
-        let selector = |_: &str| settings.list("node-selector").into_iter().map(label).collect();
+        let entries = |name, form, read: fn(&str) -> Option<(String, String)>| {
+            let all = |_: &str| settings.list(name).into_iter().map(read).collect::<Option<Pairs>>();
+            checked(settings, name, form, all).map(Option::unwrap_or_default)
+        };
+        let labels = |name| entries(name, "valid Kubernetes labels, as KEY=VALUE,...", label);
+        let object_name =
+            |name| checked(settings, name, "a Kubernetes name", |text| is_domain(text).then(|| text.to_owned()));
         let taint_keys = |_: &str| {
             let keys = settings.list("tolerations");
             keys.iter().all(|key| is_label_key(key)).then(|| strings(keys))
@@ -137,8 +197,24 @@ impl Config {
             namespace: checked(settings, "namespace", "a name of lower-case letters, digits and hyphens", namespace)?,
             read_nodes: settings.flag("read-nodes"),
             fit_check: settings.flag("fit-check"),
-            node_selector: checked(settings, "node-selector", "valid Kubernetes labels, as KEY=VALUE,...", selector)?
-                .unwrap_or_default(),
+            node_selector: labels("node-selector")?,
+            labels: labels("labels")?,
+            annotations: entries("annotations", "valid Kubernetes annotations, as KEY=VALUE,...", annotation)?,
+            priority_class: object_name("priority-class")?,
+            scheduler: object_name("scheduler")?,
+            passed: Passed {
+                labels: KeyPatterns::read(settings, "pass-labels")?,
+                annotations: KeyPatterns::read(settings, "pass-annotations")?,
+                tolerations: KeyPatterns::read(settings, "pass-tolerations")?,
+                node_selectors: KeyPatterns::read(settings, "pass-node-selectors")?,
+                priority_classes: KeyPatterns::read(settings, "pass-priority-classes")?,
+            },
+            agent_image: word("agent-image"),
+            agent_proxy: word("agent-proxy").map(proxy).transpose()?,
+            agent_cpu: checked(settings, "agent-cpu", "CPUs, such as 1 or 500m", |text| {
+                davit_quantity::parse_amount("cpu", text).filter(|amount| *amount > 0).map(|_| text.to_owned())
+            })?
+            .unwrap_or_default(),
             tolerations: checked(
                 settings,
                 "tolerations",
@@ -186,6 +262,20 @@ fn label(pair: &str) -> Option<(String, String)> {
     let (key, value) = pair.split_once('=')?;
     let (key, value) = (key.trim(), value.trim());
     (is_label_key(key) && (value.is_empty() || is_label_text(value))).then(|| (key.into(), value.into()))
+}
+
+fn annotation(pair: &str) -> Option<(String, String)> {
+    let (key, value) = pair.split_once('=')?;
+    is_label_key(key.trim()).then(|| (key.trim().into(), value.trim().into()))
+}
+
+/// It may hold a password, so the error does not quote it.
+fn proxy(url: String) -> Result<String> {
+    let port = url.strip_prefix("http://").and_then(|rest| rest.trim_end_matches('/').rsplit_once(':'));
+    let is_valid = port.is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    is_valid
+        .then_some(url)
+        .ok_or_else(|| Error::invalid("setting `agent-proxy` must be http://[USER:PASSWORD@]HOST:PORT"))
 }
 
 /// Kubernetes' "qualified name", which is the form of a taint's key too.
@@ -263,6 +353,12 @@ pub mod tests {
             ("tolerations", "good,a b!!"),
             ("tolerations", "Example.com/a"),
             ("tolerations", "a/b/c"),
+            ("labels", "queue"),
+            ("annotations", "a b=c"),
+            ("pass-labels", "a=b"),
+            ("pass-tolerations", "*.io/gpu"),
+            ("priority-class", "High"),
+            ("agent-cpu", "0"),
             ("storage-class", "Fast SSD"),
             ("state-interval", "-1"),
         ] {

@@ -10,7 +10,7 @@ use crate::marks::Marks;
 use crate::remote_pod::RemotePod;
 use crate::script::Script;
 use crate::translate::{self, Inputs, Plan};
-use crate::{ending, messages, provisioned, upload};
+use crate::{agent, ending, messages, provisioned, upload};
 
 pub fn create(workload: &Workload) -> Result<Outcome> {
     let (remote, marks) = (Remote::connect()?, Marks::of(&workload.id));
@@ -33,10 +33,11 @@ fn make(remote: &Remote, marks: &Marks, workload: &Workload) -> Result<RemotePod
     let script = Script::choose(remote, workload)?;
     let pod_files = PodFiles::gather(&config.files, &workload.id.uid)?;
     let local = translate::local_pod(&workload.id)?;
+    let ticket = network::tunnel_ticket(&workload.id.uid)?;
     let plan_for = |nodes: Option<Nodes>| -> Result<Plan> {
         let has_disk = nodes.as_ref().is_none_or(|nodes| nodes.has_disk);
-        let inputs =
-            Inputs { config, marks, workload, local: &local, script: script.as_ref(), pod_files: &pod_files, has_disk };
+        let (script, ticket) = (script.as_ref(), ticket.as_ref());
+        let inputs = Inputs { config, marks, workload, local: &local, script, pod_files: &pod_files, has_disk, ticket };
         let plan = translate::plan(&inputs)?;
         nodes.filter(|_| config.fit_check).map_or(Ok(()), |nodes| nodes.check(&plan.pod["spec"]))?;
         Ok(plan)
@@ -49,7 +50,11 @@ fn make(remote: &Remote, marks: &Marks, workload: &Workload) -> Result<RemotePod
     for (reason, message) in &plan.warnings {
         host::pod_event(&workload.id.uid, true, reason, message);
     }
-    send(remote, marks, &plan, script.as_ref().filter(|_| plan.runs_script)).inspect_err(|error| {
+    if ticket.is_some() && config.agent_image.is_none() {
+        agent::upload(remote)?;
+    }
+    let sent = send(remote, marks, &plan, script.as_ref().filter(|_| plan.runs_script));
+    sent.map_err(translate::tunnel::explain).inspect_err(|error| {
         // The host never calls again for a refused pod. Should this fail too, the sweep finds what is left.
         if error.kind == ErrorKind::Invalid {
             let _ = ending::remove_supporting_objects(remote, marks);

@@ -56,7 +56,10 @@ struct NodeStatus {
 
 impl Node {
     fn is_usable(&self, config: &Config) -> bool {
-        let tolerates = |key: &str| config.tolerations.iter().any(|tolerated| tolerated == key);
+        let tolerates = |key: &str| {
+            // Some pods may tolerate the second kind, and none must be refused that could run.
+            config.tolerations.iter().any(|tolerated| tolerated == key) || config.passed.tolerations.matches(key)
+        };
         // Kubernetes' own taints, such as not-ready and memory-pressure, describe conditions that pass.
         let passes =
             |key: &str| key.starts_with("node.kubernetes.io/") || key.starts_with("node.cloudprovider.kubernetes.io/");

@@ -2,8 +2,10 @@
 //!
 //! `translate` turns a workload into a `Plan` of remote objects, which `create` sends through `api`. `watch` hears of
 //! changes, `status` turns a `RemotePod` into a report, and `ending` stops and removes it. The operator's `files`
-//! travel in a Secret, or by `upload` if they are large. `provisioned` makes a remote claim for a local one.
+//! travel in a Secret, or by `upload` if they are large. `provisioned` makes a remote claim for a local one. A pod
+//! behind the node's tunnel also gets the `agent`.
 
+mod agent;
 mod api;
 mod channels;
 mod config;
@@ -46,7 +48,7 @@ const FEATURES: &str = "init-containers sidecars ephemeral-containers image-edit
     working-dir stdin tty env.pod-ip host-ports limits pod-limits resource.* volume.files volume.modes volume.empty-dir \
     volume.empty-dir.memory volume.host-path volume.sub-path volume.propagation tokens security.* sysctls host-network \
     host-pid host-ipc share-processes user-namespaces runtime-class hostname host-aliases dns termination-message \
-    storage-limits volume.recursive-read-only claim.provisioned logs.*";
+    storage-limits volume.recursive-read-only claim.provisioned logs.* network.tun";
 
 /// High enough never to bind: the remote API server does its own rationing, and says when to come back.
 const REQUESTS_PER_MINUTE: u32 = 60_000;

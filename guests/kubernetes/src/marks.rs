@@ -62,7 +62,8 @@ impl<'a> Marks<'a> {
         format!("{WORKLOAD}={}", self.key)
     }
 
-    /// The local pod's own labels and annotations stay behind: there they could join a Service or call a webhook.
+    /// The local pod's own labels and annotations stay behind unless the operator passes them: there they could join a
+    /// Service or call a webhook.
     pub fn metadata(&self, name: &str) -> Value {
         json!({
             "name": name,

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::api::{self, ApiRequest, Remote, Status};
 use crate::config::Config;
 use crate::fit::Nodes;
+use crate::translate::tunnel;
 use crate::{Kubernetes, script, translate};
 
 /// The name of the objects that the requests are about. None of them need exist.
@@ -35,6 +36,9 @@ impl Preflight for Kubernetes {
         }
 
         let pod = plain_pod(config);
+        if network::tunnel_address().is_some() {
+            require_agent(&remote, pod.clone())?;
+        }
         let mut warnings = Vec::from_iter(try_admission(&remote, &pod)?);
         if config.fit_check
             && let Some(nodes) = Nodes::read(config)?
@@ -50,12 +54,22 @@ fn require_rights(remote: &Remote) -> Result<()> {
     use Verb::{Create, Delete, Get, List, Patch, Update};
 
     let has_script = remote.config.script.is_some() || remote.config.script_config_map.is_some();
+    let ships_agent = network::tunnel_address().is_some() && remote.config.agent_image.is_none();
     let makes_volumes = remote.config.storage_class.is_some();
     let needed: [(&str, &[Verb]); 4] = [
         ("pods", &[Create, Get, Patch, Delete]),
         ("secrets", &[Create, List, Update, Delete]),
         // Every deletion looks for a script to release.
-        ("configmaps", if has_script { &[Create, List, Patch, Delete] } else { &[List] }),
+        (
+            "configmaps",
+            if has_script {
+                &[Create, List, Patch, Delete]
+            } else if ships_agent {
+                &[Create, List]
+            } else {
+                &[List]
+            },
+        ),
         ("persistentvolumeclaims", if makes_volumes { &[Create, Get, List, Delete] } else { &[] }),
     ];
     let mut lacking = Vec::new();
@@ -101,10 +115,19 @@ fn plain_pod(config: &Config) -> Value {
     let quantity =
         |(resource, amount): &(String, u64)| (resource.clone(), davit_quantity::format_amount(resource, *amount));
     let requests: Value = config.default_requests.iter().map(quantity).collect();
-    let mut spec =
-        json!({"containers": [{"name": "main", "image": config.image, "resources": {"requests": requests}}]});
-    translate::place(&mut spec, config);
-    json!({"metadata": {"generateName": format!("{NAME}-")}, "spec": spec})
+    let spec = json!({"containers": [{"name": "main", "image": config.image, "resources": {"requests": requests}}]});
+    let mut pod = json!({"metadata": {"generateName": format!("{NAME}-")}, "spec": spec});
+    translate::place(&mut pod, &Value::Null, config);
+    pod
+}
+
+/// Every pod behind the tunnel has the agent, so no pod can meet a policy that forbids it.
+fn require_agent(remote: &Remote, mut pod: Value) -> Result<()> {
+    tunnel::add_sidecar(&mut pod["spec"], &remote.config, "/davit", Value::Null)?;
+    match dry_run(remote.post("pods", &pod)).if_present() {
+        Err(refusal) if tunnel::is_forbidden(&refusal) => Err(tunnel::explain(refusal)),
+        _ => Ok(()),
+    }
 }
 
 /// A refusal is only a warning, because real pods may meet the policy or quota that this one does not.

@@ -8,8 +8,12 @@ use serde::Deserialize;
 
 /// Marks a pod that this provider is ending, so that its end is not taken for a failure.
 pub const STOPPING: &str = "davit.dev/stopping";
+/// The address in the local cluster of a pod that has an agent.
+pub const TUNNEL_ADDRESS: &str = "davit.dev/tunnel-address";
 /// The init container that receives large files.
 pub const RECEIVER: &str = "davit-receive";
+/// The sidecar that joins the pod to the tunnel.
+pub const AGENT: &str = "davit-agent";
 
 macro_rules! objects {
     ($(pub struct $name:ident $fields:tt)+) => {
@@ -100,6 +104,11 @@ impl RemotePod {
             .iter()
             .chain(&status.container_statuses)
             .chain(&status.ephemeral_container_statuses)
+    }
+
+    /// Whether this provider added the container. Without a tunnel, the local pod may have one with the agent's name.
+    pub fn is_added(&self, container: &str) -> bool {
+        container == RECEIVER || container == AGENT && self.metadata.annotations.contains_key(TUNNEL_ADDRESS)
     }
 
     pub fn container(&self, name: &str) -> Option<&ContainerStatus> {

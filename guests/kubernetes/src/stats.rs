@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::Kubernetes;
 use crate::api::{API, ApiRequest, NODES, Remote};
 use crate::marks::{self, Marks};
-use crate::remote_pod::{Metadata, RECEIVER, RemotePod};
+use crate::remote_pod::{Metadata, RemotePod};
 use crate::workloads::pods_by_name;
 
 const KUBELETS_REFUSED: &str = "kubelets-refused";
@@ -35,7 +35,9 @@ impl Stats for Kubernetes {
         let running = |marks: &Marks| {
             let mut containers = usage.remove(&marks.name).unwrap_or_default();
             let runs = |name: &str| pods.get(&marks.name)?.container(name)?.state.running.as_ref();
-            containers.retain(|usage| usage.name != RECEIVER && runs(&usage.name).is_some());
+            containers.retain(|usage| {
+                !pods.get(&marks.name).is_some_and(|pod| pod.is_added(&usage.name)) && runs(&usage.name).is_some()
+            });
             containers
         };
         Ok(wanted.iter().map(running).collect())

@@ -2,7 +2,7 @@
 
 use davit_sdk::*;
 
-use crate::remote_pod::{ContainerStatus, RECEIVER, RemotePod, StateDetails};
+use crate::remote_pod::{AGENT, ContainerStatus, RECEIVER, RemotePod, StateDetails};
 
 pub fn report(pod: &RemotePod) -> Report {
     let ips: Vec<_> = pod.status.pod_ips.iter().map(|address| address.ip.clone()).collect();
@@ -11,9 +11,10 @@ pub fn report(pod: &RemotePod) -> Report {
         () if ips.is_empty() && pod.status.phase != "Running" => WorkloadState::Pending,
         () => WorkloadState::Active,
     };
-    let mut containers: Vec<_> = pod.statuses().filter(|status| status.name != RECEIVER).map(container).collect();
+    let mut containers: Vec<_> = pod.statuses().filter(|status| !pod.is_added(&status.name)).map(container).collect();
     if let Some(why) = obstacle(pod) {
-        let specs = pod.spec.init_containers.iter().chain(&pod.spec.containers).filter(|spec| spec.name != RECEIVER);
+        let specs =
+            pod.spec.init_containers.iter().chain(&pod.spec.containers).filter(|spec| !pod.is_added(&spec.name));
         containers = specs.map(|spec| ContainerReport::new(&spec.name, ContainerState::Waiting(why.clone()))).collect();
     }
     // When a remote node falls silent, the controller marks the pod unready and leaves its containers as they were.
@@ -30,7 +31,24 @@ fn obstacle(pod: &RemotePod) -> Option<Waiting> {
     if let Some(condition) = pod.condition("PodScheduled", "False") {
         return Some(Waiting { reason: condition.reason.clone(), message: condition.message.clone() });
     }
-    let waiting = pod.container(RECEIVER)?.state.waiting.as_ref()?;
+    agent_trouble(pod).or_else(|| explained_wait(pod.container(RECEIVER)?))
+}
+
+/// Once the pod's own containers have begun, the host shows a broken tunnel by itself.
+fn agent_trouble(pod: &RemotePod) -> Option<Waiting> {
+    let has_begun = |own: &ContainerStatus| own.state.waiting.is_none() || own.last_state.terminated.is_some();
+    if !pod.is_added(AGENT) || pod.statuses().any(|status| !pod.is_added(&status.name) && has_begun(status)) {
+        return None;
+    }
+    let agent = pod.container(AGENT).filter(|agent| !agent.started)?;
+    match agent.last_state.terminated.as_ref().filter(|end| !end.message.is_empty()) {
+        Some(end) => Some(Waiting { reason: "TunnelAgentFailed".into(), message: end.message.trim().into() }),
+        None => explained_wait(agent),
+    }
+}
+
+fn explained_wait(container: &ContainerStatus) -> Option<Waiting> {
+    let waiting = container.state.waiting.as_ref()?;
     (!waiting.message.is_empty()).then(|| Waiting { reason: waiting.reason.clone(), message: waiting.message.clone() })
 }
 

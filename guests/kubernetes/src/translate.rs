@@ -6,9 +6,11 @@
 mod additions;
 mod json;
 pub mod resources;
+mod scheduling;
 pub mod secrets;
 #[cfg(test)]
 mod tests;
+pub mod tunnel;
 mod types;
 
 use davit_sdk::*;
@@ -16,6 +18,7 @@ use serde_json::{Value, json};
 
 use self::json::named;
 pub use self::json::push;
+pub use self::scheduling::place;
 pub use self::types::{Inputs, Plan};
 use crate::config::{Config, MOST_DNS_SERVERS};
 use crate::marks::Marks;
@@ -66,11 +69,14 @@ pub fn plan(inputs: &Inputs) -> Result<Plan> {
         push(&mut spec["imagePullSecrets"], json!({"name": secret["metadata"]["name"]}));
         plan.secrets.push(secret);
     }
-    place(&mut spec, config);
     resolve_names(&mut spec, inputs, &mut plan);
     resources::apply(&mut spec, inputs, &mut plan);
     plan.pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": marks.metadata(&marks.name), "spec": spec});
+    place(&mut plan.pod, local, config);
     additions::add(&mut plan, inputs)?;
+    if let Some(ticket) = inputs.ticket {
+        tunnel::add(&mut plan, inputs, ticket)?;
+    }
     Ok(plan)
 }
 
@@ -129,16 +135,6 @@ pub fn image<'a>(config: &'a Config, workload: &'a Workload, container: &'a Cont
         Some(image) => image,
         None if container.image == "default" || annotation(DEFAULT_IMAGE_ANNOTATION) == Some("true") => &config.image,
         None => &container.image,
-    }
-}
-
-/// Adds the operator's node selector and tolerations.
-pub fn place(spec: &mut Value, config: &Config) {
-    for (key, value) in &config.node_selector {
-        spec["nodeSelector"][key] = value.as_str().into();
-    }
-    for key in &config.tolerations {
-        push(&mut spec["tolerations"], json!({"key": key, "operator": "Exists"}));
     }
 }
 

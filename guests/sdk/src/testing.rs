@@ -62,6 +62,8 @@ struct State {
     pods: HashMap<String, String>,
     facts: HashMap<String, PodFacts>,
     pod_ranges: Option<Vec<String>>,
+    /// Its address, and every pod's ticket.
+    tunnel: Option<(String, crate::network::Ticket)>,
     /// Each value with its expiry.
     cache: HashMap<String, (Vec<u8>, Timestamp)>,
 }
@@ -90,6 +92,11 @@ pub fn set_pod_facts(uid: &str, facts: PodFacts) {
 /// Until this is called, the backend chooses pods' addresses.
 pub fn set_pod_ranges<T: Into<String>>(ranges: impl IntoIterator<Item = T>) {
     STATE.with_borrow_mut(|state| state.pod_ranges = Some(ranges.into_iter().map(Into::into).collect()));
+}
+
+/// Until this is called, the node has no tunnel. Every pod gets this ticket.
+pub fn set_tunnel(address: &str, ticket: crate::network::Ticket) {
+    STATE.with_borrow_mut(|state| state.tunnel = Some((address.into(), ticket)));
 }
 
 /// The pod events recorded since the last call.
@@ -124,6 +131,14 @@ pub(crate) mod stand_in {
 
     pub fn pod_ranges() -> Option<Vec<String>> {
         STATE.with_borrow(|state| state.pod_ranges.clone())
+    }
+
+    pub fn tunnel_address() -> Option<String> {
+        STATE.with_borrow(|state| Some(state.tunnel.clone()?.0))
+    }
+
+    pub fn tunnel_ticket(_uid: &str) -> crate::Result<Option<crate::network::Ticket>> {
+        Ok(STATE.with_borrow(|state| Some(state.tunnel.clone()?.1)))
     }
 
     fn facts(uid: &str) -> Option<PodFacts> {

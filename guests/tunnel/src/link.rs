@@ -37,7 +37,9 @@ impl Link {
 
     /// Queues a packet for `flush`, or drops it if it is too long or there is no room.
     pub fn queue(&mut self, packet: &[u8]) {
-        if self.has_room() && packet.len() <= MTU {
+        // Heartbeats have room of their own, or a flood in one direction would silence the other.
+        let fits = if packet.is_empty() { self.outgoing.len() < QUEUE_BYTES + MTU } else { self.has_room() };
+        if fits && packet.len() <= MTU {
             frame::encode(&[packet], &mut self.outgoing);
         }
     }

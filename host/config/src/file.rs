@@ -90,7 +90,7 @@ fn node(options: NodeOptions, folder: &Path, origin: String) -> Result<NodeSpec>
 }
 
 fn refuse_clashes(nodes: &[NodeSpec]) -> Result<()> {
-    let (mut names, mut ports) = (HashMap::new(), HashMap::new());
+    let (mut names, mut ports, mut tunnels) = (HashMap::new(), HashMap::new(), HashMap::new());
     for node in nodes {
         let (origin, endpoint) = (node.origin.as_deref().unwrap_or_default(), &node.endpoint);
         if let Some(first) = names.insert(&node.name, origin) {
@@ -99,6 +99,11 @@ fn refuse_clashes(nodes: &[NodeSpec]) -> Result<()> {
         let port = endpoint.port;
         if let Some(first) = ports.insert((endpoint.listen.or(endpoint.ip), port), &node.name).filter(|_| port != 0) {
             bail!("{origin}: node {} has port {port}, as has node {first}; give each node its own `port`", node.name);
+        }
+        if let Some(tunnel) = node.tunnel()
+            && let Some(first) = tunnels.insert(tunnel.address.to_string(), &node.name)
+        {
+            bail!("{origin}: node {} has the `tunnel_address` of node {first}; give each its own port", node.name);
         }
     }
     Ok(())

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use davit_api::{ClientCa, ServingCertificate};
 use davit_kubelet::{Network, NodeConfig};
+use davit_network::tunnel::TunnelSettings;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 
@@ -88,6 +89,14 @@ impl NodeSpec {
 
     pub fn network(&self) -> Network {
         self.kubelet.network
+    }
+
+    pub fn tunnel(&self) -> Option<&TunnelSettings> {
+        self.kubelet.tunnel.as_ref()
+    }
+
+    pub fn has_network_policy_engine(&self) -> bool {
+        self.kubelet.network_policy_engine
     }
 
     pub fn cluster_cidr(&self) -> &[IpNet] {

@@ -1,12 +1,14 @@
 //! One node's options as they are written. A `[[node]]` table and the flags of `davit run` are the same structure.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::BoolishValueParser;
 use davit_api::{ClientCa, ServingCertificate};
 use davit_kubelet::NodeConfig;
+use davit_network::tunnel::TunnelSettings;
 use serde::Deserialize;
 
 use crate::allowances::ScopedAllowance;
@@ -15,10 +17,12 @@ use crate::files;
 use crate::node::{Endpoint, NodeSpec, ProviderTaint};
 use crate::provider::{ProviderSpec, Settings};
 use crate::values::{
-    Amount, Cidr, Entry, Interval, Label, Name, Network, Os, Outage, Percent, Port, Taint, Thresholds, entries,
+    Amount, Cidr, Entry, Interval, Label, Name, Network, Os, Outage, Percent, Port, Taint, Thresholds, TunnelAddress,
+    entries,
 };
 
 const DEFAULT_PORT: u16 = 10250;
+const DEFAULT_TUNNEL_MEGABITS: NonZeroU32 = NonZeroU32::new(2000).unwrap();
 
 #[derive(Clone, Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -71,13 +75,14 @@ pub struct NodeOptions {
     /// linux or windows [default: the provider's]
     #[arg(long)]
     pub os: Option<Os>,
-    /// Where pods' addresses come from: backend, or bridge for the Node's podCIDRs on this machine [default: backend]
+    /// Where pods' addresses come from: backend, bridge for the Node's podCIDRs on this machine, or tunnel for remote
+    /// pods [default: backend]
     #[arg(long, value_name = "KIND")]
     pub network: Option<Network>,
-    /// With --network bridge: the ranges of all the cluster's pods [default: the /16 or /56 around the Node's podCIDR]
+    /// With a bridge or tunnel: the ranges of all the cluster's pods [default: the /16 or /56 around the Node's podCIDR]
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     pub cluster_cidr: Option<Vec<Cidr>>,
-    /// The cluster's DNS servers, for pods' resolv.conf [default: with --network bridge, Service kube-system/kube-dns]
+    /// The cluster's DNS servers, for pods' resolv.conf [default: with a bridge or tunnel, Service kube-system/kube-dns]
     #[arg(long, value_name = "IP", value_delimiter = ',')]
     pub cluster_dns: Option<Vec<IpAddr>>,
     /// The cluster's DNS domain [default: cluster.local]
@@ -100,6 +105,33 @@ pub struct NodeOptions {
     /// away [default: if the backend is behind a Unix socket and there is no standby]
     #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub sole_replica: Option<bool>,
+
+    /// With --network tunnel: where remote pods reach this process
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Tunnel")]
+    pub tunnel_address: Option<TunnelAddress>,
+    /// Where to listen for them [default: every address, at the port of --tunnel-address]
+    #[arg(long, value_name = "IP:PORT", help_heading = "Tunnel")]
+    pub tunnel_listen: Option<SocketAddr>,
+    /// The secret from which pods' tokens are derived, which replicas must share [default: tunnel.key in --cert-dir]
+    #[arg(long, value_name = "FILE", help_heading = "Tunnel")]
+    pub tunnel_key_file: Option<PathBuf>,
+    /// What pods may reach besides pods and Services [default: nothing]
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', help_heading = "Tunnel")]
+    pub tunnel_allow: Option<Vec<Cidr>>,
+    /// Whether the cluster routes the Node's podCIDR to this machine. If not, pods can only call out [default: true]
+    #[arg(long, value_name = "BOOL", help_heading = "Tunnel")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub tunnel_inbound: Option<bool>,
+    /// How many megabits each pod may send in a second [default: 2000]
+    #[arg(long, value_name = "NUMBER", help_heading = "Tunnel")]
+    pub tunnel_megabits: Option<NonZeroU32>,
+    /// The ranges of the cluster's Services [default: up to a /12 that begins at Service default/kubernetes]
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', help_heading = "Tunnel")]
+    pub service_cidr: Option<Vec<Cidr>>,
+    /// Whether something on this machine enforces NetworkPolicy. If not, a pod that one selects is refused [default: false]
+    #[arg(long, value_name = "BOOL", help_heading = "Tunnel")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub network_policy_engine: Option<bool>,
 
     /// Evict pods while less than this is available; '' never does [default: memory.available<100Mi,
     /// nodefs.available<10%, nodefs.inodesFree<5%, imagefs.available<15%, imagefs.inodesFree<5%]
@@ -168,6 +200,8 @@ impl NodeOptions {
         inherit!(name provider port node_ip listen namespaces disable_taint allow service_account_tokens os cluster_dns);
         inherit!(cluster_domain cluster_id normal_events sweep_interval client_ca_file cert_dir grants limits);
         inherit!(verify_key backend_outage sole_replica network cluster_cidr);
+        inherit!(tunnel_address tunnel_listen tunnel_key_file tunnel_allow tunnel_inbound tunnel_megabits);
+        inherit!(service_cidr network_policy_engine);
         inherit!(eviction_hard eviction_pressure_transition_period eviction_interval);
         inherit!(image_gc_high_threshold image_gc_low_threshold image_minimum_gc_age);
         self.capacity.splice(..0, base.capacity.iter().cloned());
@@ -187,6 +221,7 @@ impl NodeOptions {
             &mut self.tls_private_key_file,
             &mut self.cert_dir,
             &mut self.verify_key,
+            &mut self.tunnel_key_file,
         ];
         for path in paths.into_iter().flatten() {
             *path = files::locate(folder, path);
@@ -200,6 +235,8 @@ impl NodeOptions {
         let mut kubelet = NodeConfig::new(name.clone(), IpAddr::from([0; 4]), 0);
         kubelet.allow = ScopedAllowance::combine(self.allow.as_deref().unwrap_or_default());
         self.apply_eviction(&mut kubelet)?;
+        kubelet.tunnel = self.tunnel()?;
+        kubelet.network_policy_engine = self.network_policy_engine == Some(true);
         let endpoint = Endpoint {
             credentials: self.credentials(&name)?,
             cluster_id: self.cluster_id.clone(),
@@ -252,6 +289,31 @@ impl NodeOptions {
             images.high_percent
         );
         Ok(())
+    }
+
+    fn tunnel(&self) -> Result<Option<TunnelSettings>> {
+        if self.network != Some(Network(davit_kubelet::Network::Tunnel)) {
+            return Ok(None);
+        }
+        let address = self.tunnel_address.clone();
+        let address = address.context("a tunnel needs `tunnel_address`, the HOST:PORT at which pods reach Davit")?.0;
+        let ranges = |name: &str, ranges: &Option<Vec<Cidr>>| {
+            let ranges: Vec<_> = ranges.iter().flatten().map(|range| range.0).collect();
+            let has_ipv4 = ranges.is_empty() || ranges.iter().any(|range| range.addr().is_ipv4());
+            ensure!(has_ipv4, "`{name}` has no IPv4 range, and a tunnel carries only IPv4");
+            Ok(ranges)
+        };
+        let own_key = || self.certificate_folder().map(|folder| folder.join("tunnel.key"));
+        Ok(Some(TunnelSettings {
+            address,
+            listen: self.tunnel_listen,
+            key_file: self.tunnel_key_file.clone().map_or_else(own_key, Ok)?,
+            makes_key: self.tunnel_key_file.is_none(),
+            service_cidr: ranges("service_cidr", &self.service_cidr)?,
+            allow: ranges("tunnel_allow", &self.tunnel_allow)?,
+            inbound: self.tunnel_inbound != Some(false),
+            megabits: self.tunnel_megabits.unwrap_or(DEFAULT_TUNNEL_MEGABITS),
+        }))
     }
 
     fn certificate_folder(&self) -> Result<PathBuf> {

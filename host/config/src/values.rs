@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use davit_kubelet::{BackendOutage, Threshold};
+use davit_model::names::{is_dns_name, is_label_text, is_qualified_name};
 use ipnet::IpNet;
 use serde::de::{self, Deserialize, Deserializer};
 
@@ -21,7 +22,7 @@ macro_rules! deserialize_from_text {
         }
     )*};
 }
-deserialize_from_text!(Name, Network, Cidr, Outage, Os, Interval, Port, Address, Percent, Thresholds);
+deserialize_from_text!(Name, Network, Cidr, Outage, Os, Interval, Port, Address, Percent, Thresholds, TunnelAddress);
 
 /// Text, or a number or boolean taken as text.
 #[derive(Debug, Clone, PartialEq)]
@@ -101,23 +102,6 @@ impl Entry for Label {
 
 const LABEL_RULE: &str = "use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
 
-fn is_label_text(text: &str) -> bool {
-    let alphanumeric = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(alphanumeric)
-        && text.ends_with(alphanumeric)
-        && text.chars().all(|c| alphanumeric(c) || "-_.".contains(c))
-}
-
-fn is_dns_name(text: &str) -> bool {
-    let is_part = |part: &str| is_label_text(part) && !part.contains(|c: char| c == '_' || c.is_ascii_uppercase());
-    text.len() <= 253 && text.split('.').all(is_part)
-}
-
-fn is_qualified_name(text: &str) -> bool {
-    text.split_once('/').map_or(is_label_text(text), |(domain, name)| is_dns_name(domain) && is_label_text(name))
-}
-
 /// The name of a node, a namespace or a domain.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Name(pub String);
@@ -193,8 +177,20 @@ impl FromStr for Network {
         match text.trim().to_lowercase().as_str() {
             "backend" => Ok(Self(davit_kubelet::Network::Backend)),
             "bridge" => Ok(Self(davit_kubelet::Network::Bridge)),
-            _ => bail!("`{text}` is not a kind of network; use backend or bridge"),
+            "tunnel" => Ok(Self(davit_kubelet::Network::Tunnel)),
+            _ => bail!("`{text}` is not a kind of network; use backend or bridge, or tunnel for remote pods"),
         }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct TunnelAddress(pub davit_network::tunnel::ServerAddress);
+
+impl FromStr for TunnelAddress {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.parse().map(Self)
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use davit_lifecycle::pressure::{ImagePolicy, Threshold};
 use davit_model::ProviderInfo;
+use davit_network::tunnel::TunnelSettings;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
 
@@ -31,6 +32,10 @@ pub struct NodeConfig {
     /// Whether the provider is given pods' service-account tokens. None leaves it to the provider's `tokens` feature.
     pub service_account_tokens: Option<bool>,
     pub network: Network,
+    /// Present exactly if `network` is a tunnel.
+    pub tunnel: Option<TunnelSettings>,
+    /// Whether something on this machine enforces NetworkPolicy for the pods behind the tunnel.
+    pub network_policy_engine: bool,
     /// The ranges of all the cluster's pods, where the operator gave them.
     pub cluster_cidr: Vec<IpNet>,
     /// If empty, a node that is on the cluster's network uses Service `kube-system/kube-dns`.
@@ -78,6 +83,8 @@ pub enum Network {
     Backend,
     /// The Node's `podCIDRs`, on a bridge on this machine.
     Bridge,
+    /// The Node's `podCIDR`, behind a TUN device on this machine.
+    Tunnel,
 }
 
 /// What the Node says while its backend does not answer.
@@ -104,6 +111,8 @@ impl NodeConfig {
             allow: NodeAllowances::default(),
             service_account_tokens: None,
             network: Network::default(),
+            tunnel: None,
+            network_policy_engine: false,
             cluster_cidr: Vec::new(),
             cluster_dns: Vec::new(),
             cluster_domain: "cluster.local".into(),

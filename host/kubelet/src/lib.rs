@@ -31,4 +31,4 @@ pub use context::RecentError;
 pub use davit_lifecycle::parse_amount;
 pub use davit_lifecycle::pressure::{ImagePolicy, Threshold};
 pub use inputs::{Offline, Resolved};
-pub use node::{Node, NodeSnapshot, Replica, require_bridge_support};
+pub use node::{Node, NodeSnapshot, Replica, require_network_support};

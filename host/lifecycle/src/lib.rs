@@ -41,7 +41,7 @@ pub use lease::{Authority, Claim, LeaseHolder, LeaseView, RENEW_EVERY, ReplicaId
 pub use machine::{DormantMachine, Machine, PodSummary};
 pub use protocol::{
     Action, Arrival, Call, Event, Failure, HookKind, HookResult, Input, NodeFacts, Notice, Pace, ProbeKind,
-    ProbeResult, Reply, ResizeVerdict, WriteError,
+    ProbeResult, Reply, ResizeVerdict, TunnelAddress, WriteError,
 };
 pub use quantity::{BadQuantity, amounts, parse_amount, to_quantity};
 pub use references::{

@@ -1,9 +1,11 @@
 //! What a machine is told, and what it asks for.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use davit_model::{ContainerSize, ContainerUser, Error, Image, Outcome, ProviderInfo, Report, ResizeOutcome, Signal};
 use k8s_openapi::api::core::v1::{Container, Pod, PodStatus, Probe};
+use serde::{Deserialize, Serialize};
 
 use crate::admission::{Refusal, Verdict};
 use crate::pressure::Eviction;
@@ -107,6 +109,14 @@ pub enum Call {
     Delete,
 }
 
+/// A pod's address behind the node's tunnel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TunnelAddress {
+    pub ip: Ipv4Addr,
+    /// Whether the cluster can reach it. If not it is left out of `podIPs`, and so out of Services.
+    pub inbound: bool,
+}
+
 #[derive(Debug, Clone)]
 pub enum Reply {
     Observed(Option<Report>),
@@ -114,6 +124,8 @@ pub enum Reply {
     Text(String),
     Resized(ResizeOutcome),
     User(Option<ContainerUser>),
+    /// For `Prepare` or `Create`: nothing was sent, because the pod must first store this address.
+    Addressed(TunnelAddress),
     Done,
 }
 
@@ -202,6 +214,8 @@ pub enum Input {
     Listed,
     /// Something that env or volumes are made from has changed, or a token is due.
     SourcesChanged,
+    /// Whether the pod's tunnel is up.
+    Tunnel(bool),
     Evict(Eviction),
     Replied(Result<Reply, Failure>),
     /// The answer to `FindImage`, or to `PullImage` if `pulled`.

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodCondition, PodStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::pressure::Eviction;
+use crate::protocol::TunnelAddress;
 use crate::spec::PodExt;
 
 pub(crate) const CONDITION: &str = "davit.dev/Workload";
@@ -32,9 +34,15 @@ pub(crate) struct Record {
     /// For a pod run whole: the restart count at which each container began this attempt.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub restarts: BTreeMap<String, u32>,
+    /// With a backend that queues: when the pod first left the queue, from which its deadline counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dequeued: Option<Timestamp>,
     /// Stored before the pod is killed, so that a later owner neither restarts it nor forgets why it ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction: Option<Box<Eviction>>,
+    /// Stored before the create, so that a later owner gives it to no other pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<TunnelAddress>,
 }
 
 impl Record {

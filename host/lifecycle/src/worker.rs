@@ -25,6 +25,7 @@ pub struct Inbox {
     pub pod_deleted: bool,
     pub workload_changed: bool,
     pub sources_changed: bool,
+    pub tunnel_is_up: Option<bool>,
     /// A sweep found the pod's workload in the backend.
     pub listed: bool,
     pub shutdown: Option<Shutdown>,
@@ -48,6 +49,7 @@ impl Inbox {
             self.pod_deleted.then_some(Input::PodGone),
             self.workload_changed.then_some(Input::Changed),
             self.sources_changed.then_some(Input::SourcesChanged),
+            self.tunnel_is_up.map(Input::Tunnel),
             self.listed.then_some(Input::Listed),
         ];
         inputs.into_iter().flatten().chain(self.resize_verdicts.into_iter().map(Input::ResizeJudged))

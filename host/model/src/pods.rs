@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 
+use crate::error::Result;
 use crate::network::PodNetwork;
 use crate::workload::WorkloadId;
 
@@ -44,6 +45,16 @@ pub trait PodDirectory: Send + Sync + 'static {
     /// Where new pods' addresses must come from, as in `network.pod-ranges`. None leaves it to the backend.
     fn pod_ranges(&self) -> Option<Vec<String>> {
         None
+    }
+
+    /// As in `network.tunnel-address`.
+    fn tunnel_address(&self) -> Option<String> {
+        None
+    }
+
+    /// The pod's address and its agent's ticket, as in `network.tunnel-ticket`.
+    fn tunnel_ticket(&self, _uid: &str) -> Result<Option<(String, String)>> {
+        Ok(None)
     }
 
     /// Queues an event on a pod that was handed to the provider; ignored for any other. It is about `container` if

@@ -1,6 +1,7 @@
 //! Finds the machine's settings that would break Services. It changes nothing.
 
 use anyhow::{Context, Result};
+use davit_tunnel::device;
 use serde::Deserialize;
 
 use crate::command::{IP, IP6TABLES_LEGACY, IPTABLES_LEGACY, NFT, Tool};
@@ -57,12 +58,25 @@ struct Chain {
 /// and cannot judge the firewall.
 pub async fn diagnose(ranges: Option<&PodRanges>) -> Vec<String> {
     let families = [(IPV4, ranges.is_none_or(PodRanges::has_ipv4)), (IPV6, ranges.is_some_and(PodRanges::has_ipv6))];
+    find_problems(ranges, &families, true).await
+}
+
+/// Like [`diagnose`], for a tunnel, which needs no bridge and carries only IPv4.
+pub async fn diagnose_tunnel(ranges: Option<&PodRanges>) -> Vec<String> {
+    let mut problems = find_problems(ranges, &[(IPV4, true)], false).await;
+    if let Err(error) = std::fs::File::options().read(true).write(true).open(device::PATH) {
+        problems.push(format!("cannot open {}: {error}; run `modprobe tun`, and run Davit as root", device::PATH));
+    }
+    problems
+}
+
+async fn find_problems(ranges: Option<&PodRanges>, families: &[(Family, bool)], has_bridge: bool) -> Vec<String> {
     let mut problems: Vec<_> = IP.run(&["-Version"]).await.err().iter().map(|error| format!("{error:#}")).collect();
     for (family, _) in families.iter().filter(|(_, is_used)| *is_used) {
         let of_pods = ranges.iter().flat_map(|ranges| &ranges.cluster);
         let of_pods: Vec<_> =
             of_pods.filter(|range| range.addr().is_ipv4() == family.is_ipv4).map(ToString::to_string).collect();
-        problems.extend(family.sysctl_problems().await);
+        problems.extend(family.sysctl_problems(has_bridge).await);
         for found in [family.nftables_problems(&of_pods).await, family.legacy_problems(&of_pods).await] {
             problems.extend(found.unwrap_or_else(|error| vec![format!("cannot read the firewall: {error:#}")]));
         }
@@ -73,13 +87,16 @@ pub async fn diagnose(ranges: Option<&PodRanges>) -> Vec<String> {
 }
 
 impl Family {
-    async fn sysctl_problems(&self) -> Vec<String> {
+    async fn sysctl_problems(&self, has_bridge: bool) -> Vec<String> {
         let switch_on = |name: &str, effect: &str| {
             format!("{name} is 0, so {effect}; run `sysctl -w {name}=1`, and keep it in /etc/sysctl.d")
         };
         let mut problems = Vec::new();
         if sysctl(self.forwarding).await.as_deref() == Some("0") {
             problems.push(switch_on(self.forwarding, "this machine routes nothing for pods or Services"));
+        }
+        if !has_bridge {
+            return problems;
         }
         let filter = format!("net.bridge.bridge-nf-call-{}", self.iptables);
         let effect = "a pod gets no answer from a Service's pods on the same node";

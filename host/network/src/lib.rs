@@ -1,8 +1,8 @@
-//! Joins the pods on this machine's bridge to the cluster's network.
+//! Joins a node's pods to the cluster's network. kube-proxy implements Services, and this crate does what is left.
 //!
-//! The provider makes the bridge and gives pods their addresses, and kube-proxy implements Services. This crate does
-//! what is left: [`PodRanges`] checks the ranges that the cluster assigned, a [`Bridge`] keeps the firewall rules and
-//! the hairpin mode that they need, and [`diagnose`] finds the machine's settings that would break Services.
+//! [`PodRanges`] checks the ranges that the cluster assigned. For pods on this machine, the provider makes a bridge, and
+//! a [`Bridge`] keeps the firewall rules and the hairpin mode that it needs. Remote pods come in through a [`tunnel`].
+//! [`diagnose`] finds the machine's settings that would break Services.
 
 mod bridge;
 mod command;
@@ -10,7 +10,8 @@ mod diagnosis;
 mod links;
 mod ranges;
 mod rules;
+pub mod tunnel;
 
 pub use bridge::Bridge;
-pub use diagnosis::diagnose;
+pub use diagnosis::{diagnose, diagnose_tunnel};
 pub use ranges::PodRanges;

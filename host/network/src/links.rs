@@ -22,6 +22,8 @@ pub(crate) struct Link {
 #[derive(Debug, Deserialize)]
 struct Address {
     local: Option<IpAddr>,
+    #[serde(rename = "prefixlen", default)]
+    prefix_length: u8,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -42,6 +44,11 @@ struct Port {
 impl Link {
     pub fn is_bridge(&self) -> bool {
         self.details.kind == "bridge"
+    }
+
+    pub fn subnet_of(&self, own: IpAddr) -> Option<IpNet> {
+        let address = self.addresses.iter().find(|address| address.local == Some(own))?;
+        IpNet::new(own, address.prefix_length).ok()
     }
 
     pub fn address_in(&self, ranges: &[IpNet]) -> Option<IpAddr> {

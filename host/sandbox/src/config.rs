@@ -114,6 +114,8 @@ pub struct Context {
     pub pods: Option<Arc<dyn PodDirectory>>,
     /// For a provider that is only being checked: its node would be on a bridge.
     pub expects_bridge: bool,
+    /// For a provider that is only being checked: its node would have a tunnel at this address.
+    pub expects_tunnel: Option<String>,
     /// Stands in for the network, files and clock.
     pub script: Option<Arc<dyn Script>>,
 }

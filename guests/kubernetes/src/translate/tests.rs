@@ -10,12 +10,23 @@ struct Case {
     script: Option<&'static str>,
     pod_files: PodFiles,
     has_disk: bool,
+    metadata: Value,
+    ticket: Option<network::Ticket>,
 }
 
 impl Default for Case {
     fn default() -> Self {
         let (workload, spec) = (testing::workload(), main_with(json!({})));
-        Self { settings: Vec::new(), workload, spec, script: None, pod_files: PodFiles::default(), has_disk: true }
+        Self {
+            settings: Vec::new(),
+            workload,
+            spec,
+            script: None,
+            pod_files: PodFiles::default(),
+            has_disk: true,
+            metadata: Value::Null,
+            ticket: None,
+        }
     }
 }
 
@@ -27,10 +38,11 @@ impl Case {
             config: &config,
             marks: &Marks::of(&self.workload.id),
             workload: &self.workload,
-            local: &json!({"spec": self.spec}),
+            local: &json!({"metadata": self.metadata, "spec": self.spec}),
             script: script.as_ref(),
             pod_files: &self.pod_files,
             has_disk: self.has_disk,
+            ticket: self.ticket.as_ref(),
         })
     }
 
@@ -185,4 +197,55 @@ fn a_misspelt_annotation_is_refused() {
     assert!(
         Case { workload, ..Case::default() }.try_plan().err().unwrap().message.contains("kubernetes.davit.dev/script")
     );
+}
+
+#[test]
+fn only_what_the_operator_names_is_passed_and_the_operators_values_win() {
+    let settings = vec![
+        ("pass-labels", "*"),
+        ("labels", "team=fixed"),
+        ("pass-annotations", "volcano.sh/*"),
+        ("pass-tolerations", "gpu"),
+        ("pass-node-selectors", "zone,pool"),
+        ("node-selector", "pool=batch"),
+        ("pass-priority-classes", "low"),
+        ("priority-class", "usual"),
+        ("scheduler", "volcano"),
+    ];
+    let mut case = Case { settings, ..Case::default() };
+    let forged = json!({"queue": "q", "team": "own", "davit.dev/owner": "x", "user.davit.dev/y": ""});
+    case.metadata = json!({"labels": forged, "annotations": {"volcano.sh/group": "g", "private": "p"}});
+    case.spec["tolerations"] = json!([{"key": "gpu", "value": "a"}, {"key": "other"}, {"operator": "Exists"}]);
+    case.spec["nodeSelector"] = json!({"zone": "z", "pool": "own", "type": "virtual-kubelet"});
+    case.spec["priorityClassName"] = "low".into();
+
+    let pod = case.try_plan().unwrap().pod;
+    let (labels, annotations, spec) = (&pod["metadata"]["labels"], &pod["metadata"]["annotations"], &pod["spec"]);
+    assert_eq!((&labels["queue"], &labels["team"]), (&json!("q"), &json!("fixed")));
+    assert!(labels["davit.dev/owner"] == crate::marks::owner() && labels.get("user.davit.dev/y").is_none());
+    assert!(annotations["volcano.sh/group"] == "g" && annotations.get("private").is_none());
+    assert_eq!(spec["tolerations"], json!([{"key": "gpu", "value": "a"}]));
+    assert_eq!(spec["nodeSelector"], json!({"zone": "z", "pool": "batch"}));
+    assert!(spec["priorityClassName"] == "low" && spec["schedulerName"] == "volcano");
+
+    case.spec["priorityClassName"] = "system-node-critical".into();
+    assert_eq!(case.spec()["priorityClassName"], "usual");
+}
+
+#[test]
+fn the_agent_comes_first_and_alone_has_the_ticket_and_the_remote_resolver() {
+    let ticket = Some(network::Ticket { address: "10.244.1.7".into(), secret: "the-token".into() });
+    let settings = vec![("user", "1000"), ("agent-image", "agent"), ("agent-proxy", "http://ann:the-password@p:1")];
+    let mut case = Case { ticket, settings, ..Case::default() };
+    case.spec["dnsPolicy"] = "None".into();
+    case.spec["dnsConfig"] = json!({"nameservers": ["10.96.0.10"]});
+    case.spec["containers"][0]["resources"] = json!({"limits": {"cpu": "1"}, "requests": {"memory": "1Gi"}});
+
+    let spec = case.spec();
+    assert!(!spec.to_string().contains("the-token") && !spec.to_string().contains("the-password"));
+    let (agent, main) = (&spec["initContainers"][0], &spec["containers"][0]);
+    assert!(agent["securityContext"]["runAsUser"] == 0 && agent["volumeMounts"].is_null());
+    assert_eq!(agent["resources"], json!({"limits": {"cpu": "250m"}, "requests": {"memory": "64Mi"}}));
+    assert!(spec["dnsPolicy"] == "ClusterFirst" && spec["dnsConfig"].is_null());
+    assert!(main["volumeMounts"][1]["mountPath"] == "/etc/resolv.conf" && !main.to_string().contains("DAVIT_TICKET"));
 }

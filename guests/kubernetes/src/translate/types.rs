@@ -1,6 +1,7 @@
 //! What a translation starts from, and what it gives.
 
 use davit_sdk::Workload;
+use davit_sdk::network::Ticket;
 use serde_json::Value;
 
 use crate::config::Config;
@@ -16,6 +17,8 @@ pub struct Inputs<'a> {
     pub script: Option<&'a Script>,
     pub pod_files: &'a PodFiles,
     pub has_disk: bool,
+    /// For a pod behind the node's tunnel.
+    pub ticket: Option<&'a Ticket>,
 }
 
 #[derive(Default)]

@@ -63,7 +63,7 @@ async fn check_node(node: &NodeSpec, all: &[NodeSpec], loader: &Loader, clusters
     let reached = &clusters[&node.endpoint.credentials];
     let cluster_id = node.endpoint.cluster_id.clone().or_else(|| Some(reached.as_ref().ok()?.id.clone()));
     let mut findings = provider::check(node, loader, cluster_id.unwrap_or_default()).await;
-    if node.network() == Network::Bridge {
+    if node.network() != Network::Backend {
         findings.extend(network::check(node, reached.as_ref().ok()).await);
     }
     let reached = match reached {

@@ -1,10 +1,12 @@
 //! Trying a node's pod network: the ranges that the cluster gave it, and the machine's settings.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use davit_config::NodeSpec;
 use davit_network::PodRanges;
+use davit_network::tunnel::{Keys, TunnelSettings};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::{Api, ListParams};
 
 use super::cluster::ReachedCluster;
@@ -27,7 +29,13 @@ pub async fn check(node: &NodeSpec, cluster: Option<&ReachedCluster>) -> Vec<Fin
     // Until the Node has its own, the operator's ranges say what the firewall must accept.
     let given = || PodRanges { node: node.cluster_cidr().into(), cluster: node.cluster_cidr().into() };
     let ranges = ranges.or_else(|| (!node.cluster_cidr().is_empty()).then(given));
-    let problems = davit_network::diagnose(ranges.as_ref()).await;
+    let problems = match node.tunnel() {
+        Some(tunnel) => {
+            findings.push(Finding::of(SUBJECT, check_tunnel(node, tunnel, cluster).await));
+            davit_network::diagnose_tunnel(ranges.as_ref()).await
+        }
+        None => davit_network::diagnose(ranges.as_ref()).await,
+    };
     if ranges.is_none() {
         let advice = "the firewall was not checked, because the pods' range is not known; set `cluster_cidr`";
         findings.push(Finding::warning(SUBJECT, advice.into()));
@@ -36,6 +44,27 @@ pub async fn check(node: &NodeSpec, cluster: Option<&ReachedCluster>) -> Vec<Fin
     }
     findings.extend(problems.into_iter().map(|problem| Finding::failure(SUBJECT, problem)));
     findings
+}
+
+async fn check_tunnel(node: &NodeSpec, tunnel: &TunnelSettings, cluster: Option<&ReachedCluster>) -> Result<String> {
+    // A check changes nothing, so it makes no key.
+    if !tunnel.makes_key || tunnel.key_file.exists() {
+        Keys::load(tunnel, &node.name)?;
+    }
+    if let Some(cluster) = cluster.filter(|_| !node.has_network_policy_engine()) {
+        let client = cluster.client.kube();
+        let scopes: Vec<Api<NetworkPolicy>> = match node.namespaces() {
+            Some(namespaces) => namespaces.iter().map(|name| Api::namespaced(client.clone(), name)).collect(),
+            None => vec![Api::all(client.clone())],
+        };
+        for policies in scopes {
+            cluster.read(policies.list_metadata(&ListParams::default().limit(1))).await?.context(
+                "this user may not list networkpolicies, so no pod would start; grant that, or set \
+                 `network_policy_engine` if something else enforces policies for this node",
+            )?;
+        }
+    }
+    Ok(format!("pods will dial {}, with tokens from {}", tunnel.address, tunnel.key_file.display()))
 }
 
 async fn check_cluster(

@@ -2,7 +2,7 @@
 
 use davit_backend::Backend;
 use davit_config::NodeSpec;
-use davit_kubelet::{Network, require_bridge_support};
+use davit_kubelet::{Network, require_network_support};
 use davit_registry::Loader;
 use davit_sandbox::{Context, Provider, missing_pod_networks_message};
 
@@ -12,7 +12,9 @@ use crate::node::require_workloads;
 
 pub async fn check(node: &NodeSpec, loader: &Loader, cluster_id: String) -> Vec<Finding> {
     let expects_bridge = node.network() == Network::Bridge;
-    let context = Context { cluster: cluster_id, node: node.name.clone(), expects_bridge, ..Context::default() };
+    let expects_tunnel = node.tunnel().map(|tunnel| tunnel.address.to_string());
+    let context =
+        Context { cluster: cluster_id, node: node.name.clone(), expects_bridge, expects_tunnel, ..Context::default() };
     let opened = loader.open(&mut node.provider.clone(), context).await;
     let provider = match opened.and_then(|provider| require_workloads(&provider).map(|()| provider)) {
         Ok(provider) => provider,
@@ -25,7 +27,7 @@ pub async fn check(node: &NodeSpec, loader: &Loader, cluster_id: String) -> Vec<
     for mistake in capacity::mistakes(node.capacity(), &info) {
         findings.push(Finding::failure("capacity", mistake));
     }
-    if expects_bridge && let Err(error) = require_bridge_support(&info) {
+    if let Err(error) = require_network_support(node.network(), &info) {
         findings.push(Finding::of("network", Err(error)));
     }
     findings.extend(check_backend(&provider).await);

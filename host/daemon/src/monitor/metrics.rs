@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use davit_network::tunnel::TunnelCounts;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
@@ -45,6 +46,12 @@ const NODE_METRICS: [Metric<NodeReport>; 10] = [
     ("davit_node_swaps_refused", "Swaps that were refused", Counter, |report| report.swaps_refused),
 ];
 
+const TUNNEL_METRICS: [Metric<TunnelCounts>; 3] = [
+    ("davit_tunnel_connected_pods", "Pods whose agents are connected", Gauge, |counts| counts.connected),
+    ("davit_tunnel_refused_tokens", "Callers with a wrong or expired token", Counter, |counts| counts.refused),
+    ("davit_tunnel_forged_packets", "Packets that were not from their pod's address", Counter, |counts| counts.forged),
+];
+
 pub struct StateCollector(pub Arc<ProcessState>);
 
 impl fmt::Debug for StateCollector {
@@ -64,6 +71,13 @@ impl Collector for StateCollector {
             for node in &report.nodes {
                 let labels = [("node", node.name.clone()), ("provider", escape_label(&node.provider))];
                 sample(kind, read(node), family.encode_family(&labels)?)?;
+            }
+        }
+        for (name, help, kind, read) in TUNNEL_METRICS {
+            let mut family = out.encode_descriptor(name, help, None, kind)?;
+            for (node, counts) in report.nodes.iter().filter_map(|node| Some((node, node.tunnel.as_ref()?))) {
+                let labels = [("node", node.name.clone()), ("provider", escape_label(&node.provider))];
+                sample(kind, read(counts), family.encode_family(&labels)?)?;
             }
         }
         let mut family = out.encode_descriptor("davit_node_refused_pods", "Pods that are refused", None, Gauge)?;

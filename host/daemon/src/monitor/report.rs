@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use davit_network::tunnel::TunnelCounts;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -42,6 +43,8 @@ pub struct NodeReport {
     pub backend_error: Option<String>,
     pub panics: u64,
     pub queued_events: u64,
+    /// None unless this replica has the node's tunnel open.
+    pub tunnel: Option<TunnelCounts>,
     pub swaps: u64,
     pub swaps_refused: u64,
     /// Why the component that the operator wants does not serve.

@@ -113,6 +113,7 @@ impl NodeState {
             refused_pods: snapshot.refused.into_iter().map(|(reason, count)| (reason, count as u64)).collect(),
             // A standby does not check the backend, so what it last saw as the owner is stale.
             backend_error: snapshot.backend_fault.filter(|_| snapshot.owned || snapshot.offline),
+            tunnel: snapshot.tunnel,
             panics: history.panics + snapshot.worker_panics,
             queued_events: snapshot.queued_events as u64,
             swaps: history.swaps,

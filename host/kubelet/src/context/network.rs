@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use davit_network::Bridge;
+use davit_network::tunnel::Tunnel;
 
 #[derive(Debug, Default, Clone)]
 pub(crate) enum NetworkState {
@@ -11,7 +12,8 @@ pub(crate) enum NetworkState {
     Starting,
     /// The backend provides it.
     Backend,
-    Ready(Arc<Bridge>),
+    Bridge(Arc<Bridge>),
+    Tunnel(Arc<Tunnel>),
     /// With the cause and the fix.
     Unavailable(String),
 }
@@ -19,7 +21,14 @@ pub(crate) enum NetworkState {
 impl NetworkState {
     pub fn bridge(&self) -> Option<Arc<Bridge>> {
         match self {
-            Self::Ready(bridge) => Some(bridge.clone()),
+            Self::Bridge(bridge) => Some(bridge.clone()),
+            _ => None,
+        }
+    }
+
+    pub fn tunnel(&self) -> Option<Arc<Tunnel>> {
+        match self {
+            Self::Tunnel(tunnel) => Some(tunnel.clone()),
             _ => None,
         }
     }
@@ -28,7 +37,7 @@ impl NetworkState {
     pub fn fault(&self) -> Option<&str> {
         match self {
             Self::Starting => Some("the pod network is being set up"),
-            Self::Backend | Self::Ready(_) => None,
+            Self::Backend | Self::Bridge(_) | Self::Tunnel(_) => None,
             Self::Unavailable(why) => Some(why),
         }
     }
@@ -37,6 +46,7 @@ impl NetworkState {
 impl PartialEq for NetworkState {
     fn eq(&self, other: &Self) -> bool {
         let ranges = |state: &Self| state.bridge().map(|bridge| bridge.ranges().clone());
-        (self.fault(), ranges(self)) == (other.fault(), ranges(other))
+        let tunnel = |state: &Self| state.tunnel().as_ref().map(Arc::as_ptr);
+        (self.fault(), ranges(self), tunnel(self)) == (other.fault(), ranges(other), tunnel(other))
     }
 }

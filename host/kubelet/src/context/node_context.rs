@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use davit_lifecycle::pressure::Pressure;
 use davit_lifecycle::{Authority, Event, Gate, LeaseHolder, ReplicaId};
 use davit_model::ProviderInfo;
+use davit_network::tunnel::Roster;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -25,6 +26,8 @@ pub(crate) struct NodeContext {
     pub config: watch::Sender<Arc<NodeConfig>>,
     pub view: watch::Sender<Arc<NodeView>>,
     pub network: watch::Sender<NetworkState>,
+    /// The addresses of the pods behind the tunnel.
+    pub roster: Arc<Roster>,
     /// None until this owner has looked at the machine.
     pub pressure: watch::Sender<Option<Pressure>>,
     pub pods: PodRegistry,
@@ -56,6 +59,7 @@ impl NodeContext {
             config: watch::Sender::new(Arc::new(config)),
             view: watch::Sender::default(),
             network: watch::Sender::default(),
+            roster: Arc::default(),
             pressure: watch::Sender::default(),
             pods: PodRegistry::default(),
             has_listed_pods: watch::Sender::new(false),

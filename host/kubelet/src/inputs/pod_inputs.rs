@@ -21,7 +21,7 @@ pub(crate) struct Inputs {
     pub budget: ByteBudget,
     pub(super) node: NodeInputs,
     /// None for a pod run whole, whose backend fills them in.
-    pub(super) pod_ips: Option<Vec<String>>,
+    pub pod_ips: Option<Vec<String>>,
     pub(super) fetched: Fetched,
     /// The names of the volumes that the provider is not given.
     left_out: Vec<String>,

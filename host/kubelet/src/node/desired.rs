@@ -18,7 +18,8 @@ use super::health::BackendHealth;
 use crate::config::{BackendOutage, Network, NodeConfig};
 use crate::context::{NetworkState, Readiness};
 
-/// The configured labels, taints and extended resources, so that one taken out of the configuration can be told from someone else's.
+/// The labels, taints and extended resources that come from the configuration or the provider, so that one which is
+/// withdrawn can be told from someone else's.
 const MANAGED_LABELS: &str = "davit.dev/labels";
 const MANAGED_TAINTS: &str = "davit.dev/taints";
 const MANAGED_RESOURCES: &str = "davit.dev/resources";
@@ -39,11 +40,11 @@ impl DesiredNode<'_> {
         let nothing = core::Node::default();
         let metadata = ObjectMeta {
             name: Some(self.config.name.clone()),
-            labels: Some(self.labels()),
+            labels: Some(self.labels(&nothing)),
             annotations: Some(self.annotations(&nothing)),
             ..ObjectMeta::default()
         };
-        let spec = NodeSpec { taints: Some(self.config.taints.clone()), ..NodeSpec::default() };
+        let spec = NodeSpec { taints: Some(self.taints(&nothing)), ..NodeSpec::default() };
         core::Node { metadata, spec: Some(spec), status: Some(self.status(&nothing)) }
     }
 
@@ -114,7 +115,42 @@ impl DesiredNode<'_> {
         })
     }
 
-    fn labels(&self) -> BTreeMap<String, String> {
+    /// The provider's labels, without those that someone else has set. Until it has answered, as after a restart
+    /// during an outage, the Node keeps what it had.
+    fn provided_labels(&self, stored: &core::Node) -> BTreeMap<String, String> {
+        let is_ours = |key: &str| managed(stored, MANAGED_LABELS).any(|listed| listed == key);
+        let mut labels: BTreeMap<_, _> = match &self.health.placement {
+            Some(placement) => placement.labels.iter().cloned().collect(),
+            None if self.provider.capabilities.placement => stored.labels().clone(),
+            None => BTreeMap::new(),
+        };
+        labels.retain(|key, _| is_ours(key) || !stored.labels().contains_key(key));
+        labels
+    }
+
+    /// The operator's taints, and the provider's that have other keys.
+    pub fn taints(&self, stored: &core::Node) -> Vec<Taint> {
+        let (ours, others): (Vec<_>, Vec<_>) = (stored.spec.iter().flat_map(|spec| spec.taints.iter().flatten()))
+            .partition(|taint| managed(stored, MANAGED_TAINTS).any(|id| id == taint_id(taint)));
+        let convert = |taint: &davit_model::Taint| Taint {
+            key: taint.key.clone(),
+            value: Some(taint.value.clone()).filter(|value| !value.is_empty()),
+            effect: taint.effect.clone(),
+            time_added: None,
+        };
+        let mut provided: Vec<_> = match &self.health.placement {
+            Some(placement) => placement.taints.iter().map(convert).collect(),
+            None if self.provider.capabilities.placement => ours.into_iter().cloned().collect(),
+            None => Vec::new(),
+        };
+        // A taint is written before it is listed as ours, so only one with another value must be someone else's.
+        let overrides = |other: &Taint, taint: &Taint| taint_id(other) == taint_id(taint) && other.value != taint.value;
+        provided.retain(|taint| !others.iter().any(|other| overrides(other, taint)));
+        provided.retain(|taint| self.config.taints.iter().all(|configured| configured.key != taint.key));
+        self.config.taints.iter().cloned().chain(provided).collect()
+    }
+
+    fn labels(&self, stored: &core::Node) -> BTreeMap<String, String> {
         let (name, os, architecture) = (self.config.name.as_str(), self.config.os(self.provider), self.architecture());
         let defaults = [
             ("kubernetes.io/hostname", name[..name.floor_char_boundary(63)].trim_end_matches(['-', '.'])),
@@ -125,16 +161,19 @@ impl DesiredNode<'_> {
             ("node.kubernetes.io/exclude-from-external-load-balancers", "true"),
             ("type", "virtual-kubelet"),
         ];
-        defaults.into_iter().map(|(key, value)| (key.into(), value.into())).chain(self.config.labels.clone()).collect()
+        let defaults = defaults.into_iter().map(|(key, value)| (key.into(), value.into()));
+        self.provided_labels(stored).into_iter().chain(defaults).chain(self.config.labels.clone()).collect()
     }
 
     fn annotations(&self, stored: &core::Node) -> BTreeMap<String, String> {
+        let labels: BTreeSet<_> =
+            self.provided_labels(stored).into_keys().chain(self.config.labels.keys().cloned()).collect();
         let annotations = [
             ("davit.dev/provider", self.provider.description.name.clone()),
             ("davit.dev/provider-version", self.provider.description.version.clone()),
             ("davit.dev/provider-sha256", self.provider.digest.clone()),
-            (MANAGED_LABELS, self.config.labels.keys().cloned().collect::<Vec<_>>().join(",")),
-            (MANAGED_TAINTS, self.config.taints.iter().map(taint_id).collect::<Vec<_>>().join(",")),
+            (MANAGED_LABELS, Vec::from_iter(labels).join(",")),
+            (MANAGED_TAINTS, self.taints(stored).iter().map(taint_id).collect::<Vec<_>>().join(",")),
             (MANAGED_RESOURCES, Vec::from_iter(self.own_extended_resources(stored)).join(",")),
         ];
         annotations.into_iter().map(|(key, value)| (key.into(), value)).collect()
@@ -148,7 +187,7 @@ impl DesiredNode<'_> {
                 .map(|(key, value)| (key, value.into()))
                 .collect()
         };
-        let wanted = self.labels();
+        let wanted = self.labels(stored);
         let dropped = managed(stored, MANAGED_LABELS).filter(|key| !wanted.contains_key(*key));
         let mut labels: Map<_, _> = dropped.map(|key| (key.to_owned(), Value::Null)).collect();
         labels.extend(differing(wanted, stored.labels()));
@@ -160,14 +199,15 @@ impl DesiredNode<'_> {
     /// Must be sent before `metadata_patch`, which forgets the taints that were configured before.
     pub fn taints_patch(&self, stored: &core::Node) -> Option<Value> {
         let stored_taints = stored.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-        let configured = |taint: &Taint| self.config.taints.iter().any(|wanted| taint_id(wanted) == taint_id(taint));
+        let wanted = self.taints(stored);
+        let configured = |taint: &Taint| wanted.iter().any(|wanted| taint_id(wanted) == taint_id(taint));
         let ours = |taint: &Taint| configured(taint) || managed(stored, MANAGED_TAINTS).any(|id| id == taint_id(taint));
         let value = |taint: &Taint| (taint_id(taint), taint.value.clone().unwrap_or_default());
         let present: BTreeMap<_, _> = stored_taints.clone().filter(|taint| ours(taint)).map(value).collect();
-        if present == self.config.taints.iter().map(value).collect() {
+        if present == wanted.iter().map(value).collect() {
             return None;
         }
-        let taints: Vec<_> = stored_taints.filter(|taint| !ours(taint)).chain(&self.config.taints).collect();
+        let taints: Vec<_> = stored_taints.filter(|taint| !ours(taint)).chain(&wanted).collect();
         Some(json!({"metadata": {"resourceVersion": stored.metadata.resource_version}, "spec": {"taints": taints}}))
     }
 
@@ -210,6 +250,9 @@ impl DesiredNode<'_> {
             }
             (_, network, _) => match network.fault() {
                 Some(why) => (true, "NetworkNotReady", why),
+                None if self.config.tunnel.is_some() => {
+                    (false, "TunnelIsOpen", "pods get their addresses from the Node's podCIDR")
+                }
                 None => (false, "BridgeIsReady", "pods get their addresses from the Node's podCIDRs"),
             },
         }

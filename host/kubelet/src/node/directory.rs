@@ -1,7 +1,7 @@
 //! The node's pods, for the kubelet API and the sandbox.
 
 use davit_lifecycle::{Authority, Event, PodExt, field_path};
-use davit_model::{PodDirectory, PodEntry, PodNetwork};
+use davit_model::{Error, ErrorKind, PodDirectory, PodEntry, PodNetwork};
 
 use super::service::Node;
 use crate::config::Network;
@@ -33,6 +33,17 @@ impl PodDirectory for Node {
 
     fn pod_ranges(&self) -> Option<Vec<String>> {
         (self.context.config().network == Network::Bridge).then(|| self.context.view().pod_ranges.clone())
+    }
+
+    fn tunnel_address(&self) -> Option<String> {
+        Some(self.context.config().tunnel.as_ref()?.address.to_string())
+    }
+
+    fn tunnel_ticket(&self, uid: &str) -> davit_model::Result<Option<(String, String)>> {
+        let Some(seat) = self.context.roster.of_pod(uid) else { return Ok(None) };
+        let tunnel = self.context.network.borrow().tunnel();
+        let tunnel = tunnel.ok_or_else(|| Error::new(ErrorKind::Unavailable, "the node's tunnel is closed"))?;
+        Ok(Some((seat.address.to_string(), tunnel.ticket(&seat))))
     }
 
     fn record_event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str) {

@@ -13,7 +13,7 @@ mod replica;
 mod service;
 mod snapshot;
 
-pub use network::require_bridge_support;
+pub use network::require_network_support;
 pub use replica::Replica;
 pub use service::Node;
 pub use snapshot::NodeSnapshot;

@@ -147,11 +147,12 @@ impl Registration<'_> {
     }
 
     async fn update_taints(&mut self, wanted: &DesiredNode<'_>, stored: &mut core::Node) -> kube::Result<()> {
-        let were_refused = self.refused_taints.as_ref() == Some(&wanted.config.taints);
+        let taints = wanted.taints(stored);
+        let were_refused = self.refused_taints.as_ref() == Some(&taints);
         let Some(patch) = wanted.taints_patch(stored).filter(|_| !were_refused) else { return Ok(()) };
         match self.merge(patch).await {
             Err(error) if matches!(status_code(&error), Some(403 | 422)) => {
-                self.refused_taints = Some(wanted.config.taints.clone());
+                self.refused_taints = Some(taints);
                 let why = describe(&error);
                 self.node.errors.note(format!("cannot change the Node's taints: {why}; use kubectl taint"));
             }
@@ -185,7 +186,7 @@ impl Registration<'_> {
 
     fn publish_view(&self, wanted: &DesiredNode<'_>, stored: &core::Node, readiness: Readiness) {
         let pod_cidrs = stored.spec.as_ref().and_then(|spec| spec.pod_cidrs.clone()).unwrap_or_default();
-        let in_use = (wanted.config.network == Network::Bridge).then_some(&pod_cidrs);
+        let in_use = (wanted.config.network != Network::Backend).then_some(&pod_cidrs);
         let fit = in_use.and_then(|cidrs| PodRanges::new(cidrs, &[]).ok());
         let pod_ranges: Vec<_> = fit.iter().flat_map(|ranges| &ranges.node).map(ToString::to_string).collect();
         let granted = wanted.health.last_good.iter().flat_map(|health| &health.pod_networks);

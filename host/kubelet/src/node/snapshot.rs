@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use davit_lifecycle::Authority;
+use davit_network::tunnel::TunnelCounts;
 use serde::Serialize;
 
 use crate::context::{NodeContext, Readiness, RecentError};
@@ -28,6 +29,8 @@ pub struct NodeSnapshot {
     /// How many pods' workers have panicked, and been started again.
     pub worker_panics: u64,
     pub queued_events: usize,
+    /// Since the tunnel was opened, if it is open.
+    pub tunnel: Option<TunnelCounts>,
     pub recent_errors: Vec<RecentError>,
 }
 
@@ -54,6 +57,7 @@ impl NodeSnapshot {
             refused: node.pods.refusals(),
             worker_panics: node.worker_panics.load(Ordering::Relaxed),
             queued_events: node.events.backlog(),
+            tunnel: node.network.borrow().tunnel().map(|tunnel| tunnel.counts()),
             recent_errors: node.errors.list(),
         }
     }

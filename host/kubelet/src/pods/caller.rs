@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use davit_lifecycle::{AdmittedPod, Arrival, Call, Failure, PodExt, Reply};
+use davit_lifecycle::{AdmittedPod, Arrival, Call, Failure, PodExt, Reply, TunnelAddress};
 use davit_model::{Error, ErrorKind, Image, Volume, WorkloadId};
-use davit_network::Bridge;
 use parking_lot::Mutex;
 
 use super::delivered_files::DeliveredFiles;
 use super::manager::PodManager;
 use super::resolver::Resolver;
-use super::{log_tail, memory_check};
+use super::{log_tail, memory_check, tunnel};
 use crate::config::Network;
+use crate::context::NetworkState;
 use crate::events::Subject;
 use crate::inputs::PodSources;
 
@@ -31,6 +31,7 @@ pub(super) struct Caller {
     pub pod: Option<AdmittedPod>,
     pub id: WorkloadId,
     pub ips: Vec<String>,
+    pub tunnel_address: Option<TunnelAddress>,
 }
 
 impl Caller {
@@ -62,15 +63,19 @@ impl Caller {
     /// The outer error says that the call's inputs could not be had, and the inner one is the provider's.
     async fn send(&self, call: &Call) -> Result<davit_model::Result<Reply>, Failure> {
         let (backend, id) = (self.manager.backend.as_ref(), &self.id);
+        if matches!(call, Call::Prepare | Call::Create)
+            && let Some(address) = Box::pin(self.unstored_address()).await?
+        {
+            return Ok(Ok(Reply::Addressed(address)));
+        }
         Ok(match call {
             Call::Observe => self.manager.observer.observe(id.clone()).await.map(Reply::Observed),
             Call::Prepare => {
-                self.bridge()?;
                 Box::pin(self.resolver()?.new_workload(id)).await?;
                 Ok(Reply::Done)
             }
             Call::Create => {
-                let bridge = self.bridge()?;
+                let bridge = self.network()?.bridge();
                 let workload = Box::pin(self.resolver()?.new_workload(id)).await?;
                 // An earlier owner may have made the workload, with files that a repeated create leaves as they are.
                 if self.state.arrival == Arrival::New {
@@ -114,20 +119,28 @@ impl Caller {
         })
     }
 
-    /// The bridge that the pod will join, if it needs one.
-    fn bridge(&self) -> Result<Option<Arc<Bridge>>, Failure> {
+    /// The pod's address behind the tunnel, if it needs one and its status does not have it yet.
+    async fn unstored_address(&self) -> Result<Option<TunnelAddress>, Failure> {
+        let Some((tunnel, pod)) = self.network()?.tunnel().zip(self.pod.as_ref()) else { return Ok(None) };
+        let address = tunnel::assign(&self.manager.node, &tunnel, pod, &self.id, self.tunnel_address).await?;
+        Ok(Some(address).filter(|address| Some(*address) != self.tunnel_address))
+    }
+
+    /// The network that the pod will join.
+    fn network(&self) -> Result<NetworkState, Failure> {
         let node = &self.manager.node;
         let is_on_host = self.pod.as_ref().is_some_and(|pod| pod.pod_spec().host_network == Some(true));
         if is_on_host || node.config().network == Network::Backend {
-            return Ok(None);
+            return Ok(NetworkState::Backend);
         }
         let network = node.network.borrow();
-        network.fault().map_or_else(|| Ok(network.bridge()), |why| Err(Failure::NetworkNotReady(why.into())))
+        network.fault().map_or_else(|| Ok(network.clone()), |why| Err(Failure::NetworkNotReady(why.into())))
     }
 
     fn resolver(&self) -> Result<Resolver<'_>, Failure> {
         let pod = self.pod.clone().ok_or_else(|| Failure::Mount("the pod is not admitted".into()))?;
-        Ok(Resolver::new(&self.manager, &self.state.sources, &self.subject, pod, self.ips.clone()))
+        let resolver = Resolver::new(&self.manager, &self.state.sources, &self.subject, pod, self.ips.clone());
+        Ok(resolver.behind_tunnel(self.tunnel_address))
     }
 
     /// One volume that cannot be read does not hold back the others, least of all a token.

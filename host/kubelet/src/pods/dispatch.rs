@@ -11,7 +11,7 @@ use kube::runtime::watcher::Event;
 use tracing::Instrument;
 
 use super::manager::PodManager;
-use super::worker;
+use super::{tunnel, worker};
 use crate::context::{PodHandle, StoredPod};
 use crate::requests::with_timeout;
 use crate::watching::watch;
@@ -103,6 +103,8 @@ async fn add(manager: &Arc<PodManager>, pod: Arc<Pod>, arrival: Arrival) {
     let reservation = machine.is_active().then(|| manager.usage.lock().reserve(&pod));
     let handle = Arc::new(PodHandle::new(&machine, reservation));
     manager.node.pods.insert(&handle);
+    // Before the worker runs, so that no new pod is given this one's address.
+    tunnel::restore(&manager.node, &machine);
     let span = tracing::error_span!("pod", pod = %format_args!("{}/{}", pod.pod_namespace(), pod.pod_name()));
     manager.workers.spawn(worker::run(manager.clone(), handle, machine, arrival).instrument(span));
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_lifecycle::{AdmittedPod, Event, Failure, PodExt, claim_name};
+use davit_lifecycle::{AdmittedPod, Event, Failure, PodExt, TunnelAddress, claim_name};
 use davit_model::{Container, ProviderInfo, RegistryCredential, Role, Volume, Workload, WorkloadId};
 use k8s_openapi::api::core::v1 as core;
 use tokio::sync::SemaphorePermit;
@@ -40,6 +40,14 @@ impl<'a> Resolver<'a> {
         let node = NodeInputs { config: manager.node.config(), allocatable: manager.node.view().allocatable.clone() };
         let inputs = Inputs::new(pod, node, &provider, pod_ips);
         Self { manager, sources, subject, provider, inputs }
+    }
+
+    /// A pod behind a tunnel has its address before it is made, so no backend need fill it in.
+    pub fn behind_tunnel(mut self, address: Option<TunnelAddress>) -> Self {
+        if let Some(address) = address {
+            self.inputs.pod_ips = Some(vec![address.ip.to_string()]);
+        }
+        self
     }
 
     /// What `create` takes, once the pod's claims are bound to volumes that it can use here.

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 
 use davit_lifecycle::{
-    Action, Arrival, Authority, DormantMachine, Inbox, Input, Machine, Notice, Now, Pace, PodExt, PodHost,
-    ResizeRequest, Wake, run_pod_worker,
+    Action, Arrival, Authority, DormantMachine, HookResult, Inbox, Input, Machine, Notice, Now, Pace, PodExt, PodHost,
+    ProbeResult, ResizeRequest, Wake, run_pod_worker,
 };
 use davit_model::PodNetwork;
 use futures::future::BoxFuture;
@@ -19,16 +19,20 @@ use tokio::time::{Instant, sleep_until};
 use super::caller::{CallState, Caller};
 use super::manager::PodManager;
 use super::pacing::Poller;
+use super::tunnel::{self, TunnelWatch};
 use super::writer;
 use crate::context::{PackedPod, PodHandle, StoredPod};
 use crate::inputs::PodSources;
 use crate::probes::{ExecShare, Target};
+
+const CUT_OFF: &str = "the pod's tunnel is down";
 
 struct PodWorker {
     manager: Arc<PodManager>,
     handle: Arc<PodHandle>,
     calls: Arc<CallState>,
     poller: Poller,
+    tunnel: TunnelWatch,
     /// Made when the pod is first probed.
     exec_share: OnceLock<Arc<ExecShare>>,
     /// The pod as it last rested, which serves again after a probe or a poll.
@@ -41,6 +45,7 @@ pub(super) async fn run(manager: Arc<PodManager>, handle: Arc<PodHandle>, machin
     let mut worker = PodWorker {
         calls: Arc::new(CallState { sources: PodSources::new(listener), delivered: Default::default(), arrival }),
         poller: Poller::default(),
+        tunnel: TunnelWatch::default(),
         exec_share: OnceLock::new(),
         packed: None,
         under_way: FuturesUnordered::new(),
@@ -70,6 +75,7 @@ impl PodHost for PodWorker {
         let manager = &self.manager;
         self.poller.set_pace(&manager.pacing, machine.pace());
         self.poller.schedule(&manager.pacing, &manager.provider().profile.polling, manager.node.pods.count());
+        self.tunnel.follow(&manager.node, &self.handle, machine);
 
         let mut state = self.handle.state.lock();
         state.pod = StoredPod::Parsed(machine.pod().clone());
@@ -108,12 +114,26 @@ impl PodHost for PodWorker {
                 async move { Input::Image { result: caller.pull(&image).await.map(Some), container, image, pulled: true } }.boxed()
             }
             Action::Probe { container, instance, kind } => {
-                let target = self.target(machine, &container, instance);
-                async move { Input::Probed { result: target.probe(kind).await, container, instance, kind } }.boxed()
+                let (target, node) = (self.target(machine, &container, instance), self.manager.node.clone());
+                async move {
+                    let mut result = target.probe(kind).await;
+                    if matches!(result, ProbeResult::Failed(_)) && tunnel::is_cut_off(&node, &target.id.uid).await {
+                        result = ProbeResult::Errored(CUT_OFF.into());
+                    }
+                    Input::Probed { result, container, instance, kind }
+                }
+                .boxed()
             }
             Action::Hook { container, instance, kind } => {
-                let target = self.target(machine, &container, instance);
-                async move { Input::Hooked { result: target.hook(kind).await, container, instance, kind } }.boxed()
+                let (target, node) = (self.target(machine, &container, instance), self.manager.node.clone());
+                async move {
+                    let mut result = target.hook(kind).await;
+                    if matches!(result, HookResult::Failed(_)) && tunnel::is_cut_off(&node, &target.id.uid).await {
+                        result = HookResult::Errored(CUT_OFF.into());
+                    }
+                    Input::Hooked { result, container, instance, kind }
+                }
+                .boxed()
             }
             Action::Publish { status, version } => {
                 let write = writer::publish(self.manager.clone(), machine.pod().clone(), status, version);
@@ -184,18 +204,19 @@ impl PodWorker {
             pod: machine.admitted_pod(),
             id: machine.workload_id(),
             ips: machine.pod_ips(),
+            tunnel_address: machine.tunnel_address(),
         }
     }
 
     fn target(&self, machine: &Machine, container: &str, instance: u32) -> Target {
-        let pod = machine.pod();
+        let (pod, behind_tunnel) = (machine.pod(), machine.tunnel_address().map(|address| address.ip.to_string()));
         Target {
             backend: self.manager.backend.clone(),
             network: self.network_of(pod),
             exec_share: self.exec_share.get_or_init(|| self.manager.exec_shares.for_pod(pod.pod_namespace())).clone(),
             pod: pod.clone(),
             id: machine.workload_id(),
-            ip: machine.pod_ips().into_iter().next().unwrap_or_default(),
+            ip: behind_tunnel.or_else(|| machine.pod_ips().into_iter().next()).unwrap_or_default(),
             container: container.to_owned(),
             instance,
         }
@@ -220,6 +241,7 @@ impl Drop for PodWorker {
         if let Some(reservation) = self.handle.state.lock().reservation.take() {
             manager.release(reservation);
         }
+        manager.node.roster.release(&self.handle.subject.uid);
         manager.node.pods.remove(&self.handle);
         manager.node.events.forget(&self.handle.subject.uid);
         if std::thread::panicking() {

@@ -3,9 +3,9 @@
 //! Inputs only record what happened. `poll` then works out, from the state alone, what should happen next. That is why
 //! a machine rebuilt from a published status and one report carries on where another stopped.
 //!
-//! `state` and `progress` hold the data. `news`, `reports` and `replies` take inputs in. `plan` chooses the next call,
-//! with the help of `starting`, `stopping`, `probes`, `resizing`, `evicting` and `ending`, and `publish` writes the
-//! status.
+//! `state` and `progress` hold the data. `news`, `reports`, `queueing` and `replies` take inputs in. `plan` chooses the
+//! next call, with the help of `starting`, `stopping`, `probes`, `resizing`, `evicting` and `ending`, and `publish`
+//! writes the status.
 
 mod ending;
 mod evicting;
@@ -14,6 +14,7 @@ mod plan;
 mod probes;
 mod progress;
 mod publish;
+mod queueing;
 mod replies;
 mod reports;
 mod resizing;
@@ -27,7 +28,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 
 use progress::{Admission, CreateRequest, Freshness, PodObject, Progress};
-pub(crate) use progress::{CreateProblem, Observed, TerminalPhase};
+pub(crate) use progress::{CreateProblem, Disruption, Observed, TerminalPhase};
 pub use state::Machine;
 use state::{Calls, Updates, Writes};
 pub use summary::{DormantMachine, PodSummary};
@@ -64,19 +65,22 @@ impl Machine {
         containers.shrink_to_fit();
         Self {
             ips: status.pod_ips.iter().flatten().map(|address| address.ip.clone()).collect(),
+            // A restart must not make a pod unready for the moment that its agent takes to call again.
+            tunnel_is_up: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
             resize: admission.refusal().is_none().then(|| Resize::resume(&pod)).flatten().map(Box::new),
             pod,
             node,
             pod_object: PodObject::Present,
             admission,
             start_time,
-            started_at: now.locate(start_time),
+            started_at: now.locate(record.dequeued.unwrap_or(start_time)),
             record,
             progress,
             observed: if inherited { Observed::NotYet } else { Observed::Absent },
             containers,
             problem: None,
             cause: None,
+            disruption: None,
             ending_by: None,
             is_hurried: false,
             terminal,
@@ -102,6 +106,7 @@ impl Machine {
             Input::Changed => self.workload_changed(),
             Input::Listed => self.listed(),
             Input::SourcesChanged => self.sources_changed(),
+            Input::Tunnel(is_up) => self.tunnel_changed(is_up),
             Input::Evict(eviction) => self.evict(eviction),
             Input::Replied(reply) => self.replied(reply),
             Input::Image { container, image, pulled, result } => {
@@ -134,7 +139,9 @@ impl Machine {
         match adopt(&self.pod).or_else(|| self.admission.permit().cloned()) {
             Some(permit) => {
                 let verdict = Verdict::Adopted { permit, objection: None };
+                let tunnel_is_up = self.tunnel_is_up;
                 *self = Self::new(self.pod.clone(), self.node.clone(), Arrival::Found, verdict, now);
+                self.tunnel_is_up = tunnel_is_up;
             }
             None => self.pod_object = PodObject::Present,
         }

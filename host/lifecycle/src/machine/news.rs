@@ -131,6 +131,13 @@ impl Machine {
         }
     }
 
+    pub(super) fn tunnel_changed(&mut self, is_up: bool) {
+        if self.tunnel_is_up && !is_up && self.any_container_runs() && self.ending_by.is_none() {
+            self.pod_event(Event::warning("TunnelDown", "The pod's agent has lost its connection to Davit"));
+        }
+        self.tunnel_is_up = is_up;
+    }
+
     pub(super) fn workload_changed(&mut self) {
         self.check_on_resize();
         if self.progress != Progress::NotSubmitted {

@@ -112,7 +112,7 @@ impl Machine {
         }
         // A later owner must know which attempt to look for, and whether it may already have been sent.
         let is_first_send = self.progress.create_request() == CreateRequest::NotSent;
-        let must_be_stored = is_first_send && (needs_intent || self.record.attempt > 0);
+        let must_be_stored = is_first_send && (needs_intent || self.record.attempt > 0 || self.record.tunnel.is_some());
         let is_stored =
             self.writes.in_flight.is_none() && Record::read(self.pod.pod_status()).as_ref() == Some(&self.record);
         self.after_backoff(Call::Create).filter(|_| is_stored || !must_be_stored)
@@ -185,6 +185,7 @@ impl Machine {
             attempt: self.record.attempt.saturating_add(1),
             restarts: counted_by_backend.map(|container| (container.name.clone(), container.next_instance())).collect(),
             eviction,
+            dequeued: self.record.dequeued,
             ..Record::default()
         };
         self.progress = Progress::creating(CreateRequest::NotSent);
@@ -192,6 +193,7 @@ impl Machine {
         self.calls = Calls::default();
         self.updates = Updates::default();
         self.ips.clear();
+        self.tunnel_is_up = false;
         for container in &mut self.containers {
             container.outdated = container.has_run();
         }

@@ -8,7 +8,7 @@ use super::state::Machine;
 use crate::admission::{Refusal, RefusalReason};
 use crate::backoff::Retry;
 use crate::container::{ImageStep, InstanceState};
-use crate::protocol::{Call, Event, Failure, Reply, START_ERROR};
+use crate::protocol::{Call, Event, Failure, Reply, START_ERROR, TunnelAddress};
 use crate::record::Stage;
 use crate::spec::PodExt;
 use crate::waiting::WaitingReason;
@@ -35,9 +35,17 @@ impl Machine {
             Ok(Reply::Text(tail)) => self.log_tail_came(&call, tail),
             Ok(Reply::Resized(outcome)) => self.resize_answered(&call, Ok(outcome)),
             Ok(Reply::User(user)) => self.user_came(&call, user),
+            Ok(Reply::Addressed(address)) => self.addressed(address),
             Ok(Reply::Done) if call == Call::Prepare => self.prepared(),
             Ok(Reply::Done) => self.updates.retry = Retry::default(),
             Err(failure) => self.failed(&call, failure),
+        }
+    }
+
+    fn addressed(&mut self, address: TunnelAddress) {
+        self.record.tunnel = Some(address);
+        if self.progress.create_request() == CreateRequest::Sent {
+            self.progress = Progress::creating(CreateRequest::NotSent);
         }
     }
 

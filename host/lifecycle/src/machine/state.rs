@@ -7,7 +7,9 @@ use davit_model::{Role, Waiting};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, Pod};
 
-use super::progress::{Admission, CreateProblem, Freshness, Observed, PodObject, Progress, TerminalPhase, Write};
+use super::progress::{
+    Admission, CreateProblem, Disruption, Freshness, Observed, PodObject, Progress, TerminalPhase, Write,
+};
 use crate::backoff::Retry;
 use crate::container::TrackedContainer;
 use crate::protocol::{Action, Call, Event, NodeFacts, Notice};
@@ -24,12 +26,14 @@ pub struct Machine {
     pub(super) pod_object: PodObject,
     pub(crate) admission: Admission,
     pub(crate) start_time: Timestamp,
-    /// `start_time` on the monotonic clock, from which the pod's deadline counts.
+    /// When the pod's deadline began to count: at `start_time`, or when it left its backend's queue.
     pub(super) started_at: Monotonic,
     pub(crate) record: Record,
     pub(crate) progress: Progress,
     pub(crate) observed: Observed,
     pub(crate) ips: Vec<String>,
+    /// Matters only if the record has a tunnel.
+    pub(crate) tunnel_is_up: bool,
     /// In the order of `all_containers`.
     pub(crate) containers: Vec<TrackedContainer>,
     /// None while the containers have what the spec asks for.
@@ -37,6 +41,7 @@ pub struct Machine {
     pub(crate) problem: Option<CreateProblem>,
     /// Why the pod was cut short.
     pub(crate) cause: Option<Waiting>,
+    pub(crate) disruption: Option<Disruption>,
     /// Once set, nothing starts any more, and what runs is killed at this time.
     pub(crate) ending_by: Option<Monotonic>,
     /// The pod was chosen for eviction when its work was over, so it keeps its result and only loses its grace.

@@ -10,7 +10,7 @@ use super::state::Machine;
 use crate::admission::{AdmittedPod, stored_refusal_reason};
 use crate::container::TrackedContainer;
 use crate::pressure::has_storage_limits;
-use crate::protocol::Pace;
+use crate::protocol::{Pace, TunnelAddress};
 use crate::sizes::with_sizes;
 use crate::spec::PodExt;
 use crate::sweep::Claimant;
@@ -87,6 +87,10 @@ impl Machine {
         }
     }
 
+    pub fn tunnel_address(&self) -> Option<TunnelAddress> {
+        self.record.tunnel
+    }
+
     pub fn summary(&self) -> PodSummary {
         // A pod that has ended keeps the reason that was stored, whatever the gate would say of it today.
         let refused_for = if self.pod.is_terminal() {
@@ -126,6 +130,7 @@ impl Machine {
         match self.observed {
             _ if self.terminal.is_some() => Pace::Never,
             Observed::NotYet | Observed::Absent => Pace::Never,
+            Observed::Present(_) if !is_stopping && self.is_queued() => Pace::Resting,
             Observed::Present(state) if is_stopping || state == WorkloadState::Pending => Pace::Changing,
             Observed::Present(_) if self.is_supervised() || self.containers.iter().all(is_settled) => Pace::Resting,
             Observed::Present(_) => Pace::Changing,

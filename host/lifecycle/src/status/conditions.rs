@@ -4,9 +4,9 @@ use davit_model::{Role, WorkloadState};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 
-use super::resize;
+use super::{omit_empty, resize};
 use crate::container::TrackedContainer;
-use crate::machine::{Machine, Observed, TerminalPhase};
+use crate::machine::{Disruption, Machine, Observed, TerminalPhase};
 use crate::record::{self, Stage};
 use crate::spec::PodExt;
 use crate::time::api_time;
@@ -64,12 +64,16 @@ impl Machine {
 
     /// Others write this condition too. As on a kubelet, the node's own comes with the terminal phase.
     fn disruption(&self, now: Timestamp) -> Option<PodCondition> {
-        let eviction = self.record.eviction.as_ref().filter(|it| it.disruption && self.terminal.is_some())?;
+        let by_backend = self.cause.as_ref().filter(|_| self.disruption == Some(Disruption::Final));
+        let by_backend = by_backend.map(|cause| (cause.reason.as_str(), &cause.message));
+        let eviction = self.record.eviction.as_ref().filter(|it| it.disruption);
+        let by_host = eviction.map(|eviction| ("TerminationByKubelet", &eviction.message));
+        let (reason, message) = by_host.or(by_backend).filter(|_| self.terminal.is_some())?;
         Some(PodCondition {
             type_: "DisruptionTarget".into(),
             last_transition_time: Some(api_time(now)),
             observed_generation: self.pod.metadata.generation,
-            ..condition(true, Some("TerminationByKubelet"), Some(eviction.message.clone()))
+            ..condition(true, Some(reason), omit_empty::text(message))
         })
     }
 
@@ -81,7 +85,12 @@ impl Machine {
         let ended_unseen = self.progress.has_ended() && !self.containers.iter().any(TrackedContainer::has_run);
         let stage_matters = !implied || ended_unseen && self.terminal.is_none();
         let is_evicting = record.eviction.is_some() && self.terminal.is_none();
-        is_evicting || record.attempt > 0 || record.handle.is_some() || record.stage != Stage::Planned && stage_matters
+        is_evicting
+            || record.tunnel.is_some()
+            || record.attempt > 0
+            || record.handle.is_some()
+            || record.dequeued.is_some()
+            || record.stage != Stage::Planned && stage_matters
     }
 
     fn initialized(&self) -> PodCondition {
@@ -112,6 +121,9 @@ impl Machine {
     }
 
     fn ready(&self, containers_ready: &PodCondition) -> PodCondition {
+        if containers_ready.status == "True" && self.record.tunnel.is_some() && !self.tunnel_is_up {
+            return condition(false, Some("TunnelDown"), Some("the pod's agent is not connected to Davit".into()));
+        }
         let mut closed = Vec::new();
         for gate in self.pod.pod_spec().readiness_gates.iter().flatten().map(|gate| &gate.condition_type) {
             match self.pod.pod_status().conditions.iter().flatten().find(|condition| condition.type_ == *gate) {

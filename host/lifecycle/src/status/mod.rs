@@ -36,7 +36,7 @@ impl Machine {
                 status.conditions = omit_empty::list(conditions::of_others(stored).cloned().collect());
                 return status;
             }
-        } else if let Some(cause) = self.cause.as_ref().filter(|_| self.terminal.is_some()) {
+        } else if let Some(cause) = self.cause.as_ref().filter(|_| self.terminal.is_some()).or(self.queue_reason()) {
             status.reason = omit_empty::text(&cause.reason);
             status.message = omit_empty::text(&cause.message);
         }
@@ -52,6 +52,9 @@ impl Machine {
 
     /// The API server takes at most one address of each family.
     pub fn pod_ips(&self) -> Vec<String> {
+        if let Some(address) = self.record.tunnel {
+            return Vec::from_iter(address.inbound.then(|| address.ip.to_string()));
+        }
         if self.ips.is_empty() && self.pod.pod_spec().host_network == Some(true) {
             return vec![self.node.ip.clone()];
         }
