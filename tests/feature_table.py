@@ -12,6 +12,7 @@ SETTINGS: dict[str, dict[str, str]] = {
     "sim": {},
     "podman": {},
     "kubernetes": {},
+    "slurm": {"login": "ssh://ada@login.example", "work-dir": "/scratch"},
     "nomad": {},
     "aci": _AZURE | {"resource-group": "g"},
     "azure-batch": _AZURE | {"account": "a", "pool": "p"},

@@ -37,6 +37,7 @@ _CONFIGS: dict[str, dict[str, object]] = {
     BUSYBOX_USER: {"User": "1234"},
     BUSYBOX_NAMED_USER: {"User": "nobody"},
 }
+BUSYBOXES = list(_CONFIGS)
 
 
 def _add(archive: tarfile.TarFile, name: str, content: bytes = b"", **attributes: object) -> None:

@@ -39,6 +39,16 @@ def give(folder: Path) -> None:
         os.lchown(path, *(_FIRST_SUBORDINATE_ID + owner - 1 if owner else ID for owner in owners))
 
 
+def add_account(name: str, number: int, home: Path, shell: str = "/bin/bash") -> list[str]:
+    """Adds an account with no subordinate IDs. Returns the words that run a command as root where it exists."""
+    subprocess.run([*launcher(), "true"], check=True)
+    for file, line in {"passwd": f"{name}:*:{number}:{number}::{home}:{shell}", "group": f"{name}:x:{number}:"}.items():
+        others = [entry for entry in (_STATE / file).read_text().splitlines() if not entry.startswith(f"{name}:")]
+        (_STATE / file).write_text("\n".join([*others, line, ""]))
+    os.chown(home, number, number)
+    return ["nsenter", f"--mount={_NAMESPACE}"]
+
+
 def _mount(*arguments: str | Path) -> None:
     subprocess.run(["mount", "--no-mtab", "--mkdir", *arguments], check=True)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import Cluster, DavitNode, Kubelet, Podman
+from harness import Cluster, DavitNode, Kubelet, Podman, user
 from parity.catalogue import Case
 from parity.suite import CLUSTER_DNS, STOPPED, Answers, ask
 
@@ -36,7 +36,7 @@ def ask_davit_in(
     settings = {"socket": podman.socket}
     identity = cluster.node_kubeconfig(node)
     with DavitNode(cluster, "podman", settings, name=node, args=DAVIT_FLAGS, kubeconfig=identity) as davit:
-        answers = ask(cluster, davit.wait_ready().node, cases, workers, podman.rootless)
+        answers = ask(cluster, davit.wait_ready().node, cases, workers, user.give if podman.rootless else None)
         if log:
             log.write_text(davit.log())
         return answers

@@ -2,8 +2,9 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from harness import Cluster, Registry
 from parity.catalogue import Case, Pace
@@ -29,11 +30,13 @@ def _ask(case: Case, target: Target) -> dict[str, object]:
     return trial.answers
 
 
-def ask(cluster: Cluster, node: str, cases: Sequence[Case], workers: int = 20, rootless: bool = False) -> Answers:
+def ask(
+    cluster: Cluster, node: str, cases: Sequence[Case], workers: int = 20, give: Callable[[Path], None] | None = None
+) -> Answers:
     """The node needs the test images, and must allow host paths, host namespaces and privileged containers."""
     together = sorted((case for case in cases if case.pace != Pace.ALONE), key=lambda case: case.pace)
     with Registry() as public, Registry(("puller", "s3cret"), port=443) as private:
-        target = Target(cluster, node, public, private, rootless)
+        target = Target(cluster, node, public, private, give)
         pool = ThreadPoolExecutor(workers)
         try:
             running = {case.name: pool.submit(_ask, case, target) for case in together}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import Cluster, Namespace, Object, Registry, container, container_status, pod, unique, user, wait_for
+from harness import Cluster, Namespace, Object, Registry, container, container_status, pod, unique, wait_for
 from harness.process import Environment, Word
 from harness.waiting import TIMEOUT
 from parity import channels, views
@@ -39,7 +39,8 @@ class Target:
     node: str
     open_registry: Registry
     private_registry: Registry
-    rootless: bool
+    # Hands a folder to the user who runs the node's containers, unless that is root.
+    give: Callable[[Path], None] | None
 
 
 class Trial(Namespace):
@@ -57,9 +58,9 @@ class Trial(Namespace):
         self._aliases[value] = placeholder
 
     def share(self, folder: Path) -> Path:
-        """Readies a folder of this machine for pods, which under a rootless Podman see other owners."""
-        if self.target.rootless:
-            user.give(folder)
+        """Readies a folder of this machine for pods, which without root see other owners."""
+        if self.target.give:
+            self.target.give(folder)
         return folder
 
     def note(self, label: str, answer: object) -> None:

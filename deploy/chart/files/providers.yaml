@@ -7,7 +7,7 @@ aliases: {azure: aci, azurebatch: azure-batch, mock: sim}
 settings:
   aci:
     [resource-group, ResourceGroup, region, os, OperatingSystem, reads-per-hour, public-ip, subnet, SubnetName,
-     size-by, identities, kube-proxy-secret, master-uri, cluster-cidr,
+     size-by, identities, kube-proxy-dir, master-uri, cluster-cidr,
      subnet-cidr, SubnetCIDR, vnet, VNetName, vnet-resource-group, vnet-subscription, log-analytics-id,
      log-analytics-key, log-analytics-file, cluster-resource-id, stream-origins, auth-file, tenant-id, subscription-id,
      client-id, client-secret, federated-token-file, managed-identity, identity-client-id, metadata-url, cloud,
@@ -31,4 +31,10 @@ settings:
   sfmesh:
     [resource-group, region, auth-file, tenant-id, subscription-id, client-id, client-secret, federated-token-file,
      managed-identity, identity-client-id, metadata-url, cloud, authority-host, cluster-file]
-  sim: [groups, boot-seconds]
+  slurm:
+    [login, identity-file, passphrase-file, certificate-file, agent-socket, known-hosts, control-socket, jump,
+     max-sessions, work-dir, setup, partition, account, qos, flavours, default-flavour, gpu-flavour, gpu-resource, mpi,
+     allow-annotations, allow-flags, ignore, pod-network, user-namespaces, apptainer, pull-on, image-cache,
+     unpack-images, image-folders, plain-http-registries, volume-dir, scratch-dir, log-size-mib, start-seconds,
+     poll-seconds, runner]
+  sim: [groups, boot-seconds, queue, labels, taints]
