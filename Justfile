@@ -113,6 +113,11 @@ bench *arguments:
     cargo build --locked --release --workspace
     @DAVIT="$PWD/target/release/davit" python -m bench "$@"
 
+# Measure the tunnel beside `ssh -w` (try --help)
+bench-tunnel *arguments: build
+    cargo build --locked --release -p davit-network --example tunnel
+    @python -m bench.tunnel "$@"
+
 # Time a good tenant's pod starts beside a guest that spins and floods
 neighbour *arguments: build rogue
     cargo build --locked --release --workspace

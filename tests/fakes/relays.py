@@ -25,6 +25,7 @@ class Relay:
     def __init__(self, cluster: Cluster, host: str = "127.0.0.1", tls: ssl.SSLContext | None = None) -> None:
         self.connections = 0
         self._cluster = cluster
+        self.upstream = ("127.0.0.1", cluster.port)
         self._silenced = 0
         self._writers: list[asyncio.StreamWriter] = []
         self._loop = asyncio.new_event_loop()
@@ -48,7 +49,7 @@ class Relay:
         self._writers.append(writer)
         with suppress(OSError, asyncio.IncompleteReadError):
             if await self._greet(reader, writer):
-                answers, far = await asyncio.open_connection("127.0.0.1", self._cluster.port, ssl=self._upstream_tls())
+                answers, far = await asyncio.open_connection(*self.upstream, ssl=self._upstream_tls())
                 self._writers.append(far)
                 await asyncio.gather(self._copy(reader, far, number), self._copy(answers, writer, number))
         writer.close()

@@ -19,6 +19,7 @@ _GROUPS = {
     "certificates.k8s.io/v1": "certificatesigningrequests",
     "coordination.k8s.io/v1": "leases",
     "discovery.k8s.io/v1": "endpointslices",
+    "networking.k8s.io/v1": "networkpolicies",
     "node.k8s.io/v1": "runtimeclasses",
     "rbac.authorization.k8s.io/v1": "clusterrolebindings clusterroles rolebindings roles",
     "scheduling.k8s.io/v1": "priorityclasses",
@@ -36,7 +37,7 @@ class ApiError(Exception):
 
 def _resource_of(manifest: Object) -> str:
     kind: str = manifest["kind"].lower()
-    return kind + ("es" if kind.endswith("s") else "s")
+    return f"{kind[:-1]}ies" if kind.endswith("cy") else kind + ("es" if kind.endswith("s") else "s")
 
 
 class Api:

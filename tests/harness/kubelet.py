@@ -94,6 +94,10 @@ class Kubelet:
     def running_containers(self) -> list[str]:
         return run("ctr", "--address", self._socket, "--namespace", "k8s.io", "tasks", "list", "--quiet").stdout.split()
 
+    def kill_container(self, container_id: str) -> None:
+        task = container_id.removeprefix("containerd://")
+        run("ctr", "--address", self._socket, "--namespace", "k8s.io", "tasks", "kill", "--signal=KILL", task)
+
     def _define_network(self, subnets: Sequence[str]) -> None:
         addresses = {
             "type": "host-local",

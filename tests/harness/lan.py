@@ -43,6 +43,7 @@ class Lan:
     ADDRESS = "10.199.0.1"
     _ADDRESS6 = "fd00:199::1"
     _SWITCH = "davit-lan"
+    _ROUTES_OUT = True
 
     def __init__(self) -> None:
         self._hosts: list[Host] = []
@@ -50,7 +51,7 @@ class Lan:
 
     def add_host(self) -> Host:
         number = len(self._hosts) + 2
-        host = Host(unique("host"), f"10.199.0.{number}", f"fd00:199::{number}")
+        host = Host(unique("host"), f"{self.ADDRESS[:-1]}{number}", f"{self._ADDRESS6[:-1]}{number}")
         self._hosts.append(host)
         _ip(
             [],
@@ -63,8 +64,7 @@ class Lan:
             "link set eth0 up",
             f"address add {host.address}/24 dev eth0",
             f"address add {host.address6}/64 dev eth0 nodad",
-            f"route add default via {self.ADDRESS}",
-            f"route add default via {self._ADDRESS6}",
+            *(f"route add default via {gateway}" for gateway in (self.ADDRESS, self._ADDRESS6) if self._ROUTES_OUT),
         )
         host.run("sh", "-c", "cd /proc/sys/net && echo 1 >ipv4/ip_forward && echo 1 >ipv6/conf/all/forwarding")
         return host
@@ -90,3 +90,26 @@ class Lan:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class Wan(Lan):
+    """Stands for the internet. Its hosts have no route to a `Lan`, and reach only those of its hosts that are linked."""
+
+    ADDRESS = "198.51.100.1"
+    _ADDRESS6 = "fd00:198::1"
+    _SWITCH = "davit-wan"
+    _ROUTES_OUT = False
+
+    def add_host(self) -> Host:
+        """Its containers reach the rest through its own address."""
+        host = super().add_host()
+        chain = "chain out { type nat hook postrouting priority 100; oifname eth0 masquerade; }"
+        host.run("nft", f"table ip site {{ {chain}; }}")
+        return host
+
+    def link(self, host: Host) -> str:
+        """Gives a host of a `Lan` the interface `wan0`, and returns its address."""
+        address = f"{self.ADDRESS[:-1]}{100 + int(host.address.rpartition('.')[2])}"
+        _ip([], f"link add w{host.name} up master {self._SWITCH} type veth peer name wan0 netns {host.name}")
+        _ip(host.prefix, "link set wan0 up", f"address add {address}/24 dev wan0")
+        return address

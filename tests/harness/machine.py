@@ -4,6 +4,7 @@ import atexit
 import functools
 import itertools
 import os
+import platform
 import random
 import shutil
 import socket
@@ -19,6 +20,8 @@ TOOLS = Path(sys.prefix)
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 DAVIT = Path(os.environ.get("DAVIT", ROOT / "target/debug/davit"))
 PROVIDERS = ROOT / "target/providers"
+# Building the providers leaves it here.
+AGENT = ROOT / f"target/guests/native/{platform.machine()}-unknown-linux-gnu/native/davit-agent"
 NODE_IP = box.ADDRESS if box.inside() else "127.0.0.1"
 
 # Below the ephemeral range, so that no outgoing connection takes a port while its daemon restarts.

@@ -19,7 +19,8 @@ pub const ARCHITECTURE: Option<&str> = match () {
 /// `sources` are the workspace's folders that it is made from.
 pub fn embed(package: &str, sources: &[&str]) -> Result<(), Box<dyn Error>> {
     let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("HOST")?);
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().ok_or("there is no workspace")?;
+    let provider = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
+    let workspace = provider.parent().ok_or("there is no workspace")?;
     let inputs = sources.iter().flat_map(|folder| ["Cargo.toml", "src"].map(|part| Path::new(folder).join(part)));
     for input in inputs.chain(["Cargo.lock".into()]) {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());

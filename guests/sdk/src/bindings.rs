@@ -55,6 +55,7 @@ capability!(exec, "package davit:sdk; world exec { export davit:provider/exec@0.
 capability!(attach, "package davit:sdk; world attach { export davit:provider/attach@0.1.0; }", { "davit:provider/io@0.1.0": io, "davit:provider/session@0.1.0": session });
 capability!(port_forward, "package davit:sdk; world port-forward { export davit:provider/port-forward@0.1.0; }", { "davit:provider/io@0.1.0": io });
 capability!(dial, "package davit:sdk; world dial { export davit:provider/dial@0.1.0; }", { "davit:provider/io@0.1.0": io });
+capability!(tunnel_relay, "package davit:sdk; world tunnel-relay { export davit:provider/tunnel-relay@0.1.0; }", { "davit:provider/io@0.1.0": io });
 capability!(stats, "package davit:sdk; world stats { export davit:provider/stats@0.1.0; }", {});
 capability!(io_stats, "package davit:sdk; world io-stats { export davit:provider/io-stats@0.1.0; }", {});
 capability!(usage, "package davit:sdk; world usage { export davit:provider/usage@0.1.0; }", {});

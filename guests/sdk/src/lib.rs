@@ -57,6 +57,7 @@ pub use bindings::resize::Guest as Resize;
 pub use bindings::resize::exports::davit::provider::resize::{ContainerSize, ResizeOutcome};
 pub use bindings::session::Terminal;
 pub use bindings::stats::Guest as Stats;
+pub use bindings::tunnel_relay::Guest as TunnelRelay;
 pub use bindings::types::*;
 pub use bindings::update::Guest as Update;
 pub use bindings::usage::Guest as Usage;

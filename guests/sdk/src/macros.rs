@@ -7,8 +7,8 @@
 /// ```
 ///
 /// The names are `provider`, `workloads`, `containers`, `watch`, `update`, `resize`, `users`, `logs`, `exec`,
-/// `attach`, `port_forward`, `dial`, `stats`, `io_stats`, `usage`, `images`, `volumes`, `node_groups`, `preflight`
-/// and `placement`.
+/// `attach`, `port_forward`, `dial`, `stats`, `io_stats`, `usage`, `images`, `volumes`, `node_groups`, `preflight`,
+/// `placement` and `tunnel_relay`.
 #[macro_export]
 macro_rules! export {
     ($provider:ident: $($interface:ident),+ $(,)?) => {

@@ -10,7 +10,7 @@ use davit_model::{
     ProviderInfo, RegistryCredential, Report, ResizeOutcome, Result, Signal, Volume, VolumeOutcome, VolumeRequest,
     Workload, WorkloadId,
 };
-use davit_model::{MachineUsage, PodFiles, UnusedImage};
+use davit_model::{MachineUsage, NodePlacement, PodFiles, UnusedImage};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::pipe::{Pipe, PipeReader, PipeWriter};
@@ -35,6 +35,8 @@ pub trait Backend: Send + Sync + 'static {
 
     /// `pod_networks` holds only what the operator granted.
     async fn check(&self) -> Result<Health>;
+    /// Empty for a provider that does not export it.
+    async fn placement(&self) -> Result<NodePlacement>;
 
     async fn create(&self, workload: &Workload) -> Result<Outcome>;
     async fn observe(&self, ids: &[WorkloadId]) -> Result<Vec<Result<Option<Report>>>>;
@@ -84,6 +86,7 @@ pub trait Backend: Send + Sync + 'static {
     async fn port_forward(&self, id: &WorkloadId, port: u16, connection: Pipe) -> Result<()>;
     /// Shares the queue of `exec_probe`.
     async fn dial(&self, id: &WorkloadId, ip: IpAddr, port: u16, limit: Duration, connection: Pipe) -> Result<()>;
+    async fn tunnel_relay(&self, carrier: Pipe) -> Result<()>;
     async fn stats(&self, ids: &[WorkloadId]) -> Result<Vec<Vec<ContainerUsage>>>;
     async fn io_stats(&self, ids: &[WorkloadId]) -> Result<IoUsage>;
     async fn machine_usage(&self) -> Result<MachineUsage>;

@@ -22,7 +22,6 @@ use crate::values::{
 };
 
 const DEFAULT_PORT: u16 = 10250;
-const DEFAULT_TUNNEL_MEGABITS: NonZeroU32 = NonZeroU32::new(2000).unwrap();
 
 #[derive(Clone, Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -312,7 +311,7 @@ impl NodeOptions {
             service_cidr: ranges("service_cidr", &self.service_cidr)?,
             allow: ranges("tunnel_allow", &self.tunnel_allow)?,
             inbound: self.tunnel_inbound != Some(false),
-            megabits: self.tunnel_megabits.unwrap_or(DEFAULT_TUNNEL_MEGABITS),
+            megabits: self.tunnel_megabits.unwrap_or(TunnelSettings::DEFAULT_MEGABITS),
         }))
     }
 

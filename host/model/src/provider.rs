@@ -97,12 +97,14 @@ pub struct Capabilities {
     pub attach: bool,
     pub port_forward: bool,
     pub dial: bool,
+    pub tunnel_relay: bool,
     pub stats: bool,
     pub io_stats: bool,
     pub usage: bool,
     pub images: bool,
     pub node_groups: bool,
     pub preflight: bool,
+    pub placement: bool,
     pub volumes: bool,
 }
 
@@ -124,6 +126,11 @@ pub struct ProviderInfo {
 }
 
 impl ProviderInfo {
+    /// Whether the backend holds pods until it has room. This changes how pods are treated, so no pattern implies it.
+    pub fn queues(&self) -> bool {
+        self.profile.features.iter().any(|feature| feature == "queue")
+    }
+
     /// Whether the profile lists a feature, by name or by a pattern that ends in `*`.
     pub fn declares(&self, feature: &str) -> bool {
         self.profile.features.iter().any(|declared| match declared.strip_suffix('*') {

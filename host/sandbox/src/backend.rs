@@ -11,7 +11,7 @@ use davit_model::{
     LogRequest, NodeGroup, NodeGroups, NodeTemplate, Outcome, ProviderInfo, RegistryCredential, Report, ResizeOutcome,
     Result, Signal, Volume, VolumeOutcome, VolumeRequest, Workload, WorkloadId,
 };
-use davit_model::{MachineUsage, PodFiles, UnusedImage};
+use davit_model::{MachineUsage, NodePlacement, PodFiles, UnusedImage};
 use tokio::sync::{mpsc, oneshot, watch};
 use wasmtime::Store;
 use wasmtime::component::Instance;
@@ -22,7 +22,7 @@ use crate::convert::{Convert, to_wit};
 use crate::fault::Fault;
 use crate::imports::Guest;
 use crate::instance::export;
-use crate::{Provider, validate};
+use crate::{Provider, placement, validate};
 
 impl Provider {
     /// The warnings of the component's deep check. A component that has none passes.
@@ -59,6 +59,13 @@ impl Backend for Provider {
 
     async fn check(&self) -> Result<Health> {
         self.serve(Call::Check, |generation| async move { generation.check().await }).await
+    }
+
+    async fn placement(&self) -> Result<NodePlacement> {
+        if !self.current().capabilities.placement {
+            return Ok(NodePlacement::default());
+        }
+        self.call(Call::Placement, export!(placement.call_read()), placement::check).await
     }
 
     async fn create(&self, workload: &Workload) -> Result<Outcome> {
@@ -221,6 +228,16 @@ impl Backend for Provider {
             dial.call_run(&to_wit(id), &ip.to_string(), port, limit_ms, pipe)
         );
         self.call(Call::Dial, function, validate::nothing).await
+    }
+
+    async fn tunnel_relay(&self, carrier: Pipe) -> Result<()> {
+        let function = export!(
+            |guest| {
+                let pipe = guest.adopt(carrier.into())?;
+            },
+            tunnel_relay.call_run(pipe)
+        );
+        self.call(Call::TunnelRelay, function, validate::nothing).await
     }
 
     async fn stats(&self, ids: &[WorkloadId]) -> Result<Vec<Vec<ContainerUsage>>> {

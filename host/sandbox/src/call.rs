@@ -12,6 +12,7 @@ pub(crate) enum Call {
     Configure,
     Check,
     Preflight,
+    Placement,
     Create,
     Observe,
     List,
@@ -33,6 +34,7 @@ pub(crate) enum Call {
     Attach,
     PortForward,
     Dial,
+    TunnelRelay,
     Stats,
     IoStats,
     MachineUsage,
@@ -57,6 +59,7 @@ impl Call {
             Self::Configure => "provider.configure",
             Self::Check => "provider.check",
             Self::Preflight => "preflight.run",
+            Self::Placement => "placement.read",
             Self::Create => "workloads.create",
             Self::Observe => "workloads.observe",
             Self::List => "workloads.list",
@@ -76,6 +79,7 @@ impl Call {
             Self::Attach => "attach.run",
             Self::PortForward => "port-forward.run",
             Self::Dial => "dial.run",
+            Self::TunnelRelay => "tunnel-relay.run",
             Self::Stats => "stats.read",
             Self::IoStats => "io-stats.read",
             Self::MachineUsage => "usage.machine",
@@ -96,7 +100,7 @@ impl Call {
     /// None for calls that a node makes one at a time, which never queue.
     pub fn lane(self) -> Option<Lane> {
         match self {
-            Self::Describe | Self::Configure | Self::Check | Self::Watch => None,
+            Self::Describe | Self::Configure | Self::Check | Self::Placement | Self::Watch | Self::TunnelRelay => None,
             Self::Observe | Self::List | Self::Stop | Self::Delete | Self::Signal | Self::Groups => Some(Lane::Vital),
             Self::MachineUsage => Some(Lane::Vital),
             Self::PullImage => Some(Lane::Pull),
@@ -108,7 +112,7 @@ impl Call {
 
     /// Lasts for as long as its reader wants.
     pub fn is_stream(self) -> bool {
-        self == Self::Watch || matches!(self.lane(), Some(Lane::Stream | Lane::Probe))
+        matches!(self, Self::Watch | Self::TunnelRelay) || matches!(self.lane(), Some(Lane::Stream | Lane::Probe))
     }
 
     /// Belongs to the holder of the node's Lease.
@@ -128,7 +132,7 @@ impl Call {
 
     pub fn timeout_seconds(self, limits: &Limits) -> Option<u32> {
         match self {
-            Self::Check => Some(limits.call_seconds.get().min(CHECK_SECONDS)),
+            Self::Check | Self::Placement => Some(limits.call_seconds.get().min(CHECK_SECONDS)),
             Self::PullImage => Some(limits.pull_seconds.get()),
             _ if self.is_stream() => None,
             _ => Some(limits.call_seconds.get()),

@@ -67,12 +67,14 @@ code!(
     attach,
     port_forward,
     dial,
+    tunnel_relay,
     stats,
     io_stats,
     usage,
     images,
     node_groups,
     preflight,
+    placement,
     volumes
 );
 

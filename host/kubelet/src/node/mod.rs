@@ -12,6 +12,7 @@ mod registration;
 mod replica;
 mod service;
 mod snapshot;
+mod tunnel_relay;
 
 pub use network::require_network_support;
 pub use replica::Replica;

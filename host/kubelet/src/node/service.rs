@@ -13,7 +13,7 @@ use super::health::{self, BackendHealth};
 use super::lease::LeaseClient;
 use super::replica::Replica;
 use super::snapshot::NodeSnapshot;
-use super::{network, registration};
+use super::{network, registration, tunnel_relay};
 use crate::cluster::Cluster;
 use crate::config::NodeConfig;
 use crate::context::{NetworkState, NodeContext};
@@ -67,6 +67,7 @@ impl Node {
             refused = registration::run(node, backend.info(), health) => refused,
             () = health::run(node, backend.as_ref(), health_sender) => Ok(()),
             () = network::run(node, backend.info()) => Ok(()),
+            () = tunnel_relay::run(node, backend.as_ref()) => Ok(()),
             () = pressure::run(node, backend.as_ref()) => Ok(()),
             () = provisioning::run(node, backend.as_ref()) => Ok(()),
             () = node.events.deliver(&node.cluster, &node.name) => Ok(()),

@@ -53,6 +53,10 @@ pub struct TunnelPlan {
     pub(super) guessed_services: Option<Ipv4Net>,
 }
 
+impl TunnelSettings {
+    pub const DEFAULT_MEGABITS: NonZeroU32 = NonZeroU32::new(2000).unwrap();
+}
+
 impl FromStr for ServerAddress {
     type Err = Error;
 

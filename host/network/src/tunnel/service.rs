@@ -1,17 +1,19 @@
 //! One node's tunnel, while this replica owns the node.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use std::{fmt, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use davit_tunnel::relay::{self, End};
 use davit_tunnel::{Ticket, device};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
+use tokio::net::UnixStream;
+use tokio::sync::{Mutex, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -21,7 +23,7 @@ use super::keys::Keys;
 use super::listener::{self, Gate};
 use super::plan::{TunnelPlan, ipv4};
 use super::roster::{Roster, Seat};
-use super::switch::{Command, SwitchHandle};
+use super::switch::{Command, SwitchHandle, wake_promptly};
 use crate::command::IP;
 use crate::links;
 
@@ -113,8 +115,20 @@ impl Tunnel {
         timeout(ANSWER_WITHIN, answered).await.is_ok()
     }
 
+    /// Starts Davit's end of a relay. It lasts until the carrier that this returns is closed, or it fails.
+    pub fn serve_relay(&self) -> io::Result<(UnixStream, impl Future<Output = io::Result<()>> + use<>)> {
+        let (near, far) = std::os::unix::net::UnixStream::pair()?;
+        near.set_nonblocking(true)?;
+        let (end, (sender, ended)) = (End::Dialling(self.local_address()), oneshot::channel());
+        thread::Builder::new().name("tunnel-relay".into()).spawn(move || {
+            wake_promptly();
+            sender.send(relay::run(far, end))
+        })?;
+        Ok((UnixStream::from_std(near)?, async { ended.await.map_err(io::Error::other)? }))
+    }
+
     /// Where this process can dial its own listener.
-    pub fn local_address(&self) -> SocketAddr {
+    fn local_address(&self) -> SocketAddr {
         let ip = match self.listening.ip() {
             IpAddr::V4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(ip) if ip.is_unspecified() && self.plan.settings.listen.is_none() => Ipv4Addr::LOCALHOST.into(),

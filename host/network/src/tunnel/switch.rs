@@ -104,7 +104,7 @@ impl SwitchHandle {
 
 /// The thread inherits `SCHED_BATCH` from a worker, with which each packet would wait for a time slice to end.
 #[allow(unsafe_code, reason = "the standard library cannot set a scheduling policy")]
-fn wake_promptly() {
+pub(super) fn wake_promptly() {
     #[cfg(target_os = "linux")]
     // SAFETY: zeroes are valid parameters, and they outlive the call.
     unsafe {
