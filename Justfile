@@ -14,9 +14,9 @@ default:
 demo: build
     @python -m playground.demo
 
-# Start a local cluster with Davit nodes to play with
-up: build
-    @python -m playground.cluster up
+# Start a local cluster with Davit nodes to play with; --slurm adds a Slurm site
+up *arguments: build
+    @python -m playground.cluster up "$@"
 
 # Stop that cluster and remove all that ran on it
 down:
@@ -86,6 +86,10 @@ parity *arguments: build
 parity-kubernetes *arguments: build
     @python -m parity.remote "$@"
 
+# Compare the slurm provider, in front of a real Slurm, with a kubelet
+parity-slurm *arguments: build
+    @python -m parity.slurm "$@"
+
 # Run Kubernetes' own conformance specs, or those that match a pattern (try --help)
 conformance *arguments: build
     @python -m conformance "$@"
@@ -99,10 +103,11 @@ autoscaling *arguments: build
 cgroup-v2 *command: build
     @python -m cgroup_v2 "$@"
 
-# Simulate a million schedules of faults, then kill a real Davit 200 times
+# Simulate a million schedules of faults, then kill a real Davit 200 times on Podman and 200 on Slurm
 chaos *arguments: build
     DAVIT_SCHEDULES=1000000 cargo test --locked --release -p davit-lifecycle --test simulation
     @python -m chaos "$@"
+    @python -m chaos --slurm "$@"
 
 # Kill a real Davit 10 times, with every other kind of fault at least once
 chaos-short: build
@@ -112,6 +117,11 @@ chaos-short: build
 bench *arguments:
     cargo build --locked --release --workspace
     @DAVIT="$PWD/target/release/davit" python -m bench "$@"
+
+# Measure the slurm provider's submissions, and its calls at rest (try --help)
+bench-slurm *arguments:
+    cargo build --locked --release --workspace
+    @DAVIT="$PWD/target/release/davit" python -m bench.slurm "$@"
 
 # Measure the tunnel beside `ssh -w` (try --help)
 bench-tunnel *arguments: build
