@@ -8,11 +8,13 @@ import pytest
 import yaml
 
 from fakes.azure import Aci, Batch, Mesh
-from harness import DAVIT, container, deployment, job, pod, run, secret
+from harness import DAVIT, ROOT, container, deployment, job, pod, run, secret
 from harness.claims import AT_DATA, claimed
 from harness.davit import contract
 from harness.images import BUSYBOX
+from isolation.fleet import request
 
+ROGUE = ROOT / "target/test-guests/rogue.wasm"
 PASSWORD = "hunter2-hunter2"
 AZURE = ["--set=resource-group=g", "--set=region=westus"]
 USES_A_SECRET = container(
@@ -59,6 +61,52 @@ def test_translate_goes_on_past_a_pod_that_would_be_refused():
     assert "persistentVolumeClaim" in refused and "POST" not in refused
     assert '"login [Secret db/password]"' in translated
     assert "# The manifests lack Secret db" in translated
+
+
+@pytest.mark.parametrize(
+    ("step", "shown", "hint", "reply"),
+    [
+        (request("/things"), "GET https://api.example/things", "got a 404", "json"),
+        ({"ssh": {"endpoint": "login", "run": ["id", "it's"]}}, "RUN id 'it'\\''s'", "printed nothing", "stdout"),
+    ],
+)
+def test_translate_says_how_to_answer_a_request_that_got_nothing(tmp_path, step, shown, hint, reply):
+    wanted = [{"name": "api", "origin": "https://api.example"}, {"name": "login", "origin": "ssh://ada@login.example"}]
+    manifest = json.dumps(pod("p", "node", metadata={"annotations": {"fault": "steps", "steps": json.dumps([step])}}))
+    command = [DAVIT, "translate", ROGUE, "-", f"--set=endpoints={json.dumps(wanted)}"]
+    stopped = run(*command, stdin=manifest, check=False).stdout
+    assert f"\n{shown}\n" in stopped
+    assert f"the last request {hint}" in stopped
+
+    (tmp_path / "answers.yaml").write_text(stopped.split("`")[-2].replace(f"{reply}: …", f"{reply}: answered"))
+    answered = run(*command, "--answers", tmp_path / "answers.yaml", stdin=manifest, check=False).stdout
+    assert "answered" in answered and "Hint" not in answered
+
+
+def test_a_recording_holds_the_granted_files_that_were_read(tmp_path):
+    files = {tmp_path / "start.sh": "echo hello", tmp_path / "api.token": PASSWORD}
+    for path, content in files.items():
+        path.write_text(content)
+    reader = {"metadata": {"annotations": {"steps": json.dumps([{"file": str(path)} for path in files])}}}
+    scenario = {
+        "settings": {"files": ",".join(map(str, files))},
+        "pods": {"u": reader},
+        "steps": [{"call": "logs.read", "with": {"id": {"uid": "u"}}}],
+    }
+    calls, recording = tmp_path / "calls.yaml", tmp_path / "recording.yaml"
+    calls.write_text(yaml.safe_dump(scenario))
+    run(DAVIT, "test", ROGUE, calls, "--record", recording, "--grant=requested")
+    recorded = yaml.safe_load(recording.read_text())
+    assert recorded["files"] == {f"{tmp_path}/start.sh": "echo hello", f"{tmp_path}/api.token": "REDACTED1"}
+    assert recorded["steps"][0]["output"]["logs"] == '{"body":"echo hello"}\n{"body":"REDACTED1"}\n'
+
+
+@pytest.mark.parametrize(("ending", "what"), [("", "a folder"), ("/*.pem", "a pattern")])
+def test_only_single_files_can_be_granted(tmp_path, ending, what):
+    result = run(
+        DAVIT, "test", "--contract", ROGUE, f"--set=files={tmp_path}{ending}", "--grant=requested", check=False
+    )
+    assert f"is {what}, but a provider can be granted only single files" in result.stderr
 
 
 def test_a_recording_replays_with_no_backend_and_holds_no_secret(tmp_path, podman):
@@ -113,3 +161,11 @@ def test_a_broken_promise_fails_the_contract():
         result = run(DAVIT, "test", "--contract", "aci", "--timeout=1", env=cloud.environment(), check=False)
         assert (result.returncode, cloud.resources()) == (1, [])
     assert "FAIL an exit code is reported" in result.stdout
+
+
+def test_the_contract_allows_a_stopped_remnant_and_notices_a_stop_that_does_nothing():
+    endpoints = json.dumps([{"name": "unused", "origin": "unix:/absent"}])
+    options = [f"--set=endpoints={endpoints}", "--set=remnant=other", "--grant=requested", "--simulated"]
+    printed = run(DAVIT, "test", "--contract", ROGUE, *options, check=False).stdout
+    assert "ok   what was deleted is absent" in printed
+    assert "FAIL what is stopped while it waits never starts" in printed

@@ -64,6 +64,7 @@ def fleet(cluster, world):
         sockets={"origin": f"http://127.0.0.1:{world.sockets.socket.getsockname()[1]}"},
         limited={"origin": api, "budget": "account"},
         basic={"origin": api, "credential": {"kind": "basic", **password}},
+        header={"origin": api, "credential": {"kind": "header-file", "header": "X-Key", "path": folder / "key"}},
         client={"origin": api, "credential": oauth2},
         user={"origin": api, "credential": oauth2 | password},
         mutual={"origin": world.mutual.origin, "credential": {"kind": "client-certificate", **certificate}},
@@ -211,6 +212,15 @@ def basic(user, password):
 def test_basic_takes_its_password_from_a_setting(world, steps):
     steps(request("/who", "basic"))()
     assert world.api.seen[-1].headers["Authorization"] == basic("ann", PASSWORD)
+
+
+def test_a_named_header_follows_its_file_and_is_kept_from_the_guest(world, steps):
+    world.api.routes["/keyed"] = lambda seen: Answer(400, f"bad key {seen.headers['X-Key']}".encode())
+    call = steps(request("/keyed", "header", headers=[["x-key", "the guest's"]]))
+    for key in ("first-key", "second-key"):
+        replace(world.folder / "key", f"\ufeff{key}\r\n")
+        assert call()[0]["body"] == "bad key ***"
+        assert world.api.seen[-1].headers.get_all("X-Key") == [key]
 
 
 def test_oauth2_keeps_its_token_renews_it_and_follows_the_secret(world, steps):

@@ -36,5 +36,5 @@ settings:
      max-sessions, work-dir, setup, partition, account, qos, flavours, default-flavour, gpu-flavour, gpu-resource, mpi,
      allow-annotations, allow-flags, ignore, pod-network, user-namespaces, apptainer, pull-on, image-cache,
      unpack-images, image-folders, plain-http-registries, volume-dir, scratch-dir, log-size-mib, start-seconds,
-     poll-seconds, runner]
+     poll-seconds, runner, agent, agent-proxy, tunnel-relay]
   sim: [groups, boot-seconds, queue, labels, taints]

@@ -17,4 +17,4 @@ mod workloads;
 
 pub struct Sim;
 
-davit_sdk::export!(Sim: provider, workloads, containers, resize, logs, exec, stats, volumes, node_groups);
+davit_sdk::export!(Sim: provider, placement, workloads, containers, resize, logs, exec, stats, volumes, node_groups);

@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 use davit_sdk::*;
 use serde::{Deserialize, Serialize};
 
-use crate::script::{ContainerScript, Millis, NEVER, PodScript};
+use crate::script::{ContainerScript, Millis, NEVER, PodScript, queues};
 
 const TERMINATED: u8 = 128 + 15;
 const KILLED: u8 = 128 + 9;
@@ -26,6 +26,9 @@ pub struct Pod {
     stopped: Option<Millis>,
     #[serde(rename = "e", skip_serializing_if = "is_default")]
     evicted: bool,
+    /// The eviction counts as a disruption.
+    #[serde(rename = "d", skip_serializing_if = "is_default")]
+    preempted: bool,
     #[serde(rename = "v", skip_serializing_if = "is_default")]
     vanishes: Option<Millis>,
     /// Images that cannot be pulled, each with the error's text.
@@ -69,12 +72,14 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 impl Pod {
     pub fn new(id: &WorkloadId, script: &PodScript) -> Self {
+        let stopped = script.evict_after.into_iter().chain(script.preempt_after).min();
         Self {
             made: host::now() / time::MILLISECOND,
             attempt: id.attempt,
             active: script.create_delay,
-            stopped: script.evict_after,
-            evicted: script.evict_after.is_some(),
+            stopped,
+            evicted: stopped.is_some(),
+            preempted: stopped.is_some() && stopped == script.preempt_after,
             vanishes: script.vanish_after,
             ..Self::default()
         }
@@ -161,7 +166,13 @@ impl Pod {
             _ if now < self.active => WorkloadState::Pending,
             _ => WorkloadState::Active,
         });
-        if report.state == WorkloadState::Stopped && self.evicted {
+        if report.state == WorkloadState::Pending && queues() {
+            report.reason = "Queued".into();
+            report.message = "The simulator holds the pod, as sim.davit.dev/create-delay asked.".into();
+        } else if report.state == WorkloadState::Stopped && self.evicted && self.preempted {
+            report =
+                report.disrupted("Preempted", "The simulator preempted the pod, as sim.davit.dev/preempt-after asked.");
+        } else if report.state == WorkloadState::Stopped && self.evicted {
             report.reason = "Evicted".into();
             report.message = "The simulator evicted the pod, as sim.davit.dev/evict-after asked.".into();
         }

@@ -1,18 +1,24 @@
-//! Settings, features and health.
+//! Settings, features, health, and the Node's labels and taints.
 
 use davit_sdk::*;
 
+use crate::script::queues;
 use crate::{Sim, groups};
 
 impl Provider for Sim {
     fn describe() -> Description {
-        description!("sim", groups::settings())
+        let node = [
+            Setting::boolean("queue", "Act as a backend that queues, in which a pod waits for its create-delay"),
+            Setting::text("labels", "Labels for the Node, separated by commas, each KEY=VALUE"),
+            Setting::text("taints", "Taints for the Node, separated by commas, each KEY=VALUE:EFFECT"),
+        ];
+        description!("sim", groups::settings().into_iter().chain(node).collect())
     }
 
     fn configure() -> Result<Profile> {
         groups::configured(&Settings::load())?;
         Ok(Profile {
-            features: strings(["*"]),
+            features: strings(["*"].into_iter().chain(queues().then_some("queue"))),
             deduplicates: true,
             backend_probes: true,
             polling: Polling::NEVER,
@@ -25,6 +31,25 @@ impl Provider for Sim {
             capacity: vec![("cpu".into(), 1_000_000), ("memory".into(), 4 << 40), ("pods".into(), 1_000)],
             runtime: concat!("sim://", env!("CARGO_PKG_VERSION")).into(),
             ..Health::default()
+        })
+    }
+}
+
+impl Placement for Sim {
+    fn read() -> Result<NodePlacement> {
+        let pair = |text: &str| {
+            let (key, value) = text.split_once('=').unwrap_or((text, ""));
+            (key.to_owned(), value.to_owned())
+        };
+        let taint = |text: &str| {
+            let (text, effect) = text.rsplit_once(':').unwrap_or((text, ""));
+            let (key, value) = pair(text);
+            Taint { key, value, effect: effect.into() }
+        };
+        let settings = Settings::load();
+        Ok(NodePlacement {
+            labels: settings.list("labels").into_iter().map(pair).collect(),
+            taints: settings.list("taints").into_iter().map(taint).collect(),
         })
     }
 }

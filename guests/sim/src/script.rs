@@ -3,7 +3,7 @@
 use davit_sdk::*;
 
 const DOMAIN: &str = "sim.davit.dev";
-const POD_KEYS: &str = "create-delay, create-error, evict-after, vanish-after";
+const POD_KEYS: &str = "create-delay, create-error, evict-after, preempt-after, vanish-after";
 const CONTAINER_KEYS: &str = "start-delay, ready-delay, run-time, stop-delay, exit-code, exit-reason, exit-message, \
     pull-error, start-error, logs, log-interval, log-repeat, cpu-millicores, memory-mib";
 
@@ -19,6 +19,7 @@ pub struct PodScript {
     pub create_delay: Millis,
     pub create_error: Option<ErrorKind>,
     pub evict_after: Option<Millis>,
+    pub preempt_after: Option<Millis>,
     pub vanish_after: Option<Millis>,
 }
 
@@ -39,6 +40,10 @@ pub struct ContainerScript {
     pub log_repeat: bool,
     pub cpu_millicores: Option<u32>,
     pub memory_mib: Option<u32>,
+}
+
+pub fn queues() -> bool {
+    Settings::load().flag("queue")
 }
 
 impl PodScript {
@@ -67,6 +72,7 @@ impl PodScript {
             "create-delay" => self.create_delay = entry.duration()?,
             "create-error" => self.create_error = Some(entry.error_kind()?),
             "evict-after" => self.evict_after = Some(entry.duration()?),
+            "preempt-after" => self.preempt_after = Some(entry.duration()?),
             "vanish-after" => self.vanish_after = Some(entry.duration()?),
             _ => return Ok(false),
         }

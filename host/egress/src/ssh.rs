@@ -97,7 +97,6 @@ impl Transport for Account {
                 ..Error::new(ErrorKind::Throttled, "the endpoint is over its request budget")
             })?;
         }
-        // Nothing tells a command that reads from one that changes, so every command needs the Lease.
         let lost_lease = || Error::new(ErrorKind::Unavailable, "this process no longer holds the node's Lease");
         let permit = || caller.may_change().then_some(()).ok_or_else(lost_lease);
         Ok(self.client.perform(request.action, &permit).await?)

@@ -10,8 +10,10 @@ mod aliases;
 mod containers;
 mod error;
 mod io_stats;
+pub mod names;
 mod network;
 mod node_groups;
+mod placement;
 mod pods;
 mod provider;
 mod provisioning;
@@ -29,6 +31,7 @@ pub use network::{DialError, PodNetwork};
 pub use node_groups::{
     GroupListing, Growth, Instance, InstanceFailure, InstanceState, NodeGroup, NodeGroups, NodeTemplate, Taint,
 };
+pub use placement::NodePlacement;
 pub use pods::{PodDirectory, PodEntry};
 pub use provider::{
     Capabilities, Description, Health, Polling, Profile, ProviderInfo, Setting, SettingKind, WantedCredential,

@@ -59,6 +59,13 @@ pub struct Report {
     pub recheck_ms: Option<u32>,
 }
 
+impl Report {
+    /// The word after `Disrupted/` in its reason, if the backend interrupted the workload through no fault of the pod.
+    pub fn disruption(&self) -> Option<&str> {
+        self.reason.strip_prefix("Disrupted/")
+    }
+}
+
 /// The answer to a change.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {

@@ -2,7 +2,7 @@
 //!
 //! Every field and case is named here, so the build fails if the two ever differ.
 
-use crate::bindings::exported::{images, io_stats, resize, usage, users, volumes};
+use crate::bindings::exported::{images, io_stats, placement, resize, usage, users, volumes};
 use crate::bindings::wit::types as wit;
 
 /// Turns a value into its counterpart on the other side of the sandbox.
@@ -163,6 +163,7 @@ records!(@from io_stats to davit_model, DiskUsage { time, capacity_bytes, used_b
 records!(@from io_stats to davit_model, IoUsage { ; networks, disk });
 records!(@from davit_model to resize, ContainerSize { name, instance, requests, limits });
 enums!(@from resize to davit_model, ResizeOutcome { Done, InProgress, Deferred(why), Infeasible(why) });
+records!(@from placement to davit_model, NodePlacement { labels; taints });
 records!(@from users to davit_model, ContainerUser { uid, gid, groups });
 records!(@from usage to davit_model, FileSystem { capacity_bytes, used_bytes, available_bytes, inodes, inodes_free });
 records!(@from usage to davit_model, MachineMemory { capacity_bytes, available_bytes, used_bytes, rss_bytes });

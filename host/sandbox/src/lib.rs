@@ -27,6 +27,7 @@ mod limits;
 mod loading;
 mod metrics;
 mod pipe;
+mod placement;
 mod pod_networks;
 mod provider;
 mod relay;

@@ -12,12 +12,13 @@ const NO_SUCH_ENDPOINT: &str = "no endpoint of that name is granted";
 
 struct GuestCall<'a> {
     scope: &'a Scope,
-    call: Call,
+    /// Whether its changes need the node's Lease.
+    is_fenced: bool,
 }
 
 impl Caller for GuestCall<'_> {
     fn may_change(&self) -> bool {
-        !self.call.is_fenced() || self.scope.context.pods.as_ref().is_none_or(|pods| pods.may_change())
+        !self.is_fenced || self.scope.context.pods.as_ref().is_none_or(|pods| pods.may_change())
     }
 
     fn throttled(&self, by: &'static str) {
@@ -31,7 +32,7 @@ impl Scope {
         let Some(endpoint) = self.access.endpoints.get(&request.endpoint) else {
             return Err(self.deny(&label, NO_SUCH_ENDPOINT).await);
         };
-        match endpoint.send(request, &GuestCall { scope: self, call }).await {
+        match endpoint.send(request, &GuestCall { scope: self, is_fenced: call.is_fenced() }).await {
             Ok(reply) => Ok(reply),
             Err(Failure::Denied(why)) => Err(self.deny(&label, &why).await),
             Err(Failure::Other(error)) => Err(error),
@@ -43,7 +44,9 @@ impl Scope {
         let Some(endpoint) = self.access.endpoints.get(&request.endpoint) else {
             return Err(self.deny(&label, NO_SUCH_ENDPOINT).await);
         };
-        match endpoint.perform(request, &GuestCall { scope: self, call }).await {
+        // Any command could change something, but a standby must be able to list and observe before a swap.
+        let is_fenced = call.is_fenced() && call.changes();
+        match endpoint.perform(request, &GuestCall { scope: self, is_fenced }).await {
             Ok(process) => Ok(process),
             Err(Failure::Denied(why)) => Err(self.deny(&label, &why).await),
             Err(Failure::Other(error)) => Err(Error { message: format!("{label}: {}", error.message), ..error }),

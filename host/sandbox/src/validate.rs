@@ -43,7 +43,7 @@ fn explanation(reason: &mut String, message: &mut String) {
     *message = paragraph(message, MAX_MESSAGE_BYTES);
 }
 
-fn at_most(what: &str, amount: usize, limit: usize) -> Result<(), Fault> {
+pub(crate) fn at_most(what: &str, amount: usize, limit: usize) -> Result<(), Fault> {
     if amount > limit {
         return Err(Fault::Nonsense(format!("{what} is {amount}, and may be at most {limit}")));
     }
@@ -84,7 +84,10 @@ pub(crate) fn one_each(answers: usize, ids: usize) -> Result<(), Fault> {
 }
 
 pub(crate) fn report(report: &mut Report) -> Result<(), Fault> {
-    explanation(&mut report.reason, &mut report.message);
+    if !report.disruption().map_or(is_reason(&report.reason), is_reason) {
+        report.reason.clear();
+    }
+    report.message = paragraph(&report.message, MAX_MESSAGE_BYTES);
     handle(report.handle.as_ref())?;
     report.recheck_ms = report.recheck_ms.map(|ms| ms.max(MIN_DELAY_MS));
     at_most("the number of IPs", report.ips.len(), MAX_IPS)?;

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use davit_sdk::http::Request;
 use davit_sdk::*;
 
+use crate::steps::Step;
+
 const FLOOD: usize = 5000;
 
 /// Every check sets this, and no later call may find it set.
@@ -34,6 +36,11 @@ pub fn inject(fault: &str, workload: &Workload) -> Result<Outcome> {
         "huge-handle" => return Ok(Outcome::done().with_handle("h".repeat(1 << 20))),
         "huge-answer" => return Err(Error::unavailable("m".repeat(8 << 20))),
         "huge-message" => return Err(Error::unavailable("\x1bwordy ".repeat(100_000)).with_reason("not a\nreason")),
+        "steps" => {
+            let steps = serde_json::from_str::<Vec<Step>>(workload.annotation("steps").unwrap_or_default());
+            let answers: Vec<_> = steps.iter().flatten().map(|step| step.perform().to_string()).collect();
+            return Err(Error::invalid(answers.join(" ")));
+        }
         "bad-ip" => {
             return Ok(
                 Outcome::done().with_report(Report { ips: strings(["pod.example"]), ..crate::report::running() })

@@ -57,6 +57,7 @@ impl Provider for Rogue {
             Setting::text("check", "The fault of the node's check"),
             Setting::text("endpoints", "The endpoints to want, as JSON").default_to("[]"),
             Setting::text("files", "The files to want"),
+            Setting::text("remnant", "The UID that it lists for ever. With this, a delete leaves a stopped remnant"),
             Setting::text("password", "A secret that it tries to read").env(["ROGUE_PASSWORD"]),
         ];
         description!("rogue", settings)
@@ -99,18 +100,26 @@ impl Workloads for Rogue {
         if ids.iter().any(|id| annotation(id, "miscount").is_some()) {
             return Ok(vec![Ok(None); ids.len() + 1]);
         }
-        Ok(ids.iter().map(|id| Ok(id.handle.as_ref().map(|_| running()))).collect())
+        let report =
+            |handle: &String| if handle == "remnant" { Report::new(WorkloadState::Stopped) } else { running() };
+        Ok(ids.iter().map(|id| Ok(id.handle.as_ref().map(report))).collect())
     }
 
     fn list() -> Result<Vec<WorkloadId>> {
-        Ok(Vec::new())
+        let remnant =
+            Settings::load().get("remnant").map(|uid| WorkloadId { uid: uid.into(), ..WorkloadId::default() });
+        Ok(remnant.into_iter().collect())
     }
 
     fn stop(_: WorkloadId, _: u32) -> Result<Outcome> {
         Ok(Outcome::done().with_report(Report::new(WorkloadState::Stopped)))
     }
 
-    fn delete(_: WorkloadId) -> Result<Outcome> {
+    fn delete(id: WorkloadId) -> Result<Outcome> {
+        if Settings::load().get("remnant").is_some() {
+            host::info(format!("leaving a remnant of {}", id.uid));
+            return Ok(Outcome::done().with_handle("remnant"));
+        }
         Ok(Outcome::done())
     }
 }

@@ -1,9 +1,11 @@
 //! What every provider promises, whatever its features.
 
+use std::time::Duration;
+
 use anyhow::{Result, anyhow, bail, ensure};
 use davit_backend::Backend;
 use davit_kubelet::Resolved;
-use davit_model::{ContainerReport, ContainerState, WorkloadId};
+use davit_model::{ContainerReport, ContainerState, Report, WorkloadId, WorkloadState};
 use davit_sandbox::Provider;
 use serde_json::json;
 
@@ -11,9 +13,16 @@ use super::driver::{Driver, NODE, explain};
 use super::verdict::{Reporter, Verdict};
 use crate::fake::Outage;
 
+/// How many pods these checks make.
+pub const PODS: usize = 3;
+
+/// How long a workload that was stopped while it waited is given to start all the same.
+const LATE_START: Duration = Duration::from_secs(1);
+
 pub(super) async fn check(driver: &Driver, reporter: &mut impl Reporter) -> Result<()> {
     let mut never = scripted(driver, "never", "true")?.workload.id;
-    reporter.add("what was never made is absent, and can be stopped and deleted", gone(driver, &mut never).await)?;
+    reporter
+        .add("what was never made is absent, and can be stopped and deleted", gone(driver, &mut never, false).await)?;
 
     let mut pod = scripted(driver, "lasting", "sleep 600")?;
     match run(driver, &mut pod).await {
@@ -25,11 +34,12 @@ pub(super) async fn check(driver: &Driver, reporter: &mut impl Reporter) -> Resu
             reporter.add("only its own cluster and node list a workload", ownership(driver, id).await)?;
             reporter.add("a failure is never reported as absence", failures(driver, id).await)?;
             reporter.add("after stop nothing runs", stopped(driver, id).await)?;
-            let deleted = async { driver.delete(id).await.and(gone(driver, id).await) };
+            let deleted = async { driver.delete(id).await.and(gone(driver, id, true).await) };
             reporter.add("what was deleted is absent, and can be deleted again", deleted.await)?;
         }
         Err(error) => reporter.add("what was created is observed, and runs", Err(error))?,
     }
+    reporter.add("what is stopped while it waits never starts", stopped_early(driver).await)?;
     reporter.add("an exit code is reported, and what has ended stays so", exit_code(driver).await)
 }
 
@@ -57,12 +67,21 @@ async fn listings(provider: &Provider, id: &WorkloadId) -> Result<usize> {
     Ok(provider.list().await.map_err(explain)?.iter().filter(|listed| listed.uid == id.uid).count())
 }
 
-async fn gone(driver: &Driver, id: &mut WorkloadId) -> Result<Verdict> {
+fn runs(report: &Report) -> bool {
+    report.containers.iter().any(|it| matches!(it.state, ContainerState::Running(_)))
+}
+
+/// Of a workload that `was_made`, a stopped remnant may stay until the backend expires it.
+async fn gone(driver: &Driver, id: &mut WorkloadId, was_made: bool) -> Result<Verdict> {
     if !driver.has_backend() {
         id.handle = None;
     }
-    ensure!(driver.observe(id).await?.is_none(), "observe finds it");
-    ensure!(listings(&driver.provider, id).await? == 0, "list has it");
+    match driver.observe(id).await? {
+        Some(report) => {
+            ensure!(was_made && report.state == WorkloadState::Stopped && !runs(&report), "observe finds it")
+        }
+        None => ensure!(listings(&driver.provider, id).await? == 0, "list has it"),
+    }
     driver.stop(id).await?;
     driver.remove(id).await.map(|()| Verdict::Kept)
 }
@@ -93,7 +112,7 @@ async fn ownership(driver: &Driver, id: &WorkloadId) -> Result<Verdict> {
     if !driver.has_backend() {
         return no_backend();
     }
-    let listed = driver.provider.list().await.map_err(explain)?;
+    let listed = driver.list().await?;
     let is_alone = matches!(&listed[..], [only] if (&only.uid, only.attempt) == (&id.uid, id.attempt));
     ensure!(is_alone, "this node has one workload, {}, but lists {}", id.uid, json!(listed));
     for (whose, cluster, node) in [("node", driver.cluster.as_str(), "another"), ("cluster", "another", NODE)] {
@@ -125,9 +144,23 @@ async fn failures(driver: &Driver, id: &WorkloadId) -> Result<Verdict> {
 async fn stopped(driver: &Driver, id: &mut WorkloadId) -> Result<Verdict> {
     driver.stop(id).await?;
     let report = driver.observe(id).await?;
-    let mut containers = report.iter().flat_map(|report| &report.containers);
-    ensure!(!containers.any(|it| matches!(it.state, ContainerState::Running(_))), "observe answers {}", json!(report));
+    ensure!(!report.as_ref().is_some_and(runs), "observe answers {}", json!(report));
     Ok(Verdict::Kept)
+}
+
+/// The stop follows the create at once, which on most backends finds the workload still pending.
+async fn stopped_early(driver: &Driver) -> Result<Verdict> {
+    let mut pod = scripted(driver, "withdrawn", "sleep 600")?;
+    driver.create(&mut pod).await?;
+    let id = &mut pod.workload.id;
+    driver.stop(id).await?;
+    if driver.has_backend() {
+        tokio::time::sleep(LATE_START).await;
+    }
+    let report = driver.observe(id).await?;
+    let may_run = |report: &Report| report.state == WorkloadState::Pending || runs(report);
+    ensure!(!report.as_ref().is_some_and(may_run), "observe answers {}", json!(report));
+    driver.remove(id).await.map(|()| Verdict::Kept)
 }
 
 async fn exit_code(driver: &Driver) -> Result<Verdict> {

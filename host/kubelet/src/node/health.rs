@@ -1,10 +1,10 @@
-//! Asks the provider whether its backend is usable.
+//! Asks the provider whether its backend is usable, and for the labels and taints that follow from it.
 
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use davit_backend::Backend;
-use davit_model::{Error, ErrorKind, Health};
+use davit_model::{Error, ErrorKind, Health, NodePlacement};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -17,6 +17,8 @@ pub(super) struct BackendHealth {
     /// The last good answer, kept through an outage.
     pub last_good: Option<Health>,
     pub failure: Option<Error>,
+    /// The last good answer, if there has been one.
+    pub placement: Option<NodePlacement>,
 }
 
 /// How often to check.
@@ -47,17 +49,30 @@ pub(super) async fn run(node: &NodeContext, backend: &dyn Backend, published: wa
     loop {
         let is_rationed = providers.borrow_and_update().profile.polling.per_minute > 0;
         let schedule = if is_rationed { SPARINGLY } else { OFTEN };
-        let answer = tokio::select! {
-            answer = backend.check() => answer,
+        let mut health = published.borrow().clone();
+        let asking = async {
+            let answer = backend.check().await;
+            // Some labels need no backend, and matter most while the Node is NotReady.
+            let is_due = answer.is_ok() || health.placement.is_none();
+            (answer, if is_due { Some(backend.placement().await) } else { None })
+        };
+        let (answer, placement) = tokio::select! {
+            answers = asking => answers,
             // The component that hangs may be the one that was replaced.
             Ok(()) = providers.changed() => continue,
         };
 
-        let mut health = published.borrow().clone();
+        match placement {
+            Some(Ok(placement)) => health.placement = Some(placement),
+            Some(Err(error)) if answer.is_ok() && error.kind != ErrorKind::Throttled => {
+                node.errors.note(format!("cannot read the provider's labels and taints: {}", error.message));
+            }
+            _ => {}
+        }
         let mut pause = schedule.usual;
         match answer {
             Ok(good) => {
-                health = BackendHealth { last_good: Some(good), failure: None };
+                (health.last_good, health.failure) = (Some(good), None);
                 retries = None;
             }
             Err(error) if error.kind == ErrorKind::Throttled && health.last_good.is_some() => {}

@@ -25,10 +25,11 @@ pub(super) async fn run(manager: &PodManager) {
     // The sender is a field of the node, so the channel cannot close.
     let _ = manager.node.has_listed_pods.subscribe().wait_for(|listed| *listed).await;
     let mut retries = RETRIES.build();
+    let mut announced = HashSet::new();
     loop {
         manager.node.until_holds_lease().await;
         let interval = manager.node.config().sweep_interval;
-        let finished = Box::pin(sweep(manager)).await.unwrap_or_else(|error| {
+        let finished = Box::pin(sweep(manager, &mut announced)).await.unwrap_or_else(|error| {
             manager.node.errors.note(format!("cannot look for workloads with no pod: {error:#}"));
             false
         });
@@ -41,8 +42,9 @@ pub(super) async fn run(manager: &PodManager) {
     }
 }
 
-/// False if something is left to delete.
-async fn sweep(manager: &PodManager) -> anyhow::Result<bool> {
+/// False if something is left to delete. `announced` holds the last sweep's strays: a backend may go on listing what
+/// was deleted until it expires, and that is worth one line in the log.
+async fn sweep(manager: &PodManager, announced: &mut HashSet<(String, u32)>) -> anyhow::Result<bool> {
     let listed = manager.backend.list().await.map_err(|error| anyhow!(error.message))?;
     let pods = &manager.node.pods;
     for handle in listed.iter().filter_map(|id| pods.get(&id.uid)) {
@@ -54,7 +56,9 @@ async fn sweep(manager: &PodManager) -> anyhow::Result<bool> {
         let uids = pod_uids(manager).await.context("listing pods")?;
         strays.retain(|(id, stray)| *stray == Stray::Disowned || !uids.contains(&id.uid));
     }
-    let deletes: Vec<_> = strays.into_iter().map(|(id, _)| delete(manager, id)).collect();
+    let key = |id: &WorkloadId| (id.uid.clone(), id.attempt);
+    let known = std::mem::replace(announced, strays.iter().map(|(id, _)| key(id)).collect());
+    let deletes: Vec<_> = strays.into_iter().map(|(id, _)| delete(manager, id, !known.contains(&key(id)))).collect();
     let finished: Vec<bool> = futures::stream::iter(deletes).buffer_unordered(CONCURRENT_DELETES).collect().await;
     Ok(!finished.contains(&false))
 }
@@ -74,12 +78,14 @@ async fn pod_uids(manager: &PodManager) -> kube::Result<HashSet<String>> {
     }
 }
 
-async fn delete(manager: &PodManager, id: &WorkloadId) -> bool {
+async fn delete(manager: &PodManager, id: &WorkloadId, is_news: bool) -> bool {
     if !manager.node.holds_lease() {
         return false;
     }
     let label = format!("{}/{} ({}, attempt {})", id.namespace, id.name, id.uid, id.attempt);
-    tracing::info!("deleting the workload of {label}, which no pod accounts for");
+    if is_news {
+        tracing::info!("deleting the workload of {label}, which no pod accounts for");
+    }
     let outcome = manager.backend.delete(id).await;
     if let Err(error) = &outcome {
         manager.node.errors.note(format!("cannot delete the workload of {label}: {}", error.message));

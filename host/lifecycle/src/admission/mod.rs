@@ -78,7 +78,7 @@ impl Gate<'_> {
             return Err(Refusal::new(RefusalReason::Pressure, message));
         }
         placement::check_os(self, pod)?;
-        usage.check(pod, self.allocatable)?;
+        usage.check(pod, self.allocatable, self.provider.queues())?;
         placement::check_selectors_and_taints(self, pod)?;
         support::check_pod(self, pod)
     }

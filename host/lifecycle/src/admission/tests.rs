@@ -54,6 +54,17 @@ fn needs(cpu: &str) -> Value {
 }
 
 #[test]
+fn a_backend_that_queues_is_limited_only_in_its_number_of_pods() {
+    let (large, mut usage) = (pod(json!({"containers": [needs("64")]})), Usage::default());
+    assert_eq!(admit(&["*"], &large, &usage).unwrap_err().reason.to_string(), "OutOfcpu");
+    for _ in 0..2 {
+        admit(&["queue"], &large, &usage).unwrap();
+        usage.reserve(&large);
+    }
+    assert_eq!(admit(&["queue"], &large, &usage).unwrap_err().reason.to_string(), "OutOfpods");
+}
+
+#[test]
 fn pods_are_refused_for_the_kubelets_reasons() {
     let affinity = |operator: &str| {
         let terms = json!([{"matchExpressions": [{"key": "size", "operator": operator, "values": ["3"]}]}]);

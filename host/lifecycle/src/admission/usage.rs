@@ -78,8 +78,10 @@ impl Usage {
         Ok(())
     }
 
-    pub(super) fn check(&self, pod: &Pod, allocatable: &BTreeMap<String, u64>) -> Result<(), Refusal> {
+    /// A backend that `queues` finds room by itself, so only the number of pods is limited then.
+    pub(super) fn check(&self, pod: &Pod, allocatable: &BTreeMap<String, u64>, queues: bool) -> Result<(), Refusal> {
         let mut requests: Vec<_> = requests(pod).into_iter().filter(|(_, amount)| *amount > 0).collect();
+        requests.retain(|(resource, _)| !queues || resource == "pods");
         let kubelet_order = ["pods", "cpu", "memory", "ephemeral-storage"];
         requests
             .sort_by_key(|(resource, _)| kubelet_order.iter().position(|name| name == resource).unwrap_or(usize::MAX));

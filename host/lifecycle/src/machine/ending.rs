@@ -2,7 +2,7 @@
 
 use davit_model::{RestartPolicy, Role, Waiting, WorkloadState};
 
-use super::progress::{Freshness, Observed, Progress, TerminalPhase};
+use super::progress::{Disruption, Freshness, Observed, Progress, TerminalPhase};
 use super::state::Machine;
 use crate::backoff::Retry;
 use crate::container::TrackedContainer;
@@ -46,7 +46,8 @@ impl Machine {
 
     fn is_past_deadline(&mut self) -> bool {
         let Some(seconds) = self.pod.pod_spec().active_deadline_seconds else { return false };
-        self.timers.reached(self.started_at.plus_seconds(seconds))
+        let is_counting = self.record.dequeued.is_some() || !self.node.provider.queues();
+        is_counting && self.timers.reached(self.started_at.plus_seconds(seconds))
     }
 
     fn end_within(&mut self, grace_seconds: i64) {
@@ -59,7 +60,9 @@ impl Machine {
     }
 
     fn has_finished(&self) -> bool {
-        self.has_run_its_course() || self.progress.has_ended() && !self.can_try_again()
+        self.has_run_its_course()
+            || self.disruption == Some(Disruption::Final)
+            || self.progress.has_ended() && !self.can_try_again()
     }
 
     /// Whether no app container runs or will run.

@@ -134,6 +134,15 @@ pub(crate) enum CreateProblem {
     Backend(Waiting),
 }
 
+/// The backend has interrupted the workload through no fault of the pod.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Disruption {
+    /// It waits to be run again.
+    Requeued,
+    /// The pod fails, whatever its restart policy.
+    Final,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum TerminalPhase {
     Succeeded,

@@ -2,7 +2,8 @@
 
 use davit_model::{ContainerReport, ContainerState, Report, Role, Waiting, WorkloadState};
 
-use super::progress::{Admission, CreateProblem, CreateRequest, Freshness, Observed, Progress};
+use super::progress::{Admission, CreateProblem, CreateRequest, Disruption, Freshness, Observed, Progress};
+use super::queueing::explanation;
 use super::state::{Machine, spec_at};
 use crate::container::{HookStep, InstanceState, TrackedContainer, unknown_end};
 use crate::protocol::Event;
@@ -58,7 +59,7 @@ impl Machine {
     }
 
     pub(super) fn observed_present(&mut self, report: &Report) {
-        self.observed = Observed::Present(report.state);
+        let before = std::mem::replace(&mut self.observed, Observed::Present(report.state));
         self.calls.recheck_at = report.recheck_ms.map(|delay| self.now().plus_millis(delay.max(20)));
         if report.handle.is_some() {
             self.record.handle.clone_from(&report.handle);
@@ -74,6 +75,7 @@ impl Machine {
         if self.settles_create(report) {
             self.mark_created();
         }
+        self.notice_requeue(report, before);
         for index in 0..self.containers.len() {
             match report.containers.iter().find(|reported| reported.name == self.containers[index].name) {
                 Some(reported) => self.observed_container(index, reported),
@@ -84,15 +86,17 @@ impl Machine {
         if self.record.stage != Stage::Created || self.progress.has_ended() {
             return;
         }
-        let explanation = Waiting { reason: report.reason.clone(), message: report.message.clone() };
-        let explanation = Some(explanation).filter(says_something);
+        let explanation = Some(explanation(report)).filter(says_something);
         if report.state == WorkloadState::Stopped {
             if self.ending_by.is_none() {
                 self.cause = explanation;
+                self.disruption = report.disruption().map(|_| Disruption::Final);
             }
             self.end_attempt();
         } else {
             self.problem = explanation.map(CreateProblem::Backend);
+            self.notice_dequeue(report);
+            self.wait_in_queue(report);
         }
     }
 

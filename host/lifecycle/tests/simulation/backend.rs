@@ -20,17 +20,19 @@ pub struct Kind {
     /// Whether changes come with a report, or need an observation after them.
     pub reports: bool,
     pub resizes: bool,
+    /// It has feature `queue`, and restarts pods itself.
+    pub queues: bool,
 }
 
 impl Kind {
     pub fn provider(self) -> ProviderInfo {
         let profile = Profile {
-            features: vec!["*".into()],
+            features: ["*"].into_iter().chain(self.queues.then_some("queue")).map(Into::into).collect(),
             endpoints: Vec::new(),
             files: Vec::new(),
             os: "linux".into(),
             deduplicates: self.deduplicates,
-            backend_restarts: false,
+            backend_restarts: self.queues,
             backend_probes: false,
             polling: Polling { changing_ms: 0, resting_ms: 0, batch: 1, per_minute: 0 },
         };
@@ -116,12 +118,14 @@ pub struct Backend {
     pub removed: BTreeMap<(String, u32), Millis>,
     /// The answer to every resize, in place of making it.
     pub resize_answer: Option<Result<ResizeOutcome>>,
+    /// What is said of every workload in place of the truth, until it is stopped.
+    pub scripted_report: Option<Report>,
 }
 
 impl Backend {
     pub fn new(kind: Kind) -> Self {
         let (clock, workloads, starts, removed) = Default::default();
-        Self { kind, clock, workloads, starts, removed, resize_answer: None }
+        Self { kind, clock, workloads, starts, removed, resize_answer: None, scripted_report: None }
     }
 
     pub fn find(&self, id: &WorkloadId) -> Option<&Workload> {
@@ -209,6 +213,9 @@ impl Backend {
 
     fn report(&self, id: &WorkloadId, now: Millis) -> Option<Report> {
         let workload = self.find(id)?;
+        if self.scripted_report.is_some() && !workload.stopped {
+            return self.scripted_report.clone();
+        }
         let container = |(name, instance): (&String, &Instance)| ContainerReport {
             name: name.clone(),
             instance: instance.number,

@@ -51,8 +51,13 @@ fn random_pod(world: &mut World, uid: &str) -> Pod {
 
 impl Schedule {
     fn new(seed: u64, faults: bool) -> Self {
-        let kind =
-            Kind { supervised: seed & 1 == 0, deduplicates: seed & 2 == 0, reports: seed & 4 == 0, resizes: false };
+        let kind = Kind {
+            supervised: seed & 1 == 0,
+            deduplicates: seed & 2 == 0,
+            reports: seed & 4 == 0,
+            resizes: false,
+            queues: false,
+        };
         let mut world = World::new(seed, kind, if seed & 8 == 0 { 1 } else { 2 }, seed & 16 != 0);
         let foreign = WorkloadId {
             uid: "foreign".into(),

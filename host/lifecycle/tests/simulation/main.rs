@@ -12,6 +12,7 @@ mod faults;
 mod invariants;
 mod ownership;
 mod pods;
+mod queueing;
 mod resizing;
 mod run;
 mod stories;

@@ -11,7 +11,8 @@ use crate::faults::Fault;
 use crate::pods::NAMESPACE;
 use crate::world::World;
 
-pub const SUPERVISED: Kind = Kind { supervised: true, deduplicates: true, reports: true, resizes: false };
+pub const SUPERVISED: Kind =
+    Kind { supervised: true, deduplicates: true, reports: true, resizes: false, queues: false };
 const WHOLE: Kind = Kind { supervised: false, ..SUPERVISED };
 
 pub fn pod(uid: &str, mut spec: Value) -> Pod {

@@ -15,7 +15,8 @@ use super::host::Host;
 use crate::backend::Kind;
 
 pub fn provider(makes_volumes: bool) -> ProviderInfo {
-    let mut info = Kind { supervised: true, deduplicates: true, reports: true, resizes: false }.provider();
+    let mut info =
+        Kind { supervised: true, deduplicates: true, reports: true, resizes: false, queues: false }.provider();
     info.capabilities.volumes = makes_volumes;
     info
 }
