@@ -151,6 +151,8 @@ dist:
     trap 'rm -rf "$stage"' EXIT
     target/release/davit-componentize --out "$stage/providers"
     cp target/release/davit LICENSE README.md "$stage"
+    # Building the providers on Linux has built the agent that they embed.
+    agent=$(find target/guests -path '*/native/davit-agent' -exec cp {} "$stage" ';' -exec basename {} ';' -quit)
     mkdir -p dist
-    tar --create --gzip --owner=0 --group=0 --file "dist/$name.tar.gz" --directory "$stage" davit providers LICENSE README.md
+    tar --create --gzip --owner=0 --group=0 --file "dist/$name.tar.gz" --directory "$stage" davit $agent providers LICENSE README.md
     echo "dist/$name.tar.gz"

@@ -13,6 +13,7 @@ import pytest
 
 from harness import Cluster, Daemon, DavitNode, Namespace, Podman, Registry, box
 from harness.podman import VERSIONS
+from harness.slurm import Slurm
 
 _LOG_LINES = 60
 _LOG_SIZES = pytest.StashKey[dict[Daemon, int]]()
@@ -101,6 +102,12 @@ def podman(podman_of: Callable[[str], Podman]) -> Podman:
 @pytest.fixture(scope="module", params=VERSIONS)
 def each_podman(podman_of: Callable[[str], Podman], request: pytest.FixtureRequest) -> Podman:
     return podman_of(request.param)
+
+
+@pytest.fixture(scope="module")
+def slurm() -> Iterator[Slurm]:
+    with Slurm() as site:
+        yield site
 
 
 @pytest.fixture(scope="session")

@@ -1,24 +1,26 @@
-"""Kills a real Davit at random, among other faults, while Jobs and claims use Podman, and counts what went wrong."""
+"""Kills a real Davit at random, among other faults, while Jobs and claims use a backend, and counts what went wrong."""
 
 import argparse
 import random
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from chaos.backends import on_podman, on_slurm
 from chaos.claims import Claims
-from chaos.faults import FAULTS, Machine, schedule
+from chaos.faults import OF_THE_CLUSTER, Machine, schedule
 from chaos.work import Work
-from harness import Cluster, DavitNode, Namespace, Podman, box, unique, wait_for
+from harness import Cluster, DavitNode, Namespace, box, scratch, unique, wait_for
 from harness.podman import VERSIONS
 from harness.proxy import SilenceableRelay
 
 _SWEEP_SECONDS = 10
 
 
-def _live_once(machine: Machine, claims: Claims, fault: str | None) -> None:
+def _live_once(machine: Machine, claims: Claims, fault: Callable[[Machine], None] | None) -> None:
     """One life of Davit: it works for a while, perhaps through a fault, and is killed."""
     davit, work, chance = machine.davit, machine.work, machine.chance
     work.collect()
@@ -37,23 +39,18 @@ def _live_once(machine: Machine, claims: Claims, fault: str | None) -> None:
     time.sleep(chance.uniform(0, 0.5))
 
     if fault:
-        inject, _ = FAULTS[fault]
-        inject(machine)
+        fault(machine)
     if davit.died:
         sys.exit(f"Davit exited by itself:\n{davit.log()[-3000:]}")
     davit.kill()
 
 
-def _settle(namespace: Namespace, podman: Podman, work: Work) -> dict[str, list[str]]:
+def _settle(namespace: Namespace, remains: Callable[[], list[str]], work: Work) -> dict[str, list[str]]:
     """Lets Davit finish in peace, removes every pod, and lists the violations by kind."""
 
     def all_judged() -> bool:
         work.collect()
         return not work.under_way
-
-    def remains() -> list[str]:
-        """Of pods. The volumes of claims are named differently, and judged apart."""
-        return [name for name in podman.remains_of("") if not name.startswith("davit-pvc-")]
 
     with suppress(TimeoutError):
         wait_for(all_judged, timeout=180, pause=1)
@@ -79,36 +76,39 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="fixes the delays and the faults")
     parser.add_argument("--podman", choices=VERSIONS, default=VERSIONS[-1])
+    parser.add_argument("--slurm", action="store_true", help="use Slurm in place of Podman")
     parser.add_argument("--log", type=Path, help="write Davit's log to this file")
     box.enter()
     options = parser.parse_args()
-    print(f"==> Killing Davit {options.kills} times on Podman {options.podman}, with --seed {options.seed}", flush=True)
 
     chance = random.Random(options.seed)
-    faults = schedule(options.kills, chance)
     flags = ["--allow=host-path", f"--sweep-interval={_SWEEP_SECONDS}s"]
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster(audit=False))
-        podman = stack.enter_context(Podman(options.podman))
+        backend = stack.enter_context(on_slurm() if options.slurm else on_podman(options.podman))
+        print(f"==> Killing Davit {options.kills} times on {backend.title}, with --seed {options.seed}", flush=True)
+        kinds = OF_THE_CLUSTER | backend.faults
+        faults = schedule(kinds, options.kills, chance)
         relay = stack.enter_context(SilenceableRelay(cluster.port))
         node = unique("node")
         kubeconfig = cluster.user_kubeconfig(node)
         kubeconfig.write_text(kubeconfig.read_text().replace(cluster.url, f"https://127.0.0.1:{relay.port}"))
         davit = stack.enter_context(
-            DavitNode(cluster, "podman", {"socket": podman.socket}, name=node, args=flags, kubeconfig=kubeconfig)
+            DavitNode(cluster, backend.provider, backend.settings, name=node, args=flags, kubeconfig=kubeconfig)
         )
         namespace = Namespace(cluster)
-        work = Work(namespace, davit.wait_ready().node, random.Random(options.seed))
-        claims = Claims(namespace, davit.node, podman, random.Random(options.seed))
+        backend.give(starts := scratch("starts"))
+        work = Work(namespace, davit.wait_ready().node, starts, random.Random(options.seed))
+        claims = Claims(namespace, davit.node, backend, random.Random(options.seed))
         work.start_steady_pods()
         davit.kill()
         for kills, fault in enumerate(faults, 1):
-            _live_once(Machine(davit, podman, relay, work, chance), claims, fault)
+            _live_once(Machine(davit, relay, work, chance), claims, kinds[fault][0] if fault else None)
             if kills % 10 == 0:
                 print(f"{kills} kills, {work.finished} Jobs ended, {len(work.lost)} lost", flush=True)
         davit.start()
         of_volumes = claims.settle(davit.log)
-        violations = _settle(namespace, podman, work) | of_volumes
+        violations = _settle(namespace, backend.remains, work) | of_volumes
         if options.log:
             options.log.write_text(davit.log())
 

@@ -1,6 +1,6 @@
 """Claims that come and go among the faults, and the evidence of what became of their data.
 
-Contents are read from Podman's storage as well as by pods, so the verdict owes nothing to Davit.
+Contents are read from the backend's storage as well as by pods, so the verdict owes nothing to Davit.
 """
 
 import random
@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import Namespace, Podman, container_status, unique, wait_for
+from chaos.backends import Backend
+from harness import Namespace, container_status, unique, wait_for
 from harness.provisioning import new_claim, storage_class, visitor, volume_name
 
 _CLAIMS = "persistentvolumeclaims"
@@ -29,10 +30,10 @@ class _Claim:
 
 
 class Claims:
-    def __init__(self, namespace: Namespace, node: str, podman: Podman, chance: random.Random) -> None:
+    def __init__(self, namespace: Namespace, node: str, backend: Backend, chance: random.Random) -> None:
         self._namespace = namespace
         self._node = node
-        self._podman = podman
+        self._backend = backend
         self._chance = chance
         self._classes = {
             retains: storage_class(namespace.cluster, reclaimPolicy="Retain" if retains else "Delete")
@@ -43,7 +44,7 @@ class Claims:
         self._lost: set[str] = set()
 
     def _file(self, claim: _Claim) -> Path:
-        return self._podman.folder / f"storage/volumes/davit-{claim.volume}/_data/file"
+        return self._backend.data_of(claim.volume) / "file"
 
     def top_up(self) -> None:
         while len(self._under_way) < _AT_ONCE:
@@ -95,7 +96,7 @@ class Claims:
     def _left_behind(self, log: str) -> list[str]:
         """Volumes that should have been deleted, and those with no PersistentVolume that Davit has not reported."""
         stored = {found["metadata"]["name"] for found in self._namespace.cluster.api.items("persistentvolumes")}
-        kept = {found["Name"].removeprefix("davit-") for found in self._podman.listing("volumes/json")}
+        kept = self._backend.volumes()
         reports = "".join(line for line in log.splitlines() if "no PersistentVolume" in line)
 
         def is_left(claim: _Claim) -> bool:

@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 from harness import (
     ApiError,
@@ -19,7 +20,6 @@ from harness import (
     container_status,
     job,
     pod,
-    scratch,
     uid,
     unique,
     wait_for,
@@ -33,11 +33,11 @@ STALL_SECONDS = 15
 
 
 class Work:
-    def __init__(self, namespace: Namespace, node: str, chance: random.Random) -> None:
+    def __init__(self, namespace: Namespace, node: str, folder: Path, chance: random.Random) -> None:
         self._namespace = namespace
         self._node = node
         self._chance = chance
-        self._folder = scratch("starts")
+        self._folder = folder
         self._volumes = [{"name": "out", "hostPath": {"path": str(self._folder)}}]
         # By Job: the exit code that each of its containers should have.
         self.under_way: dict[str, dict[str, int]] = {}

@@ -10,21 +10,22 @@ set -e
 unset DAVIT_IN_BOX
 export DAVIT_CLUSTER=/run/cluster TMPDIR=/run/tmp
 mkdir $TMPDIR
-cluster() { "$PYTHON" -m playground.cluster "$1"; }
+cluster() { "$PYTHON" -m playground.cluster "$@"; }
 
-cluster up
+cluster up --slurm
 . $DAVIT_CLUSTER/env
 kubectl apply -f tests/playground
 kubectl wait --for=condition=Complete --timeout=80s job/hello
 cluster up
 kubectl logs job/hello
+davit submit --node slurm --image localhost/busybox:test -- echo Hello from Slurm
 kubectl rollout status --timeout=80s statefulset/guestbook
 kubectl wait --for=condition=Ready --timeout=80s pod/client
 kubectl exec client -- timeout 80 sh -c 'until timeout 2 wget -q -O- guestbook; do sleep 0.2; done'
 kubectl exec client -- wget -q -O- --post-data='Signed by name' guestbook
 cluster down
 echo "network: [$(nft list tables | grep -E 'kube|davit'; ip -oneline link | grep -E 'davit-lan|podman')]"
-echo "left: [$(ls -A $TMPDIR; ls $DAVIT_CLUSTER 2>/dev/null; cat /proc/*/comm | grep -E 'etcd|kube|davit|sleep')]"
+echo "left: [$(ls -A $TMPDIR; ls $DAVIT_CLUSTER 2>/dev/null; cat /proc/*/comm | grep -E 'etcd|kube|davit|sleep|slurm|ssh')]"
 """
 WITHOUT_ROOT = """
 set -e
@@ -59,6 +60,7 @@ def test_the_demo_runs_a_real_container_without_root_and_leaves_nothing():
 def test_up_leaves_a_cluster_that_a_second_up_keeps_and_down_removes():
     shown = _in_a_box("sh", "-c", UP_AND_DOWN)
     assert "Hello from a real container" in shown
+    assert "Hello from Slurm" in shown
     assert "Signed by name" in shown
     assert "network: []" in shown
     assert "left: []" in shown

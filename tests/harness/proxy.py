@@ -54,6 +54,8 @@ class SilenceableRelay(socketserver.ThreadingTCPServer):
     def __init__(self, target_port: int) -> None:
         self._target_port = target_port
         self._silences = 0
+        self._is_cut = False
+        self._open: set[socket.socket] = set()
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
         self.port = self.server_address[1]
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -62,8 +64,24 @@ class SilenceableRelay(socketserver.ThreadingTCPServer):
         """Connections that are open stay open and carry nothing more. New ones work."""
         self._silences += 1
 
+    def cut(self) -> None:
+        """Ends the open connections, and each new one until `mend`."""
+        self._is_cut = True
+        for connection in list(self._open):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def mend(self) -> None:
+        self._is_cut = False
+
     def finish_request(self, request: object, client_address: object) -> None:
         assert isinstance(request, socket.socket)
+        self._open.add(request)
+        if not self._is_cut:
+            self._relay(request)
+        self._open.remove(request)
+
+    def _relay(self, request: socket.socket) -> None:
         silences = self._silences
         with suppress(OSError), socket.create_connection(("127.0.0.1", self._target_port)) as target:
             while True:

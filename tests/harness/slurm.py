@@ -4,12 +4,13 @@ import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
 from harness import box, images, user
+from harness.lan import Host, prefix_of
 from harness.machine import SYSTEM_PATH, accepts, free_port, scratch, tool
 from harness.process import Daemon, Word, run
 from harness.registry import PORTS, Registry
@@ -26,23 +27,31 @@ _IN_CGROUPS = {"ProctrackType": "proctrack/cgroup", "TaskPlugin": "task/cgroup"}
 class Slurm:
     """Partition `main` is the default, `urgent` preempts its jobs, and `closed` queues jobs and starts none."""
 
-    def __init__(self, config: Mapping[str, Word] | None = None, cpus: int = 16, max_sessions: int = 10) -> None:
-        """`config` adds to slurm.conf, or replaces its lines."""
+    def __init__(
+        self, config: Mapping[str, Word] | None = None, cpus: int = 16, max_sessions: int = 10, host: Host | None = None
+    ) -> None:
+        """`config` adds to slurm.conf, or replaces its lines. A `host` needs the registry shared with it."""
         if not box.inside():
-            raise RuntimeError("Slurm needs accounts and cgroups of its own, so it runs only in a box, which needs root")
+            raise RuntimeError(
+                "Slurm needs accounts and cgroups of its own, so it runs only in a box, which needs root"
+            )
         self.folder = scratch("site")
         self.home = self.folder / "home"
         self.work_dir = self.home / "davit"
         self.port = free_port()
         self.identity_file = self.folder / "user-key"
         self.known_hosts = self.folder / "known-hosts"
-        self._env = {"SLURM_CONF": self.folder / "slurm.conf", "PATH": f"{self.folder}/bin:{SYSTEM_PATH}"}
+        self._env = {
+            "SLURM_CONF": self.folder / "slurm.conf",
+            "PATH": f"{self.folder}/wrappers:{self.folder}/bin:{SYSTEM_PATH}",
+        }
         self._daemons = ExitStack()
-        for name in ("home", "bin", "state", "munge", "scratch"):
+        for name in ("home", "bin", "wrappers", "state", "munge", "scratch"):
             (self.folder / name).mkdir()
         self.give(self.folder / "scratch")
         (self.folder / "bin/apptainer").symlink_to(tool("apptainer").resolve())
-        self._enter = user.add_account(ACCOUNT, ACCOUNT_ID, self.home)
+        self.address = host.address if host else "127.0.0.1"
+        self._enter = [*user.add_account(ACCOUNT, ACCOUNT_ID, self.home), *prefix_of(host)]
         self._write_config(config or {}, cpus)
         self._start_slurm()
         self.sshd = self._start_sshd(max_sessions)
@@ -109,29 +118,30 @@ class Slurm:
         self.trust(self.port)
         Path("/run/sshd").mkdir(exist_ok=True)
         lines = [
-            f"ListenAddress 127.0.0.1:{self.port}",
+            f"ListenAddress {self.address}:{self.port}",
             f"HostKey {self.folder}/host-key",
             f"AuthorizedKeysFile {self.identity_file}.pub",
             "SetEnv " + " ".join(f"{name}={value}" for name, value in self._env.items()),
             f"MaxSessions {max_sessions}",
+            "LogLevel VERBOSE",
             "StrictModes no",
             "PidFile none",
             "Subsystem sftp internal-sftp",
         ]
         (self.folder / "sshd_config").write_text("\n".join(lines) + "\n")
         sshd = self._daemon("sshd", "/usr/sbin/sshd", "-D", "-e", "-f", self.folder / "sshd_config")
-        sshd.wait_until(lambda: accepts(self.port), "its port")
+        sshd.wait_until(lambda: accepts(self.port, self.address), "its port")
         return sshd
 
     def trust(self, port: int) -> None:
         """Lists the site's host key for a port, such as that of a proxy in front of sshd."""
         with self.known_hosts.open("a") as file:
-            file.write(f"[127.0.0.1]:{port} {(self.folder / 'host-key.pub').read_text()}")
+            file.write(f"[{self.address}]:{port} {(self.folder / 'host-key.pub').read_text()}")
 
     def settings(self, port: int | None = None, **more: Word) -> dict[str, Word]:
         """The provider's settings. Underscores in the names of `more` stand for hyphens."""
         return {
-            "login": f"ssh://{ACCOUNT}@127.0.0.1:{port or self.port}",
+            "login": f"ssh://{ACCOUNT}@{self.address}:{port or self.port}",
             "identity-file": self.identity_file,
             "known-hosts": self.known_hosts,
             "work-dir": self.work_dir,
@@ -154,7 +164,17 @@ class Slurm:
     def ssh(self, *options: Word) -> list[Word]:
         """The words to put before a command line to run it on the login node."""
         trust = f"-oUserKnownHostsFile={self.known_hosts}"
-        return ["ssh", "-F/dev/null", "-p", self.port, "-i", self.identity_file, trust, *options, f"{ACCOUNT}@127.0.0.1"]
+        return [
+            "ssh",
+            "-F/dev/null",
+            "-p",
+            self.port,
+            "-i",
+            self.identity_file,
+            trust,
+            *options,
+            f"{ACCOUNT}@{self.address}",
+        ]
 
     def login(self, *command: Word, check: bool = True) -> subprocess.CompletedProcess[str]:
         return run(*self.ssh(), shlex.join(map(str, command)), check=check)
@@ -175,19 +195,19 @@ class Slurm:
 
         wait_for(lambda: states() == ["idle"] * len(NODES), "idle compute nodes")
 
-    def install(self, name: str, script: str) -> Path:
-        """Puts a shell script before a program on the account's path. `$REAL` is the program."""
-        path = self.folder / "bin" / name
-        partial = path.with_suffix(".new")
-        partial.write_text(f"#!/bin/sh\nREAL={shutil.which(name, path=SYSTEM_PATH)}\n{script}\n")
-        partial.chmod(0o755)
-        return partial.rename(path)
+    def folder_of(self, uid: str) -> Path:
+        return next(self.work_dir.glob(f"nodes/*/pods/{uid}.*"))
 
-    def build_sif(self, archive: Path, options: Sequence[Word] = ()) -> Path:
-        """Converts an archive of one image, as a user would."""
-        sif = self.home / f"{archive.parent.name}.sif"
-        self.login("apptainer", "--quiet", "build", *options, sif, f"docker-archive:{archive}")
-        return sif
+    @contextmanager
+    def wrapped(self, name: str, script: str) -> Iterator[None]:
+        """Puts a shell script before a program on the account's path. `$REAL` is the program."""
+        path = self.folder / "wrappers" / name
+        path.write_text(f"#!/bin/sh\nREAL={shutil.which(name, path=f'{self.folder}/bin:{SYSTEM_PATH}')}\n{script}\n")
+        path.chmod(0o755)
+        try:
+            yield
+        finally:
+            path.unlink()
 
     def close(self) -> None:
         self.admin("scancel", f"--user={ACCOUNT}", "--signal=KILL", "--full", check=False)

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from harness import Cluster, DavitNode, Namespace, box, container, images, pod
+from harness import Cluster, DavitNode, Namespace, box, container, images, pod, run
 from harness.slurm import Slurm
 from parity import catalogue, score
 from parity.nodes import DAVIT_FLAGS, NODE
@@ -29,6 +29,8 @@ def main() -> int:
         parser.error("no case has such a name; ./dev parity --list prints them")
 
     box.enter()
+    # Compute nodes report their first address, which must not be Davit's own.
+    run("ip", "address", "add", "10.201.0.1/32", "dev", "lo")
     with Slurm(cpus=64, max_sessions=40) as site, Cluster(controllers=False, audit=False) as cluster:
         # Many cases listen on one port, and here all the compute nodes are one machine.
         settings = site.settings(pod_network="private", ignore="security.groups", max_sessions=40)

@@ -9,7 +9,7 @@ import signal
 import sys
 from pathlib import Path
 
-from harness import DAVIT, ROOT, tool, wait_for
+from harness import DAVIT, ROOT, box, tool, wait_for
 from playground.stage import MANIFESTS, announce, set_stage
 
 FOLDER = Path(os.environ.get("DAVIT_CLUSTER", ROOT / ".cluster"))
@@ -28,14 +28,14 @@ def _holder() -> int | None:
     return None
 
 
-def _hold(ready: int) -> None:
+def _hold(ready: int, with_slurm: bool) -> None:
     os.setsid()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     # Never closed, so that the lock lasts until the last scratch file has been removed.
     lock = os.open(_HOLDER, os.O_WRONLY | os.O_CREAT)
     os.write(lock, str(os.getpid()).encode())
     fcntl.flock(lock, fcntl.LOCK_EX)
-    with set_stage(FOLDER) as stage:
+    with set_stage(FOLDER, with_slurm) as stage:
         (FOLDER / "davit.log").symlink_to(stage.davit.log_file)
         tools = FOLDER / "bin"
         tools.mkdir()
@@ -52,13 +52,15 @@ def _hold(ready: int) -> None:
         signal.pause()
 
 
-def up() -> None:
+def up(with_slurm: bool) -> None:
+    if with_slurm and not box.available():
+        sys.exit("A Slurm site needs accounts and namespaces of its own, so run this as root.")
     if not _holder():
         shutil.rmtree(FOLDER, ignore_errors=True)
         FOLDER.mkdir(mode=0o700)
         outcome, ready = os.pipe()
         if not os.fork():
-            _hold(ready)
+            _hold(ready, with_slurm)
         os.close(ready)
         if not os.read(outcome, 1):
             sys.exit("The cluster did not start.")
@@ -85,4 +87,9 @@ def down() -> None:
 
 parser = argparse.ArgumentParser()
 parser.add_argument("action", choices=["up", "down"])
-{"up": up, "down": down}[parser.parse_args().action]()
+parser.add_argument("--slurm", action="store_true", help="add a Slurm site, and the node `slurm`")
+options = parser.parse_args()
+if options.action == "up":
+    up(options.slurm)
+else:
+    down()

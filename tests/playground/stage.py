@@ -11,6 +11,7 @@ from harness import BUSYBOX, NODE_IP, PROVIDERS, Cluster, Davit, Podman, addons,
 from harness.lan import Lan
 from harness.podman import VERSIONS
 from harness.waiting import KUBECTL_TIMEOUT
+from playground.site import start_site
 
 MANIFESTS = Path(__file__).parent
 _ON_THE_NETWORK = """network = "bridge"
@@ -72,7 +73,7 @@ def _node_table(name: str, provider: str, settings: str = "") -> str:
 
 
 @contextmanager
-def set_stage(folder: Path) -> Iterator[Stage]:
+def set_stage(folder: Path, with_slurm: bool = False) -> Iterator[Stage]:
     """Puts `kubeconfig`, `davit.toml` and `sim.wasm` in the folder. Davit follows changes to the last two."""
     with ExitStack() as cleanup:
         # Undone last, since kube-proxy writes its rules again for as long as it runs.
@@ -91,6 +92,12 @@ def set_stage(folder: Path) -> Iterator[Stage]:
             # A laptop's disk is often fuller than a node's may be.
             settings += 'eviction_hard = ""\nimage_gc_high_threshold = 100\n'
             nodes["podman"] = _node_table("podman", "podman", settings + (_ON_THE_NETWORK if lan else ""))
+        if with_slurm:
+            announce("Starting Slurm, with two compute nodes, and an sshd for the account `ada`")
+            lines = [
+                f"settings.{name} = {json.dumps(text)}\n" for name, text in cleanup.enter_context(start_site()).items()
+            ]
+            nodes["slurm"] = _node_table("slurm", "slurm", "".join(lines))
         if podman and lan:
             _install_addons(cluster, podman)
 

@@ -23,6 +23,8 @@ pub(crate) struct Usage {
     pub cpu: Pacer,
     pub logs: RateLimiter,
     pub events: RateLimiter,
+    /// Apart, so that a burst of pods that start well cannot hide one that does not.
+    pub warnings: RateLimiter,
     pub changes: RateLimiter,
     pub faults: RateLimiter,
     denials: RateLimiter,

@@ -22,7 +22,15 @@ host-ports:
   script: "true"
 limits:
   main: {resources: {limits: {cpu: 500m, memory: 512Mi}}}
-  script: cd /sys/fs/cgroup; test "$(cat memory.max memory/memory.limit_in_bytes 2>/dev/null)" -le 1073741824
+  # The limit may be on a cgroup above the container's own.
+  script: |
+    group=$(grep -E '^0::|:memory:' /proc/self/cgroup | head -n 1 | cut -d: -f3)/
+    while [ -n "$group" ]; do
+      group=${group%/*}
+      limit=$(cat /sys/fs/cgroup$group/memory.max /sys/fs/cgroup/memory$group/memory.limit_in_bytes 2>/dev/null)
+      [ "$limit" -le 1073741824 ] 2>/dev/null && exit 0
+    done
+    exit 1
 volume.files:
   spec: {volumes: [{name: v, configMap: {name: files}}]}
   main: {volumeMounts: &at-v [{name: v, mountPath: /v}]}

@@ -72,7 +72,8 @@ impl Host for Guest {
         let scope = &self.scope;
         let reason = if validate::is_reason(&reason) { &reason } else { "Provider" };
         let message = text::paragraph(&message, MAX_EVENT_BYTES);
-        if scope.allows(&scope.usage.events, scope.limits.events_per_minute) {
+        let rate = if warning { &scope.usage.warnings } else { &scope.usage.events };
+        if scope.allows(rate, scope.limits.events_per_minute) {
             scope.environment.event(&uid, container.as_deref(), warning, reason, &message);
         } else {
             scope.meters.dropped("event");

@@ -11,12 +11,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use davit_slurm_protocol::spec::{Action, HttpGet};
 use rustix::process::{Pid, Signal, kill_process_group};
-use ureq::tls::TlsConfig;
 
-use super::grpc;
+use super::{grpc, http};
 
 const OUTPUT_BYTES: u64 = 10 << 10;
-const MOST_REDIRECTS: usize = 10;
 /// The job ends a hook when the container's time is up.
 const HOOK_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -32,7 +30,7 @@ pub fn run(action: &Action, pod_ip: &str, timeout_seconds: Option<u32>) -> Resul
     };
     match action {
         Action::Exec(words) => exec(words, limit),
-        Action::Http(get) => http(get, address(&get.host, get.port)?, limit, timeout_seconds.is_none()),
+        Action::Http(get) => http_get(get, address(&get.host, get.port)?, limit, timeout_seconds.is_none()),
         Action::Tcp { host, port } => dial(address(host, *port)?, limit).map(drop),
         Action::Grpc { port, service } => grpc::check(dial(address("", *port)?, limit)?, service, limit),
         Action::Sleep { seconds } => {
@@ -43,8 +41,10 @@ pub fn run(action: &Action, pod_ip: &str, timeout_seconds: Option<u32>) -> Resul
 }
 
 fn dial(address: SocketAddr, limit: Duration) -> Result<TcpStream> {
-    TcpStream::connect_timeout(&address, limit)
-        .map_err(|error| anyhow!("dial tcp {address}: connect: {}", error.kind()))
+    let stream = TcpStream::connect_timeout(&address, limit)
+        .map_err(|error| anyhow!("dial tcp {address}: connect: {}", error.kind()))?;
+    stream.set_read_timeout(Some(limit))?;
+    Ok(stream)
 }
 
 fn exec(words: &[String], limit: Duration) -> Result<()> {
@@ -75,47 +75,17 @@ fn exec(words: &[String], limit: Duration) -> Result<()> {
     Ok(())
 }
 
-/// Any answer will do for a hook.
-fn http(get: &HttpGet, address: SocketAddr, limit: Duration, is_hook: bool) -> Result<()> {
-    // It fails only if an earlier check has done it.
-    #[expect(deprecated, reason = "a probe trusts any server, so it has no use for post-quantum key exchange")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let config = ureq::Agent::config_builder()
-        .tls_config(TlsConfig::builder().disable_verification(true).build())
-        .user_agent(if is_hook { "kube-lifecycle/1.34" } else { "kube-probe/1.34" })
-        .timeout_global(Some(limit))
-        .http_status_as_error(false)
-        .max_redirects(0)
-        .proxy(None);
-    let agent = config.build().new_agent();
-    let origin = format!("{}://{address}", get.scheme);
-    let mut path = format!("/{}", get.path.strip_prefix('/').unwrap_or(&get.path)).replace(' ', "%20");
-    for _ in 0..MOST_REDIRECTS {
-        let request = agent.get(format!("{origin}{path}")).header("Connection", "close");
-        let request = get.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let mut response = request.call().map_err(|error| {
-            let why = match error {
-                ureq::Error::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                    format!("dial tcp {address}: connect: connection refused")
-                }
-                ureq::Error::Timeout(_) => {
-                    "context deadline exceeded (Client.Timeout exceeded while awaiting headers)".into()
-                }
-                error => error.to_string(),
-            };
-            anyhow!("Get \"{origin}{path}\": {why}")
-        })?;
-        // Reading spares the server a broken pipe.
-        let _ = io::copy(&mut response.body_mut().as_reader().take(OUTPUT_BYTES), &mut io::sink());
-        let status = response.status();
-        let location = response.headers().get("location").and_then(|location| location.to_str().ok());
-        match location.map(|location| location.strip_prefix(&origin).unwrap_or(location)) {
-            Some(next) if status.is_redirection() && next.starts_with('/') && !next.starts_with("//") => {
-                path = next.into()
-            }
-            _ if is_hook || (200..400).contains(&status.as_u16()) => return Ok(()),
-            _ => bail!("HTTP probe failed with statuscode: {}", status.as_u16()),
+fn http_get(get: &HttpGet, address: SocketAddr, limit: Duration, is_hook: bool) -> Result<()> {
+    let authority = if get.host == "localhost" { format!("localhost:{}", get.port) } else { address.to_string() };
+    let agent = if is_hook { "kube-lifecycle/1.34" } else { "kube-probe/1.34" };
+    let ask = |get| http::status(get, &authority, agent, || dial(address, limit));
+    match ask(get) {
+        // As with a kubelet, any answer will do for a hook, and a server that speaks plain HTTP is asked again in that.
+        Err(error) if is_hook && http::is_plain_http(&error) => {
+            let headers = get.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("authorization")).cloned();
+            ask(&HttpGet { scheme: "http".into(), headers: headers.collect(), ..get.clone() }).map(drop)
         }
+        Ok(status) if !is_hook && !(200..400).contains(&status) => bail!("HTTP probe failed with statuscode: {status}"),
+        answer => answer.map(drop),
     }
-    bail!("stopped after {MOST_REDIRECTS} redirects")
 }

@@ -6,6 +6,7 @@
 
 mod checks;
 mod grpc;
+mod http;
 mod identity;
 mod mounts;
 pub mod serve;

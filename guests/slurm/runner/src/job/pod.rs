@@ -20,6 +20,7 @@ const EVENTS_KEPT: usize = 48;
 const LONGEST_EVENT: usize = 1024;
 /// Each event is a write to the shared file system and another to the API server.
 const BETWEEN_REPEATS: Duration = Duration::from_secs(10);
+const ALIKE_IN_A_MINUTE: usize = 5;
 const BETWEEN_WRITES: Duration = Duration::from_millis(100);
 /// How long the last status waits for a full or failing file system.
 const LAST_WRITE_SECONDS: u32 = 60;
@@ -154,11 +155,10 @@ impl Pod {
         let message = message[..message.floor_char_boundary(LONGEST_EVENT)].to_owned();
         self.change(|state| {
             let events = &mut state.status.events;
-            let is_repeat = |it: &Event| {
-                let is_same = it.reason == reason && it.container == container && it.message == message;
-                is_same && files::since(it.time) < BETWEEN_REPEATS
-            };
-            if !events.iter().any(is_repeat) {
+            let alike = events.iter().filter(|it| it.reason == reason && it.container == container);
+            let recent: Vec<_> = alike.filter(|it| files::since(it.time) < Duration::from_secs(60)).collect();
+            let is_repeat = recent.iter().any(|it| it.message == message && files::since(it.time) < BETWEEN_REPEATS);
+            if !is_repeat && recent.len() < ALIKE_IN_A_MINUTE {
                 let time = files::now().max(events.last().map_or(0, |last| last.time + 1));
                 events.push(Event { time, container, warning, reason: reason.into(), message });
                 events.drain(..events.len().saturating_sub(EVENTS_KEPT));

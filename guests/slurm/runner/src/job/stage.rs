@@ -37,8 +37,13 @@ impl Plan {
     pub fn new(container: &Container, image: &Found, ips: &[String]) -> Self {
         let mut container = container.clone();
         container.image.logins.clear();
-        for (_, value) in &mut container.env {
-            *value = value.take().or_else(|| ips.first().cloned());
+        // The host could not expand references to the pod's IP, which is known only now.
+        let ip = ips.first().cloned().unwrap_or_default();
+        let deferred = container.env.iter().filter(|(_, value)| value.is_none());
+        let references: Vec<_> = deferred.map(|(name, _)| format!("$({name})")).collect();
+        let values = container.env.iter_mut().map(|(_, value)| value.get_or_insert(ip.clone()));
+        for text in values.chain(&mut container.command).chain(&mut container.args) {
+            references.iter().for_each(|reference| *text = text.replace(reference, &ip));
         }
         Self { container, image: image.clone(), ips: ips.into() }
     }
