@@ -177,6 +177,33 @@ def test_deletion_sends_sigterm_and_leaves_no_job(ns, nomad):
     ns.api.patch("pods", "graceful", {"metadata": {"$deleteFromPrimitiveList/finalizers": ["test.davit.dev/hold"]}})
 
 
+@pytest.mark.long
+def test_a_preempted_pod_does_not_run_again_even_while_davit_is_away(ns, nodes, nomad):
+    """Nomad places a preempted job again as soon as there is room, whatever its reschedule policy."""
+    davit = nodes["exec"]
+    ns.create(
+        pod("once", davit.node, container("sleep 1000", resources={"requests": {"cpu": "2.5"}}), restartPolicy="Never")
+    )
+    [job] = nomad.jobs_of(uid(ns.wait_ready("once")))
+
+    def allocations():
+        return sorted(nomad.request("GET", f"job/{job['ID']}/allocations"), key=lambda it: it["CreateIndex"])
+
+    davit.kill()
+    nomad.request("POST", "operator/scheduler/configuration", {"PreemptionConfig": {"BatchSchedulerEnabled": True}})
+    task = {"Name": "t", "Driver": "exec", "Config": {"command": "true"}, "Resources": {"CPU": 5000}}
+    urgent = {"ID": "urgent", "Type": "batch", "Priority": 90, "TaskGroups": [{"Name": "g", "Tasks": [task]}]}
+    nomad.request("POST", "jobs", {"Job": urgent})
+    wait_for(lambda: allocations()[1]["ClientStatus"] != "pending", "Nomad to place the pod again")
+    assert allocations()[1]["TaskStates"]["main"]["StartedAt"] in (None, "0001-01-01T00:00:00Z")
+
+    davit.start()
+    failed = ns.wait_phase("once", "Failed")
+    assert (failed["status"]["reason"], condition(failed, "DisruptionTarget")["status"]) == ("Preempted", "True")
+    ns.api.delete("pods", "once")
+    wait_for(lambda: job["ID"] not in str(nomad.request("GET", "jobs") + nomad.request("GET", "vars")), "no trace")
+
+
 def test_without_a_token_the_node_says_why(cluster, davit, settings):
     node = davit("nomad", without(settings, "token-file"), ready=False).node
     wait_for(lambda: "Permission denied" in condition(cluster.node(node), "Ready")["message"], "the refusal")

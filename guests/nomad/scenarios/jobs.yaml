@@ -108,7 +108,7 @@ steps:
     result:
       - ok:
           state: stopped
-          reason: Evicted
+          reason: Disrupted/Evicted
           ips: [172.26.64.2]
           containers: [{name: main, state: {terminated: {exit-code: 137, reason: OOMKilled}}}]
   - call: workloads.stop
@@ -119,6 +119,36 @@ steps:
       - *allocations
       - {request: POST /v1/client/allocation/second/signal, json: {Signal: SIGKILL}, reply: {json: {}}}
     result: {again-ms: 500}
+---
+name: a token that may not write variables still runs and deletes pods, with a warning
+define:
+  - &job
+    request: GET /v1/job/davit-u1-0
+    reply:
+      json:
+        ID: davit-u1-0
+        Stop: false
+        Status: running
+        Meta: {davit_cluster: test-cluster, davit_node: test-node, davit_first_run: guarded}
+  - &allocations
+    request: GET /v1/job/davit-u1-0/allocations
+    reply: {json: [{ID: first, DesiredStatus: run, ClientStatus: pending}]}
+steps:
+  - call: workloads.observe
+    with: {ids: [{uid: u1}]}
+    http:
+      - *job
+      - *allocations
+      - {request: "POST /v1/var/nomad/jobs/davit-u1-0?cas=0", json: {Items: {allocation: first}}, reply: {status: 403}}
+    result: [{ok: {state: pending}}]
+    output: {events: [{reason: MayRunTwice}]}
+  - call: workloads.delete
+    with: {id: {uid: u1}}
+    http:
+      - *job
+      - *allocations
+      - {request: DELETE /v1/var/nomad/jobs/davit-u1-0, reply: {status: 403}}
+      - request: DELETE /v1/job/davit-u1-0?purge=true
 ---
 name: a mistaken setting is named
 settings: {driver: raw_exec}

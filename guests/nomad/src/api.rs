@@ -12,7 +12,16 @@ use crate::marks;
 const ENDPOINT: &str = "nomad";
 
 pub fn endpoint(settings: &Settings) -> Result<WantedEndpoint> {
-    let paths = ["jobs", "job", "allocation", "client/allocation", "client/fs/logs", "event/stream", "namespace"];
+    let paths = [
+        "jobs",
+        "job",
+        "allocation",
+        "client/allocation",
+        "client/fs/logs",
+        "event/stream",
+        "namespace",
+        "var/nomad/jobs",
+    ];
     let endpoint = WantedEndpoint::new(ENDPOINT, settings.require("address")?.trim())
         .methods(["GET", "POST", "DELETE"])
         .paths(paths.map(|path| format!("/v1/{path}")))

@@ -4,8 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use davit_sdk::*;
 use serde_json::{Map, Value, json};
 
-use crate::marks;
 use crate::options::{Driver, Options};
+use crate::{first_run, marks};
 
 const MIB: u64 = 1 << 20;
 /// The least that Nomad accepts.
@@ -24,6 +24,7 @@ pub fn translate(workload: &Workload, options: &Options) -> Result<Value> {
     });
     let mut meta = marks::meta(&workload.id);
     meta.insert(DOLLAR.0.into(), "$".into());
+    meta.insert(first_run::META.into(), "guarded".into());
     Ok(json!({
         "ID": marks::job_id(&workload.id),
         "Name": format!("{}.{}", workload.id.namespace, workload.id.name),
@@ -134,7 +135,8 @@ fn staging(mount: &Mount) -> String {
     format!("local/volumes/{}", mount.volume)
 }
 
-/// A template for each mounted file. An exec task's folder is its root, so there they are written in place.
+/// A template for each mounted file, and `first_run`'s. An exec task's folder is its root, so there the files are written
+/// in place.
 fn templates(workload: &Workload, container: &Container, driver: Driver) -> Result<Vec<Value>> {
     let placeholder = [File { path: ".empty".into(), ..File::default() }];
     let mut templates = std::collections::BTreeMap::new();
@@ -158,7 +160,7 @@ fn templates(workload: &Workload, container: &Container, driver: Driver) -> Resu
             templates.insert(path, template);
         }
     }
-    Ok(templates.into_values().collect())
+    Ok(templates.into_values().chain([first_run::template(&marks::job_id(&workload.id))]).collect())
 }
 
 #[cfg(test)]

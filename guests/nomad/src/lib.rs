@@ -1,10 +1,12 @@
 //! Runs each pod as a Nomad batch job with one group, and a task for each container.
 //!
 //! `job` translates a workload into a job, `marks` says whose a job is, and `status` turns its allocation into a
-//! report. `workloads`, `watch`, `logs` and `exec` make the calls, through `api`.
+//! report. `workloads`, `watch`, `logs` and `exec` make the calls, through `api`. `first_run` keeps Nomad from
+//! running a job twice.
 
 mod api;
 mod exec;
+mod first_run;
 mod job;
 mod logs;
 mod marks;

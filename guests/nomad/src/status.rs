@@ -20,20 +20,14 @@ pub fn of_allocation(job: &Job, allocation: &Allocation, address: Option<String>
         "pending" => WorkloadState::Pending,
         _ => WorkloadState::Active,
     };
-    let (reason, message) = match state {
-        WorkloadState::Stopped if allocation.client_status == "lost" => ("NodeLost", "Nomad lost the pod's client"),
-        WorkloadState::Stopped if allocation.desired_status != "run" && !job.stop => {
-            ("Evicted", allocation.desired_description.as_str())
-        }
-        _ => ("", ""),
-    };
-    let (reason, message) = (reason.into(), message.into());
-    Report {
-        reason,
-        message,
-        ips: address.into_iter().collect(),
-        containers: containers.collect(),
-        ..Report::new(state)
+    let report = Report { ips: address.into_iter().collect(), containers: containers.collect(), ..Report::new(state) };
+    let why = &allocation.desired_description;
+    match (allocation.client_status.as_str(), allocation.desired_status.as_str()) {
+        _ if state != WorkloadState::Stopped => report,
+        ("lost", _) => report.disrupted("NodeLost", "Nomad lost the pod's client"),
+        (_, "evict") => report.disrupted("Preempted", why),
+        (_, "stop") if !job.stop => report.disrupted("Evicted", why),
+        _ => report,
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::api::{self, Allocation, Job};
 use crate::options::Options;
-use crate::{Nomad, job, marks, status};
+use crate::{Nomad, first_run, job, marks, status};
 
 const STOP_POLL_MS: u32 = 500;
 
@@ -30,7 +30,15 @@ impl Workloads for Nomad {
     }
 
     fn observe(ids: Vec<WorkloadId>) -> Result<Vec<Result<Option<Report>>>> {
-        Ok(ids.iter().map(|id| api::find_job(id)?.map(|job| report(&job, &job.allocations()?)).transpose()).collect())
+        let observe = |id| {
+            let Some(job) = api::find_job(id)? else { return Ok(None) };
+            let allocations = job.allocations()?;
+            if let Some(first) = allocations.first() {
+                first_run::record(id, &job, first);
+            }
+            report(&job, &allocations).map(Some)
+        };
+        Ok(ids.iter().map(observe).collect())
     }
 
     fn list() -> Result<Vec<WorkloadId>> {
@@ -58,6 +66,8 @@ impl Workloads for Nomad {
     fn delete(id: WorkloadId) -> Result<Outcome> {
         let Some(job) = api::find_job(&id)? else { return Ok(Outcome::done()) };
         let allocations = job.allocations()?;
+        // First, because nothing leads to the variable once the job has gone.
+        first_run::forget(&job)?;
         api::request("DELETE", "/v1/job").segment(&job.id).query("purge", true).call()?;
         kill(&allocations);
         Ok(Outcome::done())
