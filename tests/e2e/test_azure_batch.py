@@ -162,6 +162,7 @@ def test_only_an_image_with_a_numeric_user_passes_for_non_root(engine, node, ns)
     assert ns.logs("numeric") == "1234:77\n"
 
 
+@pytest.mark.long
 def test_the_next_task_removes_what_a_dead_one_left(engine, node, ns):
     """As after a reboot of the VM. No process has this ID."""
     dead = "earlier-4194305"
@@ -186,12 +187,12 @@ def test_a_requeued_task_fails_a_pod_that_must_run_once(ns, davit):
         with batch.lock:
             for name, task in tasks.items():
                 task.requeue(counted=name != "recovered")
-            tasks["service"].start()
         for name in ("preempted", "recovered"):
             assert condition(ns.wait_phase(name, "Failed"), "DisruptionTarget")["status"] == "True"
+        ns.wait_event("service", "Requeued")
+        tasks["service"].start()
         wait_for(lambda: [task.state for task in tasks.values()] == ["completed"] * 2 + ["running"], "no second run")
         ns.wait_pod("service", lambda p: container_status(p)["restartCount"] == 1 and container_status(p)["ready"])
-        ns.wait_event("service", "Requeued")
 
 
 def legacy_task(created, state):

@@ -17,8 +17,9 @@ pub struct Runs {
     started: Option<Timestamp>,
     /// Batch's count, as it was last seen.
     requeues: u32,
-    /// The requeues that Batch did not count.
-    recoveries: u32,
+    /// The instance number with which containers begin in this run. It is above all those of earlier runs.
+    pub first_instance: u32,
+    pub highest_instance: u32,
     /// Whether a run has been cut short since the task was made or adopted.
     pub interrupted: bool,
 }
@@ -33,7 +34,7 @@ pub enum Stage {
 impl Runs {
     /// For a task that is adopted as it is.
     pub fn after(requeues: u32) -> Self {
-        Self { requeues, ..Self::default() }
+        Self { requeues, first_instance: requeues, highest_instance: requeues, ..Self::default() }
     }
 
     pub fn advance(self, stage: Stage, requeues: u32) -> Self {
@@ -44,17 +45,14 @@ impl Runs {
             (Stage::Running(now), before) => (before.or(now), false),
             (Stage::Completed, before) => (before, false),
         };
-        let is_counted = requeues > self.requeues;
+        let is_new = has_moved || requeues > self.requeues;
+        let first_instance = if is_new { self.highest_instance.saturating_add(1) } else { self.first_instance };
         Self {
             started,
             requeues: requeues.max(self.requeues),
-            recoveries: self.recoveries.saturating_add((has_moved && !is_counted).into()),
-            interrupted: self.interrupted || has_moved || is_counted,
+            first_instance,
+            highest_instance: self.highest_instance.max(first_instance),
+            interrupted: self.interrupted || is_new,
         }
-    }
-
-    /// How many runs came before the present one.
-    pub fn earlier(self) -> u32 {
-        self.requeues.saturating_add(self.recoveries)
     }
 }

@@ -10,6 +10,9 @@ use crate::task::Handle;
 /// What to select when listing tasks. Their command lines and environments would be most of the bytes.
 pub const FIELDS: &str = "id,displayName,state,executionInfo";
 
+pub const REQUEUED: &str = "Requeued";
+pub const BACK_IN_QUEUE: &str = "Batch took the task off its VM, and queued it again.";
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
@@ -65,13 +68,13 @@ impl Task {
 
     /// Without `notes`, which are the lines of the runner's `containers.state`, every container shares the task's state.
     pub fn report(&self, handle: &Handle, notes: Option<&str>) -> Report {
-        let runs = self.runs(handle);
-        let handle = &Handle { runs: Some(runs), ..handle.clone() };
+        let mut runs = self.runs(handle);
+        let handle_with = |runs| Some(Handle { runs: Some(runs), ..handle.clone() }.text());
         // A second run that has already succeeded is past preventing, and its result is true.
         if runs.interrupted && !handle.restarts && !self.has_succeeded() {
             let message = "Batch took the task off its VM, and the pod's restart policy forbids another run.";
-            let report = Report { handle: Some(handle.text()), ..Report::new(WorkloadState::Stopped) };
-            return report.disrupted("Requeued", message);
+            let report = Report { handle: handle_with(runs), ..Report::new(WorkloadState::Stopped) };
+            return report.disrupted(REQUEUED, message);
         }
         let execution = self.execution_info.clone().unwrap_or_default();
         let failure = execution.failure_info.unwrap_or_default();
@@ -103,7 +106,7 @@ impl Task {
                 report.state =
                     ContainerState::Terminated(Termination { exit_code: 137, started: *since, ..end.clone() });
             }
-            report.instance = report.instance.saturating_add(runs.earlier());
+            report.instance = report.instance.saturating_add(runs.first_instance);
             report.started = matches!(report.state, ContainerState::Running(_));
             report.ready = report.started;
             if !matches!(report.state, ContainerState::Waiting(_)) {
@@ -117,7 +120,13 @@ impl Task {
             Some(code) => (code, end.message),
             None => unexplained_failure(&containers),
         };
-        Report { state, reason, message, containers, handle: Some(handle.text()), ..Report::default() }
+        runs.highest_instance = containers.iter().map(|it| it.instance).fold(runs.highest_instance, u32::max);
+        let report = Report { state, reason, message, containers, handle: handle_with(runs), ..Report::default() };
+        if runs.interrupted && state == WorkloadState::Pending {
+            report.disrupted(REQUEUED, BACK_IN_QUEUE)
+        } else {
+            report
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::account::{self, Account};
 use crate::runs::Runs;
-use crate::status::{FIELDS, Task};
+use crate::status::{BACK_IN_QUEUE, FIELDS, REQUEUED, Task};
 use crate::task::{self, Handle};
 use crate::{Batch, notes_cache};
 
@@ -42,8 +42,10 @@ impl Account {
     }
 
     fn report(&self, id: &WorkloadId, handle: &Handle, task: &Task) -> Report {
-        if handle.runs.is_some_and(|before| task.runs(handle).earlier() > before.earlier()) {
-            host::pod_event(&id.uid, true, "Requeued", "Batch took the pod's task off its VM, and queued it again");
+        // The host tells of a requeue only if it sees the task in the queue.
+        let is_new_run = handle.runs.is_some_and(|before| task.runs(handle).first_instance > before.first_instance);
+        if is_new_run && (task.is_running() || task.is_completed()) {
+            host::pod_event(&id.uid, true, REQUEUED, BACK_IN_QUEUE);
         }
         let has_notes = handle.task != task::legacy_id(id);
         task.report(handle, has_notes.then(|| notes_cache::fetch_if_needed(self, handle, task)).flatten().as_deref())

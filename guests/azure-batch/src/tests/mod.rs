@@ -111,8 +111,12 @@ fn a_second_run_is_noticed_whether_or_not_batch_counts_it() {
         let once = follow(new.clone(), steps);
         assert_eq!((once.state, &*once.reason), (WorkloadState::Stopped, "Disrupted/Requeued"), "{steps:?}");
         let again = follow(Handle { restarts: true, ..new.clone() }, steps);
-        assert_eq!((&*again.reason, again.containers[0].instance), ("", 1), "{steps:?}");
+        assert!(again.state != WorkloadState::Stopped && again.containers[0].instance == 1, "{steps:?}");
     }
+    let running = serde_json::from_value::<Task>(json!({"id": "t", "state": "running"})).unwrap();
+    let crashed = running.report(&Handle { restarts: true, ..new.clone() }, Some("a Started 0 1\na Started 0 2\n"));
+    let crashed = serde_json::from_str(&crashed.handle.unwrap()).unwrap();
+    assert_eq!(follow(crashed, &[("running", 5, 1)]).containers[0].instance, 2);
     assert_eq!(follow(adopted, &[("running", 5, 1), ("running", 5, 1)]).state, WorkloadState::Active);
     assert_eq!(follow(new, &[("completed", 5, 1)]).reason, "");
 }
