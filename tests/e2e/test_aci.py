@@ -240,7 +240,7 @@ def test_a_subnet_gets_kube_proxy_and_spent_creates_do_not_hold_up_deletes(ns, d
     folder = scratch("kube-proxy")
     (folder / "token").write_text("proxy-token\n")
     (folder / "ca.crt").write_text("authority")
-    settings = BRISK | {"vnet": "net", "subnet": "pods", "subnet-cidr": "10.1.0.0/24", "kube-proxy-secret": folder}
+    settings = BRISK | {"vnet": "net", "subnet": "pods", "subnet-cidr": "10.1.0.0/24", "kube-proxy-dir": folder}
     env = {"MASTER_URI": "https://api.test:443", "CLUSTER_CIDR": "10.244.0.0/16", "KUBE_DNS_IP": "10.0.0.10"}
     with Aci() as aci:
         aci.creates_per_5_minutes = 1

@@ -75,11 +75,11 @@ steps:
         reply: {status: 404}
       - request: PUT /subscriptions/s/resourceGroups/g/providers/Microsoft.ContainerInstance/containerGroups/default-web-18eeecfe0cde
         json: {properties: {extensions: null}}
-    output: {events: [{reason: NoKubeProxy, message: {$contains: kube-proxy-secret}}]}
+    output: {events: [{reason: NoKubeProxy, message: {$contains: kube-proxy-dir}}]}
 ---
 name: kube-proxy needs the API server's address
 facts: {arm: {arm: 'https://arm.test', subscription: s}}
-settings: {resource-group: g, region: westus, vnet: v, subnet: p, kube-proxy-secret: /secret}
+settings: {resource-group: g, region: westus, vnet: v, subnet: p, kube-proxy-dir: /secret}
 steps:
   - call: provider.configure
     error: {kind: invalid, message: {$contains: master-uri}}

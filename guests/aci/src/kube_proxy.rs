@@ -9,17 +9,17 @@ use serde_json::{Value, json};
 
 use crate::service::is_windows;
 
-const SECRET: &str = "kube-proxy-secret";
+const DIR: &str = "kube-proxy-dir";
 const FILES: [&str; 2] = ["token", "ca.crt"];
 /// What Microsoft's provider sends, whatever the cluster's version.
 const KUBE_VERSION: &str = "v1.9.10";
 
 pub const MISSING: &str = "pods in the subnet cannot reach Services or the cluster's DNS without ACI's kube-proxy; \
-                           give the node the settings `kube-proxy-secret` and `master-uri`";
+                           give the node the settings `kube-proxy-dir` and `master-uri`";
 
 pub fn settings() -> Vec<Setting> {
     vec![
-        Setting::path(SECRET, "Folder with the `token` and `ca.crt` that kube-proxy in each group signs in with"),
+        Setting::path(DIR, "Folder with the `token` and `ca.crt` that kube-proxy in each group signs in with"),
         Setting::text("master-uri", "The API server's URL, as pods in the subnet reach it").env(["MASTER_URI"]),
         Setting::text("cluster-cidr", "The range of the cluster's pods, for kube-proxy")
             .env(["CLUSTER_CIDR"])
@@ -33,14 +33,14 @@ fn can_run(settings: &Settings) -> Result<bool> {
 
 /// Whether the node's groups could have the extension, and do not.
 pub fn is_missing(settings: &Settings) -> Result<bool> {
-    Ok(can_run(settings)? && settings.get(SECRET).is_none())
+    Ok(can_run(settings)? && settings.get(DIR).is_none())
 }
 
 /// The files to ask the host for. Fails if the extension is asked for and cannot be made.
 pub fn files(settings: &Settings) -> Result<Vec<String>> {
-    let Some(folder) = settings.get(SECRET) else { return Ok(Vec::new()) };
+    let Some(folder) = settings.get(DIR) else { return Ok(Vec::new()) };
     if !can_run(settings)? {
-        return Err(Error::invalid(format!("setting `{SECRET}` needs a Linux node with the setting `subnet`")));
+        return Err(Error::invalid(format!("setting `{DIR}` needs a Linux node with the setting `subnet`")));
     }
     settings.require("master-uri")?;
     Ok(FILES.iter().map(|name| format!("{}/{name}", folder.trim_end_matches('/'))).collect())
@@ -71,6 +71,6 @@ pub fn extension(settings: &Settings) -> Result<Option<Value>> {
 fn read(path: &str) -> Result<Vec<u8>> {
     let content = host::open_file(path)?.map(|file| file.read_to_end(1 << 20)).transpose();
     let content = content.map_err(|error| Error::denied(error.message).context(path))?;
-    let missing = || Error::denied(format!("{path} is missing or empty; check the setting `{SECRET}`"));
+    let missing = || Error::denied(format!("{path} is missing or empty; check the setting `{DIR}`"));
     content.filter(|content| !content.is_empty()).ok_or_else(missing)
 }

@@ -11,7 +11,6 @@ import re
 from fakes.azure.server import Refusal
 from fakes.azure.swagger import Json
 
-
 _RESERVED_PORTS = {22, 9999, 19000, 19080, 19100, 19390}
 _RESERVED_PORTS.update(range(1025, 1028), range(3389, 3400), range(20000, 30001), range(49152, 65535))
 _HYPHENATED = r"[a-z0-9]+(-[a-z0-9]+)*"
