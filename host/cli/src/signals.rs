@@ -15,3 +15,15 @@ pub fn stopped() -> impl Future<Output = ()> {
         }
     }
 }
+
+/// Like [`stopped`], and also when the terminal closes, for a command that has something to clean up.
+pub fn stopped_or_hung_up() -> impl Future<Output = ()> {
+    let (stopped, hangup) = (stopped(), signal(SignalKind::hangup()));
+    async move {
+        let Ok(mut hangup) = hangup else { return stopped.await };
+        tokio::select! {
+            () = stopped => {}
+            _ = hangup.recv() => {}
+        }
+    }
+}

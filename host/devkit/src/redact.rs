@@ -16,7 +16,20 @@ pub struct Redactions(Vec<String>);
 pub fn is_sensitive(name: &str) -> bool {
     let name = name.to_lowercase().replace(['-', '_'], "");
     let endings = ["password", "secret", "secretid", "token", "auth", "authorization", "cookie", "securevalue", "key"];
-    name != "key" && endings.iter().any(|ending| name.ends_with(ending))
+    // A server's user data usually holds the token with which it joins its cluster.
+    name == "userdata" || name != "key" && endings.iter().any(|ending| name.ends_with(ending))
+}
+
+/// Leaves out the parts of a request that hold credentials inside other encoded data, where no search finds them.
+pub fn without_sealed(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(without_sealed).collect(),
+        Value::Object(fields) => {
+            let open = fields.into_iter().filter(|(name, _)| name != "protectedSettings");
+            open.map(|(name, inner)| (name, without_sealed(inner))).collect()
+        }
+        other => other,
+    }
 }
 
 impl Redactions {
@@ -54,6 +67,8 @@ impl Redactions {
             |plain| BASE64_STANDARD.encode(plain),
         ];
         let mut numbered: Vec<_> = (1..).zip(&self.0).collect();
+        // Another secret in base64 must become that one's placeholder in base64.
+        numbered.retain(|(_, secret)| !self.0.iter().any(|other| BASE64_STANDARD.encode(other) == **secret));
         numbered.sort_by_key(|(_, secret)| std::cmp::Reverse(secret.len()));
         let mut text = text.to_owned();
         for (number, secret) in numbered {
@@ -92,6 +107,7 @@ mod tests {
         let mut redactions = Redactions::default();
         redactions
             .learn(&json!([{ "workspaceKey": "a\"b c", "key": "name" }, { "secret": true, "content": "a\"b cd" }]));
+        redactions.learn(&json!({ "token": "YSJiIGM=" }));
         let text = r#"a"b c, a\"b c, a%22b%20c, YSJiIGM=, a"b cd, name"#;
         assert_eq!(redactions.apply(text), "REDACTED1, REDACTED1, REDACTED1, UkVEQUNURUQx, REDACTED2, name");
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use davit_config::text::one_line;
 use davit_config::{ProviderFlags, ProviderSpec};
 use davit_devkit::contract::{self, Reporter, Verdict};
@@ -14,19 +14,23 @@ use davit_sandbox::Budget;
 use crate::{output, signals};
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("live").args(["record", "contract"]))]
+#[command(group = clap::ArgGroup::new("live").args(["record", "contract"]).multiple(true))]
 pub struct Args {
     /// A bundled provider's name, or a component's path
     component: String,
     /// YAML files, or folders of them
     #[arg(value_name = "SCENARIO", required_unless_present = "contract", conflicts_with = "contract")]
     scenarios: Vec<PathBuf>,
-    /// Make the scenarios' calls against the real backend, and write them with its answers to this new file
+    /// Make the scenarios' or the contract's calls against the real backend, and write them with its answers to this
+    /// new file
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     /// Hold the provider to the interface's promises, by running pods on its real backend
     #[arg(long)]
     contract: bool,
+    /// Do not ask before a recorded contract creates anything
+    #[arg(long, requires_all = ["record", "contract"])]
+    yes: bool,
     /// One of the provider's settings, for --record or --contract
     #[arg(long, value_name = "KEY=VALUE", requires = "live")]
     set: Vec<String>,
@@ -47,8 +51,7 @@ impl Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let spec = args.spec(Vec::new())?;
-    let failed =
-        if args.contract { run_contract(spec, args.options).await? } else { run_scenarios(spec, args).await? };
+    let failed = if args.contract { run_contract(spec, args).await? } else { run_scenarios(spec, args).await? };
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -86,9 +89,10 @@ async fn run_scenarios(spec: ProviderSpec, args: Args) -> Result<usize> {
 }
 
 /// Returns how many checks failed.
-async fn run_contract(spec: ProviderSpec, options: contract::Options) -> Result<usize> {
-    let mut printer = VerdictPrinter::default();
-    Box::pin(contract::run(spec, options, &mut printer, signals::stopped())).await?;
+async fn run_contract(spec: ProviderSpec, args: Args) -> Result<usize> {
+    let mut printer = VerdictPrinter { asks: args.record.is_some() && !args.yes, ..VerdictPrinter::default() };
+    let interrupted = signals::stopped_or_hung_up();
+    Box::pin(contract::run(spec, args.options, args.record.as_deref(), &mut printer, interrupted)).await?;
     output::print(&format!(
         "{} passed, {} failed, {} not checked\n",
         printer.passed, printer.failed, printer.unchecked
@@ -99,12 +103,25 @@ async fn run_contract(spec: ProviderSpec, options: contract::Options) -> Result<
 /// Prints each verdict, and counts them.
 #[derive(Default)]
 struct VerdictPrinter {
+    /// Whether the plan needs the user's consent.
+    asks: bool,
     passed: usize,
     failed: usize,
     unchecked: usize,
 }
 
 impl Reporter for VerdictPrinter {
+    async fn agree(&mut self, plan: &str) -> Result<()> {
+        eprint!("{plan}");
+        if self.asks {
+            eprint!("Go on? [y/N] ");
+            let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?.transpose()?;
+            let agrees = answer.is_some_and(|answer| matches!(&*answer.trim().to_lowercase(), "y" | "yes"));
+            ensure!(agrees, "nothing was created; answer y, or pass --yes");
+        }
+        Ok(())
+    }
+
     fn add(&mut self, promise: &str, verdict: Result<Verdict>) -> Result<()> {
         let (count, line) = match verdict {
             Ok(Verdict::Kept) => (&mut self.passed, format!("ok   {promise}")),
@@ -112,6 +129,8 @@ impl Reporter for VerdictPrinter {
             Err(error) => (&mut self.failed, format!("FAIL {promise}: {error:#}")),
         };
         *count += 1;
-        Ok(output::print(&(one_line(&line) + "\n"))?)
+        // A terminal that has closed must not cut off the creates that are under way.
+        let _ = output::print(&(one_line(&line) + "\n"));
+        Ok(())
     }
 }

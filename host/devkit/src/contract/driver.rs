@@ -1,6 +1,7 @@
 //! The provider under test, driven as the host would drive it.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,18 +17,23 @@ use davit_model::{
 use davit_registry::Loader;
 use davit_sandbox::{Budget, Context, Provider, Script};
 use parking_lot::Mutex;
+use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::sync::RwLock;
 use tokio::time::{Instant, sleep};
 
 use super::options::Options;
 use crate::fake::{FakeBackend, Outage};
 use crate::manifests;
+use crate::scenario::Session;
 use crate::streams::gather;
 
 pub const NODE: &str = "contract";
 /// The claim by which a pod mounts the one volume that the checks make.
 pub const CLAIM: &str = "contract";
 const POLL: Duration = Duration::from_millis(250);
+/// A backend may refuse to delete what it is still making.
+const CLEAN_UP_TRIES: usize = 5;
 
 pub struct Driver {
     pub provider: Arc<Provider>,
@@ -38,6 +44,9 @@ pub struct Driver {
     loader: Arc<Loader>,
     spec: ProviderSpec,
     pods: Arc<Pods>,
+    session: Option<Session>,
+    /// Read by each call that must not be cut off.
+    under_way: RwLock<()>,
 }
 
 /// The pods that may have something in the backend, by UID.
@@ -49,16 +58,56 @@ pub fn explain(error: davit_model::Error) -> anyhow::Error {
 }
 
 impl Driver {
-    pub async fn open(mut spec: ProviderSpec, options: Options) -> Result<Self> {
+    pub async fn open(mut spec: ProviderSpec, options: Options, record: Option<&Path>) -> Result<Self> {
         let (loader, pods) = (Loader::new(None, Budget::default())?, Arc::new(Pods::default()));
         let cluster = new_uid();
-        let context =
-            Context { cluster: cluster.clone(), node: NODE.into(), pods: Some(pods.clone()), ..Context::default() };
+        let mut context = Context { cluster: cluster.clone(), node: NODE.into(), ..Context::default() };
+        if loader.load(&spec).await?.0.capabilities().workloads {
+            context.pods = Some(pods.clone());
+        }
         let provider = loader.open(&mut spec, context).await?;
         let info = provider.current();
-        ensure!(info.capabilities.workloads, "provider {} runs no pods, so it has no contract", info.description.name);
+        let (name, can) = (&info.description.name, &info.capabilities);
+        ensure!(can.workloads || can.node_groups, "provider {name} has no pods or node groups, so it has no contract");
+        ensure!(can.node_groups || options.group.is_none(), "provider {name} has no node groups; leave out --group");
         provider.check().await.map_err(explain).context("the backend is not usable")?;
-        Ok(Self { provider, info, options, cluster, loader, spec, pods })
+        let session = match record {
+            Some(path) => Some(Session::begin(&loader, &spec, provider.clone(), (&cluster, NODE), path).await?),
+            None => None,
+        };
+        let driver =
+            Self { provider, info, options, cluster, loader, spec, pods, session, under_way: RwLock::default() };
+        if driver.session.is_some() {
+            driver.call("provider.check", json!({}), async |it| it.check().await).await.map_err(explain)?;
+        }
+        Ok(driver)
+    }
+
+    /// Has `make` do the call that a scenario would write with this name and these arguments, and records it.
+    pub async fn call<T: Serialize>(
+        &self,
+        name: &str,
+        arguments: Value,
+        make: impl AsyncFnOnce(&Provider) -> davit_model::Result<T>,
+    ) -> davit_model::Result<T> {
+        // A create that was cut off could land after the clean-up.
+        let must_end = self.session.is_some() || ["workloads.create", "node-groups.grow"].contains(&name);
+        let _under_way = if must_end { Some(self.under_way.read().await) } else { None };
+        match &self.session {
+            Some(session) => session.call(name, arguments, make).await,
+            None => make(&self.provider).await,
+        }
+    }
+
+    /// Resolves once no call is under way that must not be cut off. Until its result is dropped, none begins.
+    pub async fn quiet(&self) -> impl Sized {
+        self.under_way.write().await
+    }
+
+    /// Writes the recording, if there is one. The inner result says whether it can be replayed.
+    pub async fn finish(self) -> Result<Option<Result<()>>> {
+        let Some(session) = self.session else { return Ok(None) };
+        session.finish(&self.loader).await.map(Some)
     }
 
     /// The same component and settings, for another owner or in another world.
@@ -111,6 +160,9 @@ impl Driver {
         };
         Ok(offline.resolve(&pod, &self.info).inspect(|resolved| {
             let id = resolved.workload.id.clone();
+            if let Some(session) = &self.session {
+                session.add_pod(&id.uid, json!(pod));
+            }
             let entry = PodEntry { pod: pod.into(), workload: Some(id.clone()), earlier_restarts: Vec::new() };
             self.pods.0.lock().insert(id.uid, entry);
         }))
@@ -150,7 +202,7 @@ impl Driver {
         }
     }
 
-    async fn pause(&self, millis: u32, deadline: Instant) -> Result<()> {
+    pub async fn pause(&self, millis: u32, deadline: Instant) -> Result<()> {
         ensure!(Instant::now() < deadline, "it was still under way after {} s", self.options.timeout);
         sleep(Duration::from_millis(millis.into()).clamp(POLL, 8 * POLL)).await;
         Ok(())
@@ -160,7 +212,10 @@ impl Driver {
         let workload = pod.workload.clone();
         let create = |id| {
             let workload = davit_model::Workload { id, ..workload.clone() };
-            async move { self.provider.create(&workload).await }
+            async move {
+                self.call("workloads.create", json!({ "workload": workload }), async |it| it.create(&workload).await)
+                    .await
+            }
         };
         self.change(&mut pod.workload.id, create).await.context("create")
     }
@@ -169,25 +224,44 @@ impl Driver {
     pub async fn start(&self, pod: &mut Resolved) -> Result<()> {
         for container in &pod.containers {
             let (id, image) = (&pod.workload.id, &container.image);
-            if self.provider.find_image(id, image).await.map_err(explain)?.is_none() {
-                self.provider.pull_image(id, image, None).await.map_err(explain)?;
+            let named = || json!({ "id": id, "image": image });
+            let found = self.call("containers.find-image", named(), async |it| it.find_image(id, image).await);
+            if found.await.map_err(explain)?.is_none() {
+                let pulled =
+                    self.call("containers.pull-image", named(), async |it| it.pull_image(id, image, None).await);
+                pulled.await.map_err(explain)?;
             }
-            let outcome = self.provider.start(&pod.workload, container, 0).await.map_err(explain).context("start")?;
+            let arguments = json!({ "workload": pod.workload, "container": container });
+            let started =
+                self.call("containers.start", arguments, async |it| it.start(&pod.workload, container, 0).await);
+            let outcome = started.await.map_err(explain).context("start")?;
             self.remember_handle(&mut pod.workload.id, outcome.handle);
         }
         Ok(())
     }
 
     pub async fn delete(&self, id: &mut WorkloadId) -> Result<()> {
-        self.change(id, |id| async move { self.provider.delete(&id).await }).await.context("delete")
+        let delete = |id: WorkloadId| async move {
+            self.call("workloads.delete", json!({ "id": id }), async |it| it.delete(&id).await).await
+        };
+        self.change(id, delete).await.context("delete")
     }
 
     pub async fn stop(&self, id: &mut WorkloadId) -> Result<()> {
-        self.change(id, |id| async move { self.provider.stop(&id, 0).await }).await.context("stop")
+        let stop = |id: WorkloadId| async move {
+            self.call("workloads.stop", json!({ "id": id }), async |it| it.stop(&id, 0).await).await
+        };
+        self.change(id, stop).await.context("stop")
+    }
+
+    pub async fn list(&self) -> Result<Vec<WorkloadId>> {
+        self.call("workloads.list", json!({}), async |it| it.list().await).await.map_err(explain)
     }
 
     pub async fn observe(&self, id: &mut WorkloadId) -> Result<Option<Report>> {
-        let answers = self.provider.observe(std::slice::from_ref(id)).await.map_err(explain)?;
+        let ids = std::slice::from_ref(&*id);
+        let answers = self.call("workloads.observe", json!({ "ids": ids }), async |it| it.observe(ids).await);
+        let answers = answers.await.map_err(explain)?;
         let report = answers.into_iter().next().transpose().map_err(explain)?.flatten();
         self.remember_handle(id, report.as_ref().and_then(|report| report.handle.clone()));
         Ok(report)
@@ -219,7 +293,9 @@ impl Driver {
         let deadline = self.deadline().min(Instant::now() + Duration::from_secs(60));
         loop {
             let (sender, receiver) = tokio::sync::mpsc::channel(1);
-            let (read, batches) = tokio::join!(self.provider.logs(id, request, sender), gather(receiver));
+            let arguments = json!({ "id": id, "request": request });
+            let read = self.call("logs.read", arguments, async |it| it.logs(id, request, sender).await);
+            let (read, batches) = tokio::join!(read, gather(receiver));
             let chunks = read.map(|_| batches.concat()).map_err(explain)?;
             if test(&chunks) {
                 return Ok(());
@@ -243,13 +319,22 @@ impl Driver {
         Ok(())
     }
 
+    /// Deletes the pods that it knows of, and then whatever else bears this run's cluster ID.
     pub async fn clean_up(&self) -> Result<()> {
-        let mut outcome = Ok(());
-        for mut id in self.pods.all().filter_map(|entry| entry.workload) {
-            let removed = self.remove(&mut id).await;
-            outcome = outcome.and(removed.with_context(|| format!("{} may be left in the backend", id.name)));
+        let mut outcome = self.remove_all(self.pods.all().filter_map(|entry| entry.workload).collect()).await;
+        if self.info.capabilities.workloads {
+            let strays = insist(async || self.list().await).await.context("cannot see whether anything is left");
+            outcome = outcome.and(async { self.remove_all(strays?).await }.await);
         }
-        outcome
+        outcome.with_context(|| format!("look in the backend for what is marked with cluster {}", self.cluster))
+    }
+
+    async fn remove_all(&self, ids: Vec<WorkloadId>) -> Result<()> {
+        let remove = async |id: &WorkloadId| {
+            let removed = insist(async || self.remove(&mut id.clone()).await).await;
+            removed.with_context(|| format!("{} may be left in the backend", id.name))
+        };
+        futures::future::join_all(ids.iter().map(remove)).await.into_iter().collect()
     }
 
     fn remember_handle(&self, id: &mut WorkloadId, handle: Option<String>) {
@@ -259,9 +344,20 @@ impl Driver {
         }
     }
 
-    fn deadline(&self) -> Instant {
+    pub fn deadline(&self) -> Instant {
         Instant::now() + Duration::from_secs(self.options.timeout.min(u32::MAX.into()))
     }
+}
+
+/// For a step of the clean-up, which one passing failure must not stop.
+pub async fn insist<T>(step: impl AsyncFn() -> Result<T>) -> Result<T> {
+    for _ in 1..CLEAN_UP_TRIES {
+        if let Ok(done) = step().await {
+            return Ok(done);
+        }
+        sleep(8 * POLL).await;
+    }
+    step().await
 }
 
 fn new_uid() -> String {

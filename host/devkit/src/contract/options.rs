@@ -15,6 +15,9 @@ pub struct Options {
     /// Also try the features that reach the backend's machine: host-path, host-namespaces, privileged
     #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "contract")]
     pub(super) allow: Vec<Allowance>,
+    /// Also add one server to this node group, and destroy it again
+    #[arg(long, value_name = "ID", requires = "contract")]
+    pub(super) group: Option<String>,
     /// How long to wait for the backend to do any one thing
     #[arg(long, value_name = "SECONDS", default_value_t = 300, requires = "contract")]
     pub(super) timeout: u64,

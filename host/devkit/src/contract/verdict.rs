@@ -9,7 +9,9 @@ pub enum Verdict {
     Unchecked(String),
 }
 
-/// Hears of each check as it ends.
+/// Hears of the plan, and of each check as it ends.
 pub trait Reporter {
+    /// Hears what the checks will create, before they do. An error calls them off.
+    fn agree(&mut self, plan: &str) -> impl Future<Output = Result<()>>;
     fn add(&mut self, promise: &str, verdict: Result<Verdict>) -> Result<()>;
 }

@@ -13,6 +13,8 @@ use super::verdict::{Reporter, Verdict};
 use crate::fake::Outage;
 
 pub const FEATURE: &str = "claim.provisioned";
+/// How many pods these checks make, at most.
+pub const PODS: usize = 4;
 
 pub(super) async fn check(driver: &Driver, reporter: &mut impl Reporter) -> Result<()> {
     const MADE: &str = "a volume is made, and listed once however often it is made";

@@ -240,9 +240,13 @@ fn search(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-fn parse(text: &str) -> Result<Vec<Scenario>> {
+pub(super) fn parse(text: &str) -> Result<Vec<Scenario>> {
     // Otherwise `y`, `no` and `on` would not be text.
-    let options = serde_saphyr::options! { strict_booleans: true };
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        // A recording of the whole contract is larger than the default allows.
+        budget: serde_saphyr::budget! { max_nodes: 4_000_000, max_events: 8_000_000 },
+    };
     let scenarios: Vec<Scenario> =
         serde_saphyr::from_multiple_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
     ensure!(!scenarios.is_empty(), "it holds no scenario");

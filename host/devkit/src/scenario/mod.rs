@@ -5,11 +5,14 @@ mod conversation;
 mod file;
 mod pattern;
 mod play;
+mod prune;
 mod record;
 mod scripted;
+mod session;
 mod shorthand;
 mod ssh;
 
 pub use file::{Scenario, load};
 pub use play::play;
 pub use record::record_to_file;
+pub(crate) use session::Session;

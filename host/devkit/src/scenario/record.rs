@@ -27,8 +27,8 @@ use super::call::Call;
 use super::file::Scenario;
 use super::shorthand::{self, Handles};
 use super::{scripted, ssh};
-use crate::fake::{self, Responder};
-use crate::redact::{Redactions, is_sensitive};
+use crate::fake::{self, FakeBackend, Responder};
+use crate::redact::{Redactions, is_sensitive, without_sealed};
 
 /// A real backend may take minutes over one call.
 const STEP_LIMIT: Duration = Duration::from_secs(600);
@@ -55,95 +55,156 @@ struct Recorder {
     files: Mutex<BTreeMap<String, Result<Bytes>>>,
 }
 
-/// Records each scenario with its provider, and writes them all to a new file.
-pub async fn record_to_file(loader: &Loader, scenarios: Vec<(&Scenario, ProviderSpec)>, path: &Path) -> Result<()> {
+/// A scenario that is being written.
+pub(super) struct Recording {
+    /// Its requests reach the real backend, and are kept for the next step that is added.
+    pub provider: Arc<Provider>,
+    backend: Arc<FakeBackend<Recorder>>,
+    redactions: Redactions,
+    /// The scenario, but for its steps.
+    head: Value,
+    steps: Vec<Value>,
+}
+
+/// Fails before anything is done if the recording could not be written.
+pub(super) fn check_destination(path: &Path) -> Result<()> {
     ensure!(!path.exists(), "{} exists; remove it, or record to another file", path.display());
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     ensure!(folder.is_none_or(Path::is_dir), "the folder for {} does not exist", path.display());
+    Ok(())
+}
+
+/// Records each scenario with its provider, and writes them all to a new file.
+pub async fn record_to_file(loader: &Loader, scenarios: Vec<(&Scenario, ProviderSpec)>, path: &Path) -> Result<()> {
+    check_destination(path)?;
     let mut documents = Vec::new();
     for (scenario, mut spec) in scenarios {
         let context = Context { cluster: scenario.cluster.clone(), node: scenario.node.clone(), ..Context::default() };
         let live = loader.open(&mut spec, context).await?;
         let (component, config) = loader.load(&spec).await?;
-        let recording = record(&loader.sandbox, &component, config, live, scenario).await?;
-        documents.push(serde_saphyr::to_string(&recording)?);
+        let recording = Recording::begin(&loader.sandbox, &component, config, live, scenario).await?;
+        documents.push(serde_saphyr::to_string(&record(recording, scenario).await?)?);
     }
     std::fs::write(path, documents.join("---\n")).with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// `config` has the scenario's settings and the operator's. Returns the recorded scenario.
-async fn record(
-    sandbox: &Sandbox,
-    component: &Arc<Component>,
-    config: ProviderConfig,
-    live: Arc<Provider>,
-    scenario: &Scenario,
-) -> Result<Value> {
-    let mut redactions = Redactions::of_settings(&config);
-    let settings = settings(component.description(), &config);
-    let facts = live.facts().await.map_err(|error| anyhow!(error.message))?;
-    // The clock is the fake one, so that a replay makes the same requests, but it starts at the real time.
-    let now = Timestamp::from_second(Timestamp::now().as_second())?;
-    let recorder = Recorder {
-        live,
-        began: (Instant::now(), fake::nanoseconds(now)),
-        exchanges: Mutex::default(),
-        sessions: Mutex::default(),
-        files: Mutex::default(),
-    };
-    let mut backend = scripted::backend(scenario, recorder, now);
-    backend.facts = facts.into_iter().collect();
-    let backend = Arc::new(backend);
-    let (cluster, node) = (scenario.cluster.clone(), scenario.node.clone());
-    let context = Context { cluster, node, script: Some(backend.clone()), ..Context::default() };
-    let provider =
-        Provider::new(sandbox, component.clone(), ProviderConfig { trusted: true, ..config }, context).await?;
-
-    let (mut steps, mut handles) = (Vec::new(), Handles::default());
+/// Returns the recorded scenario.
+async fn record(mut recording: Recording, scenario: &Scenario) -> Result<Value> {
+    let mut handles = Handles::default();
     for step in scenario.steps.iter().map(|step| &step.value) {
-        backend.advance(step.advance.unwrap_or_default().unsigned_abs());
+        recording.backend.advance(step.advance.unwrap_or_default().unsigned_abs());
         let mut written =
             json!({ "advance": step.advance.map(|by| format!("{by:#}")), "call": step.call, "with": step.with });
+        let mut outcome = None;
         if let Some(name) = &step.call {
             let call: Call = shorthand::read(&json!({ name: step.with }), &handles)?;
             let ids = call.workload_ids();
-            let answer = tokio::time::timeout(STEP_LIMIT, call.make(&provider)).await;
+            let answer = tokio::time::timeout(STEP_LIMIT, call.make(&recording.provider)).await;
             let (result, output) = answer.map_err(|_| anyhow!("{name} does not end, so it cannot be recorded"))?;
-            match result {
-                Ok(value) => {
-                    handles.learn(&ids, &value);
-                    written["result"] = value;
-                }
-                Err(error) => written["error"] = shorthand::write(&error),
+            if let Ok(value) = &result {
+                handles.learn(&ids, value);
             }
-            let exchanges = std::mem::take(&mut *backend.responder.exchanges.lock());
-            written["http"] = exchanges.into_iter().map(finish).collect();
-            let sessions = std::mem::take(&mut *backend.responder.sessions.lock());
-            written["ssh"] = sessions.into_iter().map(finish_session).collect();
-            written["output"] = output;
+            (outcome, written["output"]) = (Some(result), output);
         }
-        steps.push(tidy(written));
+        recording.add_step(written, outcome);
     }
-    let facts: Value =
-        backend.facts.iter().map(|(name, facts)| (name, facts.iter().cloned().collect::<Value>())).collect();
-    let mut files: Value = scenario.files.iter().map(|(path, data)| (path, bytes(&data.0))).collect();
-    for (path, content) in std::mem::take(&mut *backend.responder.files.lock()) {
-        let content = content?;
-        if Path::new(&path).file_name().is_some_and(|name| name.to_string_lossy().split('.').any(is_sensitive)) {
-            redactions.add(String::from_utf8_lossy(&content).trim());
-        } else {
-            tracing::warn!("the recording holds the contents of {path}; look for secrets in it before you share it");
+    recording.finish()
+}
+
+impl Recording {
+    /// `config` has the scenario's settings and the operator's.
+    pub async fn begin(
+        sandbox: &Sandbox,
+        component: &Arc<Component>,
+        config: ProviderConfig,
+        live: Arc<Provider>,
+        scenario: &Scenario,
+    ) -> Result<Self> {
+        let redactions = Redactions::of_settings(&config);
+        let settings = settings(component.description(), &config);
+        let facts = live.facts().await.map_err(|error| anyhow!(error.message))?;
+        // The clock is the fake one, so that a replay makes the same requests, but it starts at the real time.
+        let now = Timestamp::from_second(Timestamp::now().as_second())?;
+        let recorder = Recorder {
+            live,
+            began: (Instant::now(), fake::nanoseconds(now)),
+            exchanges: Mutex::default(),
+            sessions: Mutex::default(),
+            files: Mutex::default(),
+        };
+        let mut backend = scripted::backend(scenario, recorder, now);
+        backend.facts = facts.into_iter().collect();
+        let facts: Value =
+            backend.facts.iter().map(|(name, facts)| (name, facts.iter().cloned().collect::<Value>())).collect();
+        let files: Value = scenario.files.iter().map(|(path, data)| (path, bytes(&data.0))).collect();
+        let head = json!({
+            "name": scenario.name, "settings": settings, "cluster": scenario.cluster, "node": scenario.node, "now": now,
+            "facts": tidy(facts), "files": files, "pods": scenario.pods, "pod-ranges": scenario.pod_ranges,
+        });
+
+        let backend = Arc::new(backend);
+        let (cluster, node) = (scenario.cluster.clone(), scenario.node.clone());
+        let context = Context { cluster, node, script: Some(backend.clone()), ..Context::default() };
+        let provider =
+            Provider::new(sandbox, component.clone(), ProviderConfig { trusted: true, ..config }, context).await?;
+        Ok(Self { provider, backend, redactions, head, steps: Vec::new() })
+    }
+
+    pub fn add_pod(&mut self, uid: &str, pod: Value) {
+        self.backend.add_pod(uid, pod.to_string());
+        self.head["pods"][uid] = pod;
+    }
+
+    /// Moves the fake clock up to the real one, and says by how much.
+    pub fn keep_time(&self) -> Duration {
+        let (real, fake) = self.backend.responder.began;
+        let behind = real.elapsed().saturating_sub(Duration::from_nanos(self.backend.now() - fake));
+        let behind = Duration::from_millis(behind.as_millis().try_into().unwrap_or_default());
+        self.backend.advance(behind);
+        behind
+    }
+
+    /// Completes a step with its call's result, if it has a call, and with the exchanges since the step before.
+    pub fn add_step(&mut self, mut step: Value, result: Option<davit_model::Result<Value>>) {
+        match result {
+            Some(Ok(value)) => step["result"] = value,
+            Some(Err(error)) => step["error"] = shorthand::write(&error),
+            None => {}
         }
-        files[path] = bytes(&content);
+        let exchanges = std::mem::take(&mut *self.backend.responder.exchanges.lock());
+        step["http"] = exchanges.into_iter().map(finish).collect();
+        let sessions = std::mem::take(&mut *self.backend.responder.sessions.lock());
+        step["ssh"] = sessions.into_iter().map(finish_session).collect();
+        self.steps.push(tidy(step));
     }
-    let mut recording = tidy(json!({
-        "name": scenario.name, "settings": settings, "cluster": scenario.cluster, "node": scenario.node, "now": now,
-        "facts": tidy(facts), "files": files, "pods": scenario.pods, "pod-ranges": scenario.pod_ranges,
-        "steps": steps,
-    }));
-    redactions.learn(&recording["steps"]);
-    redactions.apply_within(&mut recording);
-    Ok(recording)
+
+    /// The scenario, with its secrets redacted.
+    pub fn finish(self) -> Result<Value> {
+        let Self { backend, mut redactions, mut head, steps, .. } = self;
+        for (path, content) in std::mem::take(&mut *backend.responder.files.lock()) {
+            let content = content?;
+            if Path::new(&path).file_name().is_some_and(|name| name.to_string_lossy().split('.').any(is_sensitive)) {
+                redactions.add(String::from_utf8_lossy(&content).trim());
+            } else {
+                tracing::warn!(
+                    "the recording holds the contents of {path}; look for secrets in it before you share it"
+                );
+            }
+            // As hex, a JSON file in another encoding would hide its secrets from the redaction.
+            let json =
+                davit_config::files::read_text(Path::new(&path)).ok().and_then(|text| text.parse::<Value>().ok());
+            redactions.learn(json.as_ref().unwrap_or_default());
+            head["files"][path] = match (bytes(&content), json) {
+                (Value::Object(_), Some(json)) => json.to_string().into(),
+                (written, _) => written,
+            };
+        }
+        head["steps"] = steps.into();
+        let mut recording = tidy(head);
+        redactions.learn(&recording["steps"]);
+        redactions.apply_within(&mut recording);
+        Ok(recording)
+    }
 }
 
 /// The settings that the guest saw, wherever they came from. The host's own have no part in a replay.
@@ -265,12 +326,15 @@ impl Responder for Recorder {
     async fn respond(&self, request: Outgoing, now: u64) -> davit_model::Result<Incoming> {
         self.catch_up(now).await;
         let (mode, traffic) = (request.mode, Traffic::default());
-        let json = serde_json::from_slice::<Value>(&request.body).ok();
+        let json = serde_json::from_slice(&request.body).ok().map(without_sealed);
         let line = format!("{} {}", request.method, &request.url[Position::BeforePath..]);
         let mut exchange = tidy(json!({ "request": line, "json": json }));
+        // The answer to a HEAD has no body to tell its length.
+        let is_head = request.method == "HEAD";
+        let is_noise = |name: &str| NOISE.contains(&name) && !(is_head && name == "content-length");
         let released = CancellationToken::new();
         let answer = self.live.relay(request, released.clone()).await.map(|Incoming { status, headers, body }| {
-            let kept = headers.iter().filter(|(name, _)| !NOISE.contains(&name.as_str()) && !is_sensitive(name));
+            let kept = headers.iter().filter(|(name, _)| !is_noise(name) && !is_sensitive(name));
             exchange["reply"] = tidy(json!({ "status": status, "headers": kept.cloned().collect::<Value>() }));
             let ((guest, near), traffic) = (Pipe::pair(), traffic.clone());
             tokio::spawn(async move {
