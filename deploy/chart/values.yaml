@@ -73,6 +73,12 @@ tolerations: []
 affinity: {}
 priorityClassName: ""
 
+# A Service for the ports of the nodes in `config` that have a tunnel.
+tunnelService:
+  enabled: false
+  type: LoadBalancer
+  annotations: {}
+
 podDisruptionBudget:
   enabled: true
   maxUnavailable: 1

@@ -300,3 +300,20 @@ def test_the_docs_list_every_value():
     values = page.split("\n## Values\n")[1].split("\n## ")[0]
     listed = re.findall(r"^\| `([\w.]+)` \|", values, re.MULTILINE)
     assert sorted(listed) == sorted(paths(json.loads((CHART / "values.schema.json").read_text())))
+
+
+def test_only_a_tunnel_gives_davit_the_machines_network():
+    plain = render()
+    assert "hostNetwork" not in pod_template(plain)["spec"]
+    assert main_container(plain)["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    assert "networkpolicies" not in json.dumps(plain)
+
+    node = {"name": "far", "provider": "kubernetes", "network": "tunnel", "tunnel_address": "davit.example:443"}
+    assert "tunnel_key_file" in refusal({"config": toml(node)})
+    assert "no node in `config`" in refusal({"tunnelService": {"enabled": True}})
+    node |= {"tunnel_key_file": "tunnel.key", "tunnel_listen": "0.0.0.0:4443"}
+    manifests = render({"config": toml(node), "tunnelService": {"enabled": True}})
+    assert pod_template(manifests)["spec"]["hostNetwork"]
+    assert "NET_ADMIN" in main_container(manifests)["securityContext"]["capabilities"]["add"]
+    assert "networkpolicies" in json.dumps(of_kind("ClusterRole", manifests))
+    assert only("Service", manifests)["spec"]["ports"] == [{"name": "tunnel-443", "port": 443, "targetPort": 4443}]

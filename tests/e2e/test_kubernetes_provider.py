@@ -310,6 +310,29 @@ def test_a_remote_config_map_can_hold_the_script(ns, davit, remote, far):
     assert far.api.get("configmaps", "boot")
 
 
+def test_what_the_operator_lists_reaches_the_remote_scheduler(cluster, ns, davit, remote, far):
+    for each, value in ((cluster, 1), (remote, 7)):
+        each.api.ensure({"kind": "PriorityClass", "metadata": {"name": "passed"}, "value": value})
+    queue, zone = "kueue.x-k8s.io/queue-name", {"zone": "elsewhere"}
+    passed = {"labels": "kueue.x-k8s.io/*", "annotations": "group", "tolerations": "gpu", "node-selectors": "zone"}
+    settings = {f"pass-{name}": keys for name, keys in (passed | {"priority-classes": "passed"}).items()}
+    settings["kubeconfig"] = remote.service_account_kubeconfig(far.name, "davit")
+    node = davit("kubernetes", settings, args=["--label=zone=elsewhere"]).node
+    metadata = {"labels": {queue: "research", "app": "local"}, "annotations": {"group": "g", "note": "local"}}
+    tolerations = [{"key": key, "operator": "Exists"} for key in ("gpu", "local")]
+    spec = {"tolerations": tolerations, "nodeSelector": zone, "priorityClassName": "passed"}
+    local = ns.create(pod("queued", node, metadata=metadata, **spec))
+    ns.wait_event("queued", "Unschedulable", "node affinity/selector")
+
+    copy = copy_of(far, local)
+    assert (copy["metadata"]["labels"][queue], copy["metadata"]["annotations"]["group"]) == ("research", "g")
+    assert (copy["spec"]["nodeSelector"], copy["spec"]["priority"]) == (zone, 7)
+    assert tolerations[0] in copy["spec"]["tolerations"]
+    assert '"local"' not in json.dumps(copy)
+    ns.api.delete("pods", "queued")
+    wait_for(lambda: not remains_of(far, local), "the remote pod to go")
+
+
 def test_the_remote_kubelets_warnings_reach_the_local_pod(ns, plain):
     probe = {"exec": {"command": ["sh", "-c", "echo not yet; false"]}, "periodSeconds": 1}
     ns.create(pod("sick", plain.node, container(readinessProbe=probe)))

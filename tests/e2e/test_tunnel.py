@@ -41,18 +41,11 @@ from harness import (
 from harness.agent import RawAgent, Ticket, datagram, frame, ping
 from harness.lan import Host, Lan, Wan
 from harness.machine import AGENT
-from harness.tunnel import CLUSTER_DNS, COUNTER, PORT, Home, asking, cut, server, service
+from harness.tunnel import CALL_API, CLUSTER_DNS, COUNTER, PORT, Home, asking, count, cut, server, service
 
 NAME = "davit.example"
 LISTED = "10.199.0.200"
 METRICS_PORT = 9090
-CALL_API = """
-cd /var/run/secrets/kubernetes.io/serviceaccount
-body='{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}'
-printf 'POST /apis/authentication.k8s.io/v1/selfsubjectreviews HTTP/1.0\r\nAuthorization: Bearer %s\r\n' $(cat token) >/tmp/r
-printf 'Content-Type: application/json\r\nContent-Length: %s\r\n\r\n%s' ${#body} $body >>/tmp/r
-socat -t 10 -,ignoreeof OPENSSL:kubernetes.default.svc:443,cafile=ca.crt </tmp/r
-"""
 
 
 @dataclass
@@ -76,9 +69,7 @@ class Sites:
     def ticket_of(self, name):
         selector = f"davit.dev/uid={uid(self.ns.pod(name))}"
         secrets = self.far_ns.api.items("secrets", labelSelector=selector)
-        return next(
-            base64.b64decode(text).decode() for each in secrets if (text := each["data"].get("DAVIT_TICKET"))
-        )
+        return next(base64.b64decode(text).decode() for each in secrets if (text := each["data"].get("DAVIT_TICKET")))
 
     def unplaced(self, name):
         """The ticket of a new pod that no remote node takes, so that the test can be its agent."""
@@ -91,9 +82,7 @@ class Sites:
 
     def count(self):
         """How many numbers the pod `counter` has had back. It asks the remote cluster, since Davit may be down."""
-        lines = self.far_ns.logs(self.copy_of("counter")["metadata"]["name"], container="main").split()
-        assert lines == [str(number) for number in range(len(lines))]
-        return len(lines)
+        return count(self.far_ns.logs(self.copy_of("counter")["metadata"]["name"], container="main").split())
 
     def wait_for_progress(self):
         wanted = self.count() + 5
@@ -145,8 +134,7 @@ def sites():
         first = container(asking("peer"), "first", image=addons.SOCAT)
         web = server("web", davit.node, initContainers=[first])
         web["spec"]["containers"][0]["env"] = [{"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]
-        wait_for(lambda: home.ask("peer", "peer"), "Services and DNS")
-        home.ns.create(service("web"), web, pod("counter", davit.node, container(COUNTER % "peer", image=addons.SOCAT)))
+        home.ns.create(service("web"), web, pod("counter", davit.node, container(COUNTER, image=addons.SOCAT)))
         for name in ("web", "counter"):
             home.ns.wait_ready(name)
         yield Sites(home, home.ns, far, far_ns, kubelet, standby, component, settings, flags, port, davit)
@@ -293,6 +281,25 @@ def test_a_pod_security_level_that_forbids_the_agent_is_named(sites):
         enforce("privileged")
 
 
+def test_davits_own_probe_counts_only_while_the_tunnel_answers(sites):
+    home, ns, address = sites.home, sites.ns, f"{sites.home.public_address}:{free_port()}"
+    with home.davit("sim", {"remote": "true"}, address=address) as davit:
+        probe = {"tcpSocket": {"port": PORT}, "periodSeconds": 1, "failureThreshold": 1}
+        created = ns.create(pod("probed", davit.wait_ready().node, container(livenessProbe=probe)))
+        ns.wait_event("probed", "Unhealthy", "the pod's tunnel is down")
+        assert condition(ns.wait_phase("probed", "Running"), "Ready")["reason"] == "TunnelDown"
+        assert "Killing" not in [event["reason"] for event in ns.events("probed")]
+
+        # This agent answers heartbeats, and no probe.
+        secret = (home.key_folder / "tunnel.key").read_bytes()
+        with RawAgent(Ticket.derive(address, secret, davit.node, uid(created), home.ip("probed"))) as agent:
+            answering = threading.Thread(target=agent.discard_packets)
+            answering.start()
+            ns.wait_event("probed", "Killing", "failed liveness probe")
+            davit.kill()
+            answering.join()
+
+
 @pytest.mark.long
 def test_a_cut_of_30_seconds_makes_pods_unready_and_breaks_nothing(sites):
     def reason():
@@ -416,12 +423,7 @@ def test_agents_find_the_new_owner_after_a_fail_over(sites):
     addresses = [home.ip("web"), home.ip("counter")]
     arguments = {"address": f"{NAME}:{sites.port}", "name": first.node, "host": standby}
     with home.davit(sites.component, sites.settings, *sites.flags, **arguments) as second:
-        second.wait_log("standing by")
-        first.kill()
-        second.wait_log("the tunnel is open")
-        # The cluster's routes follow the node, and `near` does kube-proxy's work for both machines.
-        home.near.route(home.cluster.pod_cidrs(first.node), via=standby)
-        standby.route([*home.cluster.pod_cidrs("home"), *home.cluster.service_ranges], via=home.near)
+        home.fail_over(first, second, standby)
         wait_for(lambda: home.ask("peer", "web") == ["web", home.ip("peer")], "the pod behind its new owner")
         wait_for(lambda: home.ask("counter", addresses[0]) == ["web", addresses[1]], "the other pod")
         assert [home.ip("web"), home.ip("counter")] == addresses

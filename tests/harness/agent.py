@@ -1,9 +1,11 @@
 """A stand-in for `davit-agent` that sends whatever a test tells it to, to see what Davit lets through."""
 
+import hmac
 import socket
 import ssl
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,6 +25,12 @@ class Ticket:
     def parse(cls, text: str) -> Self:
         _, server, _, address, token, *_ = text.split()
         return cls(server, address, bytes.fromhex(token))
+
+    @classmethod
+    def derive(cls, server: str, secret: bytes, node: str, uid: str, address: str) -> Self:
+        """For a pod's first attempt. Running pods hold such tokens, so no release may derive them in another way."""
+        key = hmac.digest(secret.strip(), f"tokens {node}".encode(), "sha256")
+        return cls(server, address, hmac.digest(key, socket.inet_aton(address) + bytes(4) + uid.encode(), "sha256"))
 
 
 def _checksum(data: bytes) -> bytes:
@@ -79,6 +87,11 @@ class RawAgent:
                 yield packet
             else:
                 self.send(b"")
+
+    def discard_packets(self) -> None:
+        with suppress(OSError):
+            for _ in self.packets():
+                pass
 
     def replies_until(self, last: str) -> list[tuple[str, int]]:
         """The source and number of each reply to a ping, until one comes from `last`."""

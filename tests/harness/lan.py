@@ -47,6 +47,7 @@ class Lan:
 
     def __init__(self) -> None:
         self._hosts: list[Host] = []
+        self.shared_ports: list[int] = []
         _ip([], f"link add {self._SWITCH} up type bridge", f"address add {self.ADDRESS}/24 dev {self._SWITCH}")
 
     def add_host(self) -> Host:
@@ -75,6 +76,7 @@ class Lan:
 
     def share_loopback(self, port: int) -> None:
         """Makes a port of the box's own loopback answer on the loopback of each host that exists now."""
+        self.shared_ports.append(port)
         socket = scratch("loopback") / "socket"
         Daemon("socat", ["socat", f"UNIX-LISTEN:{socket},fork", f"TCP:127.0.0.1:{port}"], quiet=True)
         for host in self._hosts:
@@ -93,7 +95,7 @@ class Lan:
 
 
 class Wan(Lan):
-    """Stands for the internet. Its hosts have no route to a `Lan`, and reach only those of its hosts that are linked."""
+    """Stands for the internet. Its hosts have no route to a `Lan`, and reach only the hosts that `link` adds."""
 
     ADDRESS = "198.51.100.1"
     _ADDRESS6 = "fd00:198::1"

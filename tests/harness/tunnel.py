@@ -1,7 +1,7 @@
 """A cluster with Services and DNS, whose machine `near` a remote site can reach at one address and in no other way."""
 
 import ipaddress
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
@@ -16,7 +16,7 @@ from harness.machine import free_port, scratch
 from harness.manifests import container, pod
 from harness.namespace import Namespace
 from harness.process import Word
-from harness.waiting import KUBECTL_TIMEOUT
+from harness.waiting import KUBECTL_TIMEOUT, wait_for
 
 CLUSTER_DNS = "10.96.0.10"
 PORT = 8080
@@ -24,12 +24,28 @@ ECHO_PORT = 7000
 # Says its name and the caller's address over TCP and UDP, and echoes on a second port.
 SERVER = f"""
 answer="SYSTEM:read _; echo $(hostname) \\$SOCAT_PEERADDR"
-socat UDP4-RECVFROM:{PORT},fork "$answer" &
+socat -t 5 UDP4-RECVFROM:{PORT},fork "$answer" &
 socat TCP4-LISTEN:{ECHO_PORT},fork,reuseaddr PIPE &
-exec socat TCP4-LISTEN:{PORT},fork,reuseaddr "$answer"
+exec socat -t 5 TCP4-LISTEN:{PORT},fork,reuseaddr "$answer"
 """
 # Prints the numbers that come back over one connection, and ends if that does.
-COUNTER = f"i=0; while echo $i; do i=$((i + 1)); sleep 0.1; done | socat - TCP:%s:{ECHO_PORT}"
+COUNTER = f"i=0; while echo $i; do i=$((i + 1)); sleep 0.1; done | socat - TCP:peer:{ECHO_PORT}"
+# Asks the API server who the pod is.
+CALL_API = r"""
+cd /var/run/secrets/kubernetes.io/serviceaccount
+body='{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}'
+printf 'POST /apis/authentication.k8s.io/v1/selfsubjectreviews HTTP/1.0\r\n' >/tmp/r
+printf 'Authorization: Bearer %s\r\n' $(cat token) >>/tmp/r
+printf 'Content-Type: application/json\r\nContent-Length: %s\r\n\r\n%s' ${#body} $body >>/tmp/r
+socat -t 10 -,ignoreeof OPENSSL:kubernetes.default.svc:443,cafile=ca.crt </tmp/r
+"""
+
+
+def count(numbers: Iterable[str]) -> int:
+    """How many a `COUNTER` has printed. None may be missing."""
+    printed = list(numbers)
+    assert printed == [str(number) for number in range(len(printed))]
+    return len(printed)
 
 
 def asking(address: str, protocol: str = "TCP") -> str:
@@ -77,6 +93,7 @@ class Home:
     def wait_ready(self) -> None:
         self._system.kubectl("rollout", "status", KUBECTL_TIMEOUT, "deployment/coredns")
         self.ns.wait_ready("peer")
+        wait_for(lambda: self.ask("peer", "peer"), "Services and DNS")
 
     def davit(
         self,
@@ -90,6 +107,15 @@ class Home:
         tunnel = ["--network=tunnel", f"--tunnel-address={address or f'{self.public_address}:{free_port()}'}"]
         flags = [*tunnel, f"--cert-dir={self.key_folder}", *args]
         return DavitNode(self.cluster, provider, settings, name=name, args=flags, host=host or self.near)
+
+    def fail_over(self, first: DavitNode, second: DavitNode, standby: Host) -> None:
+        """`second` runs on `standby`."""
+        second.wait_log("standing by")
+        first.kill()
+        second.wait_log("the tunnel is open")
+        # The cluster's routes follow the node, and `near` does kube-proxy's work for both machines.
+        self.near.route(self.cluster.pod_cidrs(first.node), via=standby)
+        standby.route([*self.cluster.pod_cidrs("home"), *self.cluster.service_ranges], via=self.near)
 
     def ip(self, name: str) -> str:
         return str(self.ns.pod(name)["status"]["podIP"])

@@ -37,4 +37,4 @@ settings:
      allow-annotations, allow-flags, ignore, pod-network, user-namespaces, apptainer, pull-on, image-cache,
      unpack-images, image-folders, plain-http-registries, volume-dir, scratch-dir, log-size-mib, start-seconds,
      poll-seconds, runner, agent, agent-proxy, tunnel-relay]
-  sim: [groups, boot-seconds, queue, labels, taints]
+  sim: [groups, boot-seconds, queue, remote, labels, taints]

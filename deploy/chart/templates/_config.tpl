@@ -8,6 +8,7 @@ Reads `config`, fails the install if it has a mistake, and answers with what the
   credentials      the keys whose values are credentials
   isSecret         whether `config` is stored in a Secret
   autoscalers      whether it has an [[autoscaler]] table
+  tunnels          for each node with a tunnel, the `port` that pods dial and the `targetPort` that Davit listens on
 */}}
 {{- define "davit.config" -}}
 {{- $file := fromToml .Values.config -}}
@@ -50,6 +51,21 @@ Reads `config`, fails the install if it has a mistake, and answers with what the
   {{- end -}}
 {{- end -}}
 
+{{- $tunnels := list -}}
+{{- range $node := $nodes -}}
+  {{- if eq (toString $node.network | trim | lower) "tunnel" -}}
+    {{- if not (regexMatch ":[0-9]+$" (toString $node.tunnel_address | trim)) -}}
+      {{- fail (printf "config.node[%s] has a tunnel, so it needs `tunnel_address`, as HOST:PORT" $node.name) -}}
+    {{- end -}}
+    {{- if not $node.tunnel_key_file -}}
+      {{- fail (printf "config.node[%s] has a tunnel, whose key must outlast Davit's pods; put the output of `openssl rand -hex 32` in `credentials`, and name that file in `tunnel_key_file`" $node.name) -}}
+    {{- end -}}
+    {{- $port := trim $node.tunnel_address | splitList ":" | last | atoi -}}
+    {{- $targetPort := default $node.tunnel_address $node.tunnel_listen | trim | splitList ":" | last | atoi -}}
+    {{- $tunnels = append $tunnels (dict "port" $port "targetPort" $targetPort) -}}
+  {{- end -}}
+{{- end -}}
+
 {{- $credentials := include "davit.credentialsIn" $file | fromJsonArray -}}
 {{- $storage := default "auto" .Values.configStorage -}}
 {{- $isSecret := or (eq $storage "Secret") (and (eq $storage "auto") (not (empty $credentials))) -}}
@@ -57,6 +73,7 @@ Reads `config`, fails the install if it has a mistake, and answers with what the
 {{- $_ := set $answer "credentials" $credentials -}}
 {{- $_ := set $answer "isSecret" $isSecret -}}
 {{- $_ := set $answer "autoscalers" (not (empty $file.autoscaler)) -}}
+{{- $_ := set $answer "tunnels" $tunnels -}}
 {{- toJson $answer -}}
 {{- end -}}
 

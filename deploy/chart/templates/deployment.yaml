@@ -7,9 +7,14 @@ metadata:
   labels: {{- include "davit.labels" . | nindent 4 }}
 spec:
   replicas: {{ include "davit.replicas" . }}
-  # A successor stands by before a replica stops, so that nodes are handed over at once.
   strategy:
+    {{- if $config.tunnels }}
+    # Two replicas cannot share a machine's ports.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
+    # A successor stands by before a replica stops, so that nodes are handed over at once.
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels: {{- include "davit.selector" . | nindent 6 }}
   template:
@@ -18,6 +23,11 @@ spec:
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ include "davit.serviceAccountName" . | quote }}
+      {{- if $config.tunnels }}
+      # A tunnel's device must be where the machine's routes and kube-proxy's rules are.
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       securityContext: {{ toJson .Values.podSecurityContext }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
@@ -58,10 +68,20 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            {{- if $config.tunnels }}
+            # Kubernetes gives capabilities only to root.
+            runAsUser: 0
+            runAsNonRoot: false
+            capabilities: {drop: [ALL], add: [NET_ADMIN, NET_BIND_SERVICE]}
+            {{- else }}
             capabilities: {drop: [ALL]}
+            {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/davit, readOnly: true}
             - {name: home, mountPath: /var/lib/davit}
+            {{- if $config.tunnels }}
+            - {name: tun, mountPath: /dev/net/tun}
+            {{- end }}
             {{- range .Values.volumeMounts }}
             - {{ toJson . }}
             {{- end }}
@@ -84,6 +104,9 @@ spec:
             name: {{ include "davit.name" . }}
           {{- end }}
         - {name: home, emptyDir: {}}
+        {{- if $config.tunnels }}
+        - {name: tun, hostPath: {path: /dev/net/tun, type: CharDevice}}
+        {{- end }}
         {{- range .Values.volumes }}
         - {{ toJson . }}
         {{- end }}

@@ -51,6 +51,9 @@ subjects:
 - {apiGroups: [""], resources: [configmaps, secrets], verbs: [list, watch]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
+{{- if .tunnels }}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
+{{- end }}
 # For `davit check`. In a Role, this covers only the Role's own namespace.
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 {{- end }}
@@ -69,7 +72,7 @@ subjects:
 {{- $needs := include "davit.config" . | fromJson }}
 {{- /* An empty resourceNames would mean every name. */}}
 {{- if and (dig "rbac" "create" true .Values.AsMap) $needs.nodes }}
-{{- $of := dict "names" $needs.nodes }}
+{{- $of := dict "names" $needs.nodes "tunnels" $needs.tunnels }}
 {{- include "davit.role" (dict "root" . "suffix" "" "rules" (include "davit.rules.cluster" $of)) }}
 {{- include "davit.role" (dict "root" . "suffix" ":leases" "namespace" "kube-node-lease" "rules" (include "davit.rules.leases" $of)) }}
 {{- include "davit.role" (dict "root" . "suffix" ":client-ca" "namespace" "kube-system" "rules" (include "davit.rules.clientCa" $of)) }}

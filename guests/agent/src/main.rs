@@ -11,6 +11,7 @@ mod pump;
 mod relay;
 mod routing;
 mod sidecar;
+mod signals;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -43,13 +44,20 @@ fn main() -> ExitCode {
 fn run(arguments: &[&str]) -> Result<()> {
     match arguments {
         ["sidecar"] => {
+            signals::exit_when_terminated();
             let (ticket, dialer) = ticket_and_dialer()?;
             let device = sidecar::set_up(&ticket)?;
             let status = sidecar::serve_status()?;
-            pump::run(&device, &dialer, |state| drop(status.lock().map(|mut status| *status = state.into())))
+            pump::run(&device, &dialer, |state| {
+                // A log that is closed must not end the tunnel.
+                drop(print(state));
+                drop(status.lock().map(|mut status| *status = state.into()));
+            })
         }
         ["ready"] => sidecar::require_ready(),
         ["attach", pid] => {
+            // A job's processes are all told to end at once, and the pod needs its network until it has.
+            signals::ignore_termination();
             let (_, dialer) = ticket_and_dialer()?;
             let device = namespace::fetch_device(pid)?;
             thread::spawn(exit_with_standard_input);

@@ -5,7 +5,7 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -29,8 +29,6 @@ pub fn run(device: &File, dialer: &Dialer, mut report: impl FnMut(&str)) -> ! {
     let mut last_state = String::new();
     let mut note = |state: String| {
         if state != last_state {
-            // A log that is full or closed must not end the tunnel.
-            let _ = writeln!(io::stderr(), "davit-agent: {state}");
             report(&state);
             last_state = state;
         }

@@ -1,7 +1,7 @@
 //! The listening end of a relay, whose carrier is this program's standard streams.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, TcpListener};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -25,10 +25,21 @@ pub fn run(port: &str) -> Result<()> {
     let mut from_input = to_output.try_clone()?;
     // Rust's own standard output would wait for the ends of lines.
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    thread::spawn(move || io::copy(&mut to_output, &mut output));
+    thread::spawn(move || copy(&mut to_output, &mut output));
     thread::spawn(move || {
-        let _ = io::copy(&mut io::stdin(), &mut from_input);
+        let _ = copy(&mut io::stdin(), &mut from_input);
         from_input.shutdown(Shutdown::Both)
     });
     Ok(relay::run(carrier, End::Listening(listener))?)
+}
+
+/// `io::copy` would use `splice`, which locks the pipe while it waits. That stalls sshd, and so all its sessions.
+fn copy(from: &mut impl Read, to: &mut impl Write) -> io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match from.read(&mut buffer)? {
+            0 => return Ok(()),
+            length => to.write_all(&buffer[..length])?,
+        }
+    }
 }

@@ -24,7 +24,6 @@ const READY_WITHIN: Duration = Duration::from_secs(4);
 
 /// The process has no privilege left afterwards, provided that it has only one thread.
 pub fn set_up(ticket: &Ticket) -> Result<File> {
-    exit_when_terminated();
     // Containers lack the device's file, though runtimes allow its use. If this fails, opening it says why.
     let _ = fs::create_dir_all("/dev/net");
     let _ = mknodat(CWD, device::PATH, FileType::CharacterDevice, Mode::RUSR | Mode::WUSR, makedev(10, 200));
@@ -61,15 +60,4 @@ pub fn require_ready() -> Result<()> {
         ensure!(began.elapsed() < READY_WITHIN, "the tunnel is not up: {status}");
         thread::sleep(Duration::from_millis(50));
     }
-}
-
-/// A container's first process ignores each signal that it does not handle.
-#[allow(unsafe_code, reason = "the standard library has no signal handlers")]
-fn exit_when_terminated() {
-    extern "C" fn exit(_: libc::c_int) {
-        // SAFETY: a signal handler may call this.
-        unsafe { libc::_exit(0) }
-    }
-    // SAFETY: the handler has the type that `signal` expects.
-    unsafe { libc::signal(libc::SIGTERM, exit as extern "C" fn(libc::c_int) as libc::sighandler_t) };
 }

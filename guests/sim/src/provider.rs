@@ -9,6 +9,7 @@ impl Provider for Sim {
     fn describe() -> Description {
         let node = [
             Setting::boolean("queue", "Act as a backend that queues, in which a pod waits for its create-delay"),
+            Setting::boolean("remote", "Accept a tunnel, with no agent, and leave probes to Davit"),
             Setting::text("labels", "Labels for the Node, separated by commas, each KEY=VALUE"),
             Setting::text("taints", "Taints for the Node, separated by commas, each KEY=VALUE:EFFECT"),
         ];
@@ -17,10 +18,12 @@ impl Provider for Sim {
 
     fn configure() -> Result<Profile> {
         groups::configured(&Settings::load())?;
+        let is_remote = Settings::load().flag("remote");
+        let optional = [queues().then_some("queue"), is_remote.then_some("network.tun")];
         Ok(Profile {
-            features: strings(["*"].into_iter().chain(queues().then_some("queue"))),
+            features: strings(["*"].into_iter().chain(optional.into_iter().flatten())),
             deduplicates: true,
-            backend_probes: true,
+            backend_probes: !is_remote,
             polling: Polling::NEVER,
             ..Profile::default()
         })

@@ -15,11 +15,12 @@ mod sessions;
 mod site;
 mod status;
 mod translate;
+mod tunnel;
 mod volumes;
 mod watch;
 mod workloads;
 
 pub struct Slurm;
 
-davit_sdk::export!(Slurm: provider, preflight, workloads, watch, update, logs, exec, attach, port_forward, stats, volumes);
+davit_sdk::export!(Slurm: provider, preflight, workloads, watch, update, logs, exec, attach, port_forward, stats, volumes, tunnel_relay);
 davit_sdk::answers!("../answers.yaml");

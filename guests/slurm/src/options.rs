@@ -65,6 +65,9 @@ pub fn settings() -> Vec<Setting> {
             .default_to("900"),
         Setting::integer("poll-seconds", "The time between calls of squeue").default_to("30"),
         text("runner", "The path on the site of a davit-runner that you built, for another kind of machine"),
+        text("agent", "With a tunnel: the same for davit-agent"),
+        text("agent-proxy", "With a tunnel: the HTTP proxy for agents, as http://[USER:PASSWORD@]HOST:PORT"),
+        Setting::boolean("tunnel-relay", "The tunnel's address is the login node, which relays it through SSH"),
     ];
     let login = text("login", "The login node, as ssh://USER@HOST[:PORT]").required();
     [login].into_iter().chain(sign_in.map(Setting::host_only)).chain(others).collect()

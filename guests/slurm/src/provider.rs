@@ -5,13 +5,13 @@ use davit_slurm_protocol::login::{self, Call};
 
 use crate::options::{self, IGNORABLE, Options, SIGN_IN};
 use crate::site::{ENDPOINT, Site};
-use crate::{Slurm, job, watch};
+use crate::{Slurm, job, tunnel, watch};
 
 const FEATURES: &str = "queue init-containers sidecars ephemeral-containers image-edits probe.exec probe.http \
     probe.tcp probe.grpc probe.startup hooks env.pod-ip args-without-command working-dir stdin tty limits \
     volume.files volume.modes volume.empty-dir volume.empty-dir.memory volume.host-path volume.sub-path \
     claim.host-path claim.provisioned tokens security.no-new-privileges security.read-only-root host-network hostname \
-    host-aliases dns termination-message logs.follow logs.tail logs.timestamps";
+    host-aliases dns termination-message logs.follow logs.tail logs.timestamps network.wrap";
 const WITH_USER_NAMESPACES: [&str; 2] = ["security.user", "security.capabilities"];
 /// Slurm's own default for all the jobs of a cluster.
 const MOST_PODS: u64 = 10_000;
@@ -84,6 +84,9 @@ impl Preflight for Slurm {
     fn run() -> Result<Vec<String>> {
         let site = Site::load()?;
         let (runtime, private_network) = (site.options.runtime.clone(), site.options.private_network);
-        site.call(Call::Preflight { runtime, options: job::of_node(&site.options, None)?, private_network })
+        let options = job::of_node(&site.options, None)?;
+        let mut warnings: Vec<String> = site.call(Call::Preflight { runtime, options, private_network })?;
+        warnings.extend(tunnel::preflight(&site.options)?);
+        Ok(warnings)
     }
 }

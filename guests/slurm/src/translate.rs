@@ -35,7 +35,7 @@ pub fn files(volumes: &[Volume]) -> Vec<spec::Files> {
 }
 
 fn pod(workload: &Workload, json: &Value, annotations: &Annotations, options: &Options) -> Result<spec::Pod> {
-    let private = options.private_network && !workload.host_network;
+    let private = (options.private_network || network::tunnel_address().is_some()) && !workload.host_network;
     if annotations.has_tasks && private {
         return Err(Error::unsupported("a pod with several tasks needs the compute nodes' network: set hostNetwork"));
     }
@@ -64,6 +64,7 @@ fn pod(workload: &Workload, json: &Value, annotations: &Annotations, options: &O
         volumes: workload.volumes.iter().map(|it| volume(it, options)).collect::<Result<_>>()?,
         network: spec::Network {
             private,
+            tunnel: None,
             hostname: if workload.host_network { String::new() } else { workload.hostname.clone() },
             domain: workload.domain.clone(),
             host_aliases: workload.host_aliases.clone(),

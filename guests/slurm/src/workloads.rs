@@ -6,7 +6,7 @@ use davit_slurm_protocol::status::{self, Event};
 
 use crate::options::Options;
 use crate::site::{self, Site, key};
-use crate::{Slurm, status as reports, translate};
+use crate::{Slurm, status as reports, translate, tunnel};
 
 const AGAIN_MS: u32 = 1_000;
 const WHILE_WAITING_MS: u32 = 3_000;
@@ -21,9 +21,10 @@ fn submission(workload: &Workload, options: &Options) -> Result<Submission> {
 impl Workloads for Slurm {
     fn create(workload: Workload) -> Result<Outcome> {
         let (site, uid) = (Site::load()?, &workload.id.uid);
-        match site.call(Call::Submit(submission(&workload, &site.options)?.into()))? {
+        let mut submission = submission(&workload, &site.options)?;
+        tunnel::join(&mut submission.spec.network, uid, &site.options)?;
+        match site.call(Call::Submit(submission.into()))? {
             Submitted::Job(id) => {
-                host::pod_event(uid, false, "Submitted", &format!("Submitted Slurm job {id}"));
                 translate::ignored(&workload).iter().for_each(|note| host::pod_event(uid, true, "FieldIgnored", note));
                 Ok(Outcome::done().with_handle(id))
             }

@@ -61,6 +61,19 @@ pub struct Network {
     pub domain: String,
     pub host_aliases: Vec<(String, Vec<String>)>,
     pub dns: Option<Dns>,
+    /// Joins a private network to the cluster's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<Tunnel>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tunnel {
+    /// The path of `davit-agent`.
+    pub agent: String,
+    pub address: String,
+    pub ticket: String,
+    /// Empty for none.
+    pub proxy: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

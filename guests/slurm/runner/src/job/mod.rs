@@ -13,6 +13,7 @@ mod scratch;
 pub mod sessions;
 mod stage;
 pub mod tasks;
+mod tunnel;
 mod usage;
 
 use std::sync::Arc;
@@ -110,6 +111,9 @@ fn supervise(pod: &Arc<Pod>) -> Result<()> {
     pod.keep_publishing();
     let spec = pod.spec();
     let network = Arc::new(Network::make(&spec.network)?);
+    if let Some((tunnel, holder)) = spec.network.tunnel.clone().zip(network.holder()) {
+        tunnel::connect(pod, tunnel, holder)?;
+    }
     let socket = sessions::listen(pod)?;
     pod.change(|state| (state.status.ips, state.status.socket) = (network.ips.clone(), socket));
 

@@ -28,14 +28,21 @@ impl Network {
     pub fn make(spec: &spec::Network) -> Result<Self> {
         let addresses = if_addrs::get_if_addrs()?.into_iter().map(|interface| interface.ip());
         let ip = addresses.filter(IpAddr::is_ipv4).find(|ip| !ip.is_loopback()).unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let ip = spec.tunnel.as_ref().map_or(Ok(ip), |tunnel| tunnel.address.parse())?;
         let holder = spec.private.then(|| start_holder(ip)).transpose().map_err(|error| {
-            let advice = "The site may forbid user or network namespaces, in which case set `pod-network` to `shared`";
+            let fix = if spec.tunnel.is_some() { "no tunnel can work" } else { "set `pod-network` to `shared`" };
+            let advice = format!("The site may forbid user or network namespaces, in which case {fix}");
             failure::waiting(
                 "FailedCreatePodSandBox",
                 format!("Cannot give the pod its own network: {error:#}. {advice}"),
             )
         })?;
         Ok(Self { ips: vec![ip.to_string()], holder })
+    }
+
+    /// The process whose namespaces are the pod's, if it has its own.
+    pub fn holder(&self) -> Option<u32> {
+        self.holder.as_ref().map(Child::id)
     }
 
     /// The same command, run in the pod's network.

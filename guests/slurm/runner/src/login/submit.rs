@@ -68,7 +68,8 @@ fn make_absolute(spec: &mut Pod) -> Result<()> {
         Source::Claim { volume_dir, .. } => Some(volume_dir),
         _ => None,
     });
-    for dir in volume_dirs.chain([&mut spec.runtime.images.cache_dir]) {
+    let agent = spec.network.tunnel.as_mut().map(|tunnel| &mut tunnel.agent);
+    for dir in volume_dirs.chain([&mut spec.runtime.images.cache_dir]).chain(agent) {
         *dir = path::absolute(&dir)?.to_string_lossy().into_owned();
     }
     Ok(())
