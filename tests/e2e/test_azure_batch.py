@@ -173,6 +173,7 @@ def test_the_next_task_removes_what_a_dead_one_left(engine, node, ns):
     assert dead not in engine.cli("volume", "ls").stdout + engine.cli("network", "ls").stdout
 
 
+@pytest.mark.long
 def test_a_requeued_task_fails_a_pod_that_must_run_once(ns, davit):
     with Batch() as batch:
         node = davit("azure-batch", env=batch.environment()).node

@@ -178,9 +178,9 @@ def test_deletion_sends_sigterm_and_leaves_no_job(ns, nomad):
 
 
 @pytest.mark.long
-def test_a_preempted_pod_does_not_run_again_even_while_davit_is_away(ns, nodes, nomad):
+def test_a_preempted_pod_does_not_run_again_even_while_davit_is_away(module_ns, module_davit, settings, nomad):
     """Nomad places a preempted job again as soon as there is room, whatever its reschedule policy."""
-    davit = nodes["exec"]
+    ns, davit = module_ns, module_davit("nomad", settings | {"driver": "exec"})
     ns.create(
         pod("once", davit.node, container("sleep 1000", resources={"requests": {"cpu": "2.5"}}), restartPolicy="Never")
     )
