@@ -105,6 +105,19 @@ fn a_disruption_fails_the_pod_whatever_its_policy_and_whichever_step_crashes() {
 }
 
 #[test]
+fn an_hour_without_the_backend_ends_nothing_even_across_a_crash() {
+    for (report, summary) in
+        [(running(0), "Running, a running 0*"), (report(WorkloadState::Pending, "Priority"), "Pending, a Priority 0")]
+    {
+        let mut story = queued(QUEUEING, json!({"restartPolicy": "Never"}));
+        story.at(5).reports(report.clone()).at(10).inflict(Fault::StalledBackend, 3600).reports(report);
+        assert_eq!(story.at(1800).inflict(Fault::Crash, 1).at(3600).summary(), summary);
+        assert_eq!(story.at(4000).summary(), summary);
+        assert!(!story.0.backend.workloads[0].stopped);
+    }
+}
+
+#[test]
 fn another_reason_is_no_disruption() {
     let mut story = queued(QUEUEING, json!({"restartPolicy": "Never"}));
     story.at(5).reports(running(0)).at(10).reports(report(WorkloadState::Stopped, "Evicted")).at(20);
