@@ -235,6 +235,7 @@ def test_a_connection_survives_a_kill_and_a_swap(sites):
     assert sites.ns.pod("web")["status"] == before
 
 
+@pytest.mark.long
 def test_a_pod_calls_out_through_a_proxy_and_stays_out_of_services(sites):
     home, ns, port = sites.home, sites.ns, free_port()
     with HttpProxy(home.cluster, Wan.ADDRESS) as proxy:

@@ -10,7 +10,7 @@ use crate::remote_pod::Object;
 
 /// The file that runs the agent, from within its folder.
 pub const LOADER_NAME: &str = "davit-agent";
-/// Go's name for it; empty if the provider was built on a machine that is not Linux, and so has no agent.
+/// Go's name for it.
 pub const ARCHITECTURE: &str = env!("AGENT_ARCHITECTURE");
 
 static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/davit-agent"));
@@ -19,6 +19,11 @@ const VERSION: &str = env!("AGENT_DIGEST");
 const LABEL: &str = "davit.dev/agent";
 /// A ConfigMap holds 1 MiB.
 const PART_BYTES: usize = 1_000_000;
+
+/// It is not if the provider was built on a machine that cannot make static Linux programs.
+pub fn is_embedded() -> bool {
+    !PROGRAM.is_empty()
+}
 
 fn name(part: usize) -> String {
     format!("davit-agent-{VERSION}-{part}")

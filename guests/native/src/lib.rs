@@ -15,7 +15,7 @@ pub const ARCHITECTURE: Option<&str> = match () {
     () => None,
 };
 
-/// Writes the program of this package to `OUT_DIR/PACKAGE`, or an empty file if there is no [`ARCHITECTURE`].
+/// Writes the program of this package to `OUT_DIR/PACKAGE`, or an empty file if this machine cannot build it.
 /// `sources` are the workspace's folders that it is made from.
 pub fn embed(package: &str, sources: &[&str]) -> Result<(), Box<dyn Error>> {
     let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("HOST")?);
@@ -25,7 +25,8 @@ pub fn embed(package: &str, sources: &[&str]) -> Result<(), Box<dyn Error>> {
     for input in inputs.chain(["Cargo.lock".into()]) {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
-    if ARCHITECTURE.is_none() {
+    if ARCHITECTURE.is_none() || !links_statically(&out)? {
+        println!("cargo::warning={package} is left out, because it needs Linux and the C library's libc.a");
         return Ok(fs::write(out.join(package), [])?);
     }
 
@@ -35,8 +36,15 @@ pub fn embed(package: &str, sources: &[&str]) -> Result<(), Box<dyn Error>> {
     cargo.args(["build", "--profile=native", "--package", package, "--target", &target, "--target-dir"]).arg(&folder);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f")).env_remove("RUSTC_WORKSPACE_WRAPPER");
     if !cargo.current_dir(workspace).status()?.success() {
-        return Err(format!("cannot build {package} as a static program, which needs the C library's libc.a").into());
+        return Err(format!("cannot build {package}").into());
     }
     fs::copy(folder.join(target).join("native").join(package), out.join(package))?;
     Ok(())
+}
+
+/// Some distributions keep the static C library in a package of its own, which the other providers do not need.
+fn links_statically(out: &Path) -> Result<bool, Box<dyn Error>> {
+    fs::write(out.join("empty.rs"), "fn main() {}")?;
+    let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
+    Ok(rustc.args(FLAGS).arg("empty.rs").current_dir(out).output()?.status.success())
 }

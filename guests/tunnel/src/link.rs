@@ -90,7 +90,7 @@ impl Link {
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => match self.tls.read_tls(&mut self.socket) {
                     Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-                    Ok(_) => drop(self.tls.process_new_packets().map_err(io::Error::other)?),
+                    Ok(_) => _ = self.tls.process_new_packets().map_err(io::Error::other)?,
                     Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
                     Err(error) => return Err(error),
                 },

@@ -178,7 +178,7 @@ impl FromStr for Network {
             "backend" => Ok(Self(davit_kubelet::Network::Backend)),
             "bridge" => Ok(Self(davit_kubelet::Network::Bridge)),
             "tunnel" => Ok(Self(davit_kubelet::Network::Tunnel)),
-            _ => bail!("`{text}` is not a kind of network; use backend or bridge, or tunnel for remote pods"),
+            _ => bail!("`{text}` is not a kind of network; use backend, bridge or tunnel"),
         }
     }
 }

@@ -50,7 +50,7 @@ pub fn add_sidecar(spec: &mut Value, config: &Config, folder: &str, env: Value) 
     let program = if let Some(image) = &config.agent_image {
         sidecar["image"] = image.as_str().into();
         "/davit-agent".to_owned()
-    } else if agent::ARCHITECTURE.is_empty() {
+    } else if !agent::is_embedded() {
         return Err(Error::unsupported("this provider was built without davit-agent; set `agent-image`"));
     } else {
         for field in ["image", "imagePullPolicy"] {

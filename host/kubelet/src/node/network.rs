@@ -124,7 +124,10 @@ fn publish(node: &NodeContext, state: NetworkState) {
         }
         NetworkState::Starting | NetworkState::Backend => {}
     }
-    node.network.send_replace(state);
+    // It may have lost its firewall, so it must not stay open until its last holder lets go.
+    if let Some(replaced) = node.network.send_replace(state).tunnel() {
+        replaced.stop();
+    }
     // Those that wait for the network try again at once.
     for handle in node.pods.all() {
         handle.send(|inbox| inbox.sources_changed = true);

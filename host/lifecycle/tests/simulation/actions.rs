@@ -16,7 +16,7 @@ use crate::worker::Request;
 use crate::world::{NoReply, Server, World};
 
 impl World {
-    pub fn carry_out(&mut self, replica: usize, Request { pod, id, action }: Request) {
+    pub fn carry_out(&mut self, replica: usize, Request { pod, id, address, action }: Request) {
         self.log(|| format!("r{replica} {} attempt {} -> {}", id.uid, id.attempt, summary(&action)));
         let uid = id.uid.clone();
         let answer = move |world: &mut World, input| world.answer(replica, &uid, input);
@@ -34,6 +34,10 @@ impl World {
             Action::Call(call) => {
                 if pod.pod_namespace() != NAMESPACE {
                     self.api.broken.push(Broken::ServedForbidden);
+                }
+                if let Some(assigned) = self.assign_address(replica, &id, &call, address) {
+                    let reply = Input::Replied(Ok(Reply::Addressed(assigned)));
+                    return self.on(replica, 1, move |world| answer(world, reply));
                 }
                 let (sent, sent_call) = (self.now, call.clone());
                 let effect = move |world: &mut World| world.call_backend(&pod, &id, &sent_call, sent);

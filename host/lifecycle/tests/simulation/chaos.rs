@@ -193,6 +193,23 @@ fn the_invariants_hold_with_a_crash_at_every_step() {
 }
 
 #[test]
+fn the_invariants_hold_behind_a_tunnel() {
+    let behind_tunnel = |seed, has_faults, crash_at_step| {
+        let mut schedule = Schedule::new(seed, has_faults);
+        (schedule.world.has_tunnel, schedule.world.crash_at_step) = (true, crash_at_step);
+        schedule.run()
+    };
+    for seed in 0..600 {
+        assert_eq!(behind_tunnel(seed, true, None).0, [], "seed {seed}");
+    }
+    for seed in 0..4 {
+        for step in 1..=behind_tunnel(seed, false, None).1 {
+            assert_eq!(behind_tunnel(seed, false, Some(step)).0, [], "seed {seed}, crash at step {step}");
+        }
+    }
+}
+
+#[test]
 fn taking_away_any_guard_is_noticed() {
     for (without, expected) in [
         (Guard::Intent, Broken::RanTwice),

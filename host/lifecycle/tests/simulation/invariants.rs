@@ -13,6 +13,8 @@ pub enum Broken {
     InvalidStatus,
     /// The provider was called about a pod that the node forbids.
     ServedForbidden,
+    /// A workload was made with an address that a later owner would not know of.
+    AddressNotStored,
 }
 
 /// Something that can be taken away, to show that its loss is noticed.

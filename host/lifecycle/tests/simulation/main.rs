@@ -17,6 +17,7 @@ mod resizing;
 mod run;
 mod stories;
 mod sweep;
+mod tunnel;
 mod volumes;
 mod worker;
 mod world;

@@ -16,6 +16,7 @@ impl World {
             backend: Backend::new(kind),
             replicas: Vec::new(),
             twins,
+            has_tunnel: false,
             events: Vec::new(),
             outages: Outages::default(),
             without: None,

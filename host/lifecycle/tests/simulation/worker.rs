@@ -17,6 +17,7 @@ use crate::clock::{Millis, millis};
 pub struct Request {
     pub pod: Arc<Pod>,
     pub id: WorkloadId,
+    pub address: Option<davit_lifecycle::TunnelAddress>,
     pub action: Action,
 }
 
@@ -56,7 +57,12 @@ impl PodHost for Host {
         let admitted =
             machine.admitted_pod().filter(|_| matches!(action, Action::Call(Call::Create | Call::Start { .. })));
         let pod = admitted.map_or_else(|| machine.pod().clone(), |pod| Arc::new(Pod::clone(&pod)));
-        self.0.borrow_mut().requests.push(Request { pod, id: machine.workload_id(), action });
+        self.0.borrow_mut().requests.push(Request {
+            pod,
+            id: machine.workload_id(),
+            address: machine.tunnel_address(),
+            action,
+        });
     }
 
     async fn wait(&mut self, machine: Box<Machine>, wake: Wake) -> (Box<Machine>, Option<Input>) {

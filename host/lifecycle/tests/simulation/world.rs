@@ -25,6 +25,7 @@ pub struct World {
     pub replicas: Vec<Replica>,
     /// Whether the replicas all have one address, as on cloned machines.
     pub twins: bool,
+    pub has_tunnel: bool,
     pub events: Vec<Event>,
     pub outages: Outages,
     pub without: Option<Guard>,

@@ -95,7 +95,8 @@ impl Tunnel {
         }
     }
 
-    fn stop(&self) {
+    /// Like dropping it, for one that others may still hold.
+    pub fn stop(&self) {
         self.stop.cancel();
         self.gate.switch.send(Command::Stop);
     }

@@ -215,7 +215,7 @@ impl Switch {
                 Err(_) => return self.detach(address),
             };
             port.heard = now;
-            port.allowance.spend(frame.len(), now);
+            port.allowance.spend(now);
             if frame.is_empty() {
                 port.seat.answered.notify_waiters();
             } else if packet::source(frame) == Some(address) {
