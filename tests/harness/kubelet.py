@@ -9,7 +9,7 @@ from harness import box, images
 from harness.api import Object
 from harness.cluster import Cluster, flags
 from harness.lan import Host, prefix_of
-from harness.machine import NODE_IP, SYSTEM_PATH, free_port, scratch, tool
+from harness.machine import NODE_IP, SYSTEM_PATH, free_port, scratch, tool, unique
 from harness.process import Daemon, run
 
 # The kubelet sets these for the whole machine unless they read so already, so it is shown private copies.
@@ -74,7 +74,7 @@ class Kubelet:
         file = self._folder / "kubelet.json"
         settings = self._config(cluster) | {"clusterDNS": list(cluster_dns)} | (config or {})
         if own_cgroup:
-            settings |= {"cgroupRoot": box.new_cgroup(name), "podLogsDir": str(scratch("pod-logs"))}
+            settings |= {"cgroupRoot": box.new_cgroup(unique(name)), "podLogsDir": str(scratch("pod-logs"))}
         file.write_text(json.dumps(settings))
         options = flags(
             config=file,
@@ -96,11 +96,23 @@ class Kubelet:
 
     def kill_container(self, container_id: str) -> None:
         task = container_id.removeprefix("containerd://")
-        run("ctr", "--address", self._socket, "--namespace", "k8s.io", "tasks", "kill", "--signal=KILL", task)
+        run(
+            "ctr",
+            "--address",
+            self._socket,
+            "--namespace",
+            "k8s.io",
+            "tasks",
+            "kill",
+            "--signal=KILL",
+            task,
+            check=False,
+        )
 
     def _define_network(self, subnets: Sequence[str]) -> None:
         addresses = {
             "type": "host-local",
+            "dataDir": str(self._folder / "addresses"),
             "ranges": [[{"subnet": subnet}] for subnet in subnets],
             "routes": [{"dst": "::/0" if ":" in subnet else "0.0.0.0/0"} for subnet in subnets],
         }
@@ -151,6 +163,9 @@ class Kubelet:
 
     def close(self) -> None:
         self.daemon.kill()
+        # Otherwise they would take CPU from later tests until the box ends.
+        for task in self.running_containers() if self.containerd.running else []:
+            self.kill_container(task)
         self.containerd.kill()
 
     def __enter__(self) -> Self:
