@@ -39,6 +39,7 @@ from harness import (
 from harness.claims import AT_DATA, bound_claim, claimed, on_node
 from harness.davit import contract
 from harness.provisioning import new_claim, storage_class, visitor, volume_name
+from harness.submit import check_round_trip
 
 SCRIPT = "kubernetes.davit.dev/script"
 # The Role that docs/providers/kubernetes.md gives.
@@ -428,6 +429,10 @@ def test_submit_joins_its_own_script_and_files_to_the_operators(ns, batch, clust
     command = ["sh", "-c", 'echo "$JOB $1"; cat a.conf .s3cfg', "sh", "it's $(HOME)"]
     result = run(DAVIT, "submit", *options, "--script", "setup.sh", "--file", "a.conf", "--", *command, cwd=folder)
     assert result.stdout == "ready-too it's $(HOME)\nmine\nsmall\n"
+
+
+def test_submit_sends_a_folder_and_brings_files_back(ns, plain):
+    check_round_trip(ns, plain.node)
 
 
 def test_statistics_pass_through(ns, davit, remote, far, cluster):

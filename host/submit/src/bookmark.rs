@@ -11,7 +11,7 @@ use memchr::memmem;
 const SAMPLE_BYTES: usize = 4096;
 const BLOCK_BYTES: u64 = 64 << 10;
 /// Starts the line with which a Davit node ends a broken stream. That line is not in the log.
-const FAILURE: &[u8] = b"\nfailed to read the log: ";
+pub const FAILURE: &[u8] = b"\nfailed to read the log: ";
 
 #[derive(Default)]
 pub struct Bookmark {

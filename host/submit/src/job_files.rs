@@ -1,4 +1,4 @@
-//! A submission's script and files. They travel in a Secret, which any provider can mount, with a launcher in shell.
+//! The script, files and folders that go to every task.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -6,96 +6,68 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use davit_config::files;
-use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::ObjectMeta;
-use serde_json::{Value, json};
 
-const SECRET_BYTES: usize = 1 << 20;
-const MOUNT: &str = "/davit-job";
-const WORK: &str = "/job";
-
-const PROLOGUE: &str = r#"if [ -z "${BASH_VERSION-}" ] && command -v bash >/dev/null; then exec bash "$0" "$@"; fi
-set -eu
-if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi
-"#;
+use crate::archive;
+use crate::parcel::MOST_MIB;
 
 pub struct JobFiles {
-    contents: BTreeMap<String, Vec<u8>>,
-    has_files: bool,
+    pub script: Option<String>,
+    pub files: Vec<JobFile>,
+}
+
+pub struct JobFile {
+    pub destination: String,
+    pub kind: Kind,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(PartialEq)]
+pub enum Kind {
+    Plain,
+    Executable,
+    /// The bytes are a compressed tar archive.
+    Folder,
 }
 
 impl JobFiles {
-    /// None if there is nothing to send, and then the image needs no shell.
-    pub fn read(script: Option<&Path>, entries: &[String]) -> Result<Option<Self>> {
-        if script.is_none() && entries.is_empty() {
-            return Ok(None);
-        }
-        let (mut contents, mut launcher) = (BTreeMap::new(), PROLOGUE.to_owned());
-        if !entries.is_empty() {
-            // Where the provider has made a home for its operator's files, these join them.
-            launcher += &format!("export HOME=\"${{DAVIT_SHARED_DIR:-{WORK}}}\"\ncd \"$HOME\"\n");
-        }
-        let mut sources = BTreeMap::new();
-        for (index, entry) in entries.iter().enumerate() {
+    pub fn read(script: Option<&Path>, entries: &[String]) -> Result<Self> {
+        let (mut sources, mut read, mut size) = (BTreeMap::new(), Vec::new(), 0);
+        for entry in entries {
             let (source, destination) = split(entry).with_context(|| format!("--file {entry}"))?;
             if let Some(other) = sources.insert(destination.clone(), entry).filter(|other| *other != entry) {
                 bail!("--file {other} and --file {entry} would land on each other; give one as SOURCE:DESTINATION");
             }
             let source = files::locate(Path::new(""), Path::new(source));
-            contents.insert(format!("file-{index}"), files::read(&source, 1)?);
-            let (folder, _) = destination.rsplit_once('/').unwrap_or_default();
-            let (folder, file) = (quote(&format!("{folder}/")), quote(&destination));
-            launcher += &format!("mkdir -p {folder}\ncat {MOUNT}/file-{index} >{file}\n");
-            if source.metadata()?.permissions().mode() & 0o100 != 0 {
-                launcher += &format!("chmod +x {file}\n");
-            }
+            let (bytes, kind) = if source.is_dir() {
+                (archive::pack(&source, MOST_MIB).with_context(|| format!("--file {entry}"))?, Kind::Folder)
+            } else {
+                let bytes = files::read(&source, MOST_MIB.try_into()?)?;
+                (
+                    bytes,
+                    if source.metadata()?.permissions().mode() & 0o100 == 0 { Kind::Plain } else { Kind::Executable },
+                )
+            };
+            size += bytes.len();
+            ensure!(size <= MOST_MIB << 20, "the files come to more than {MOST_MIB} MiB; put large ones in the image");
+            read.push(JobFile { destination, kind, bytes });
         }
-        if let Some(script) = script {
-            let text = files::read_text(&files::locate(Path::new(""), script))?;
-            contents.insert("script".into(), text.replace("\r\n", "\n").into());
-            // In a function, so that the script cannot disturb the command's arguments.
-            launcher += &format!("davit_script() {{ . {MOUNT}/script; }}\ndavit_script\n");
-        }
-        contents.insert("launch".into(), (launcher + "exec \"$@\"\n").into());
-        let size: usize = contents.values().map(Vec::len).sum();
-        ensure!(
-            size <= SECRET_BYTES,
-            "the script and files come to {size} bytes, and 1 MiB is the most; put large ones in the image"
-        );
-        Ok(Some(Self { contents, has_files: !entries.is_empty() }))
+        let script = script.map(|path| files::read_text(&files::locate(Path::new(""), path))).transpose()?;
+        Ok(Self { script: script.as_deref().map(with_unix_line_ends), files: read })
     }
+}
 
-    /// What goes before the command.
-    pub fn launcher() -> [String; 2] {
-        ["sh".into(), format!("{MOUNT}/launch")]
-    }
-
-    pub fn secret(&self, name: &str) -> Secret {
-        Secret {
-            metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() },
-            data: Some(self.contents.iter().map(|(key, bytes)| (key.clone(), ByteString(bytes.clone()))).collect()),
-            immutable: Some(true),
-            ..Secret::default()
-        }
-    }
-
-    /// Each volume with its mount.
-    pub fn volumes(&self, secret: &str) -> Vec<(Value, Value)> {
-        let sent = (
-            json!({"name": "job-files", "secret": {"secretName": secret}}),
-            json!({"name": "job-files", "mountPath": MOUNT}),
-        );
-        let work = (json!({"name": "workdir", "emptyDir": {}}), json!({"name": "workdir", "mountPath": WORK}));
-        [sent].into_iter().chain(self.has_files.then_some(work)).collect()
-    }
+/// A bare CR ends lines only in a file that mostly uses it so. Elsewhere it may be meant, as in an argument of `tr`.
+fn with_unix_line_ends(text: &str) -> String {
+    let text = text.replace("\r\n", "\n");
+    let count = |letter| text.trim_end().matches(letter).count();
+    if count('\r') >= count('\n') { text.replace('\r', "\n") } else { text }
 }
 
 /// The source, and a destination that starts with `/` or, for the working folder, `./`.
 fn split(entry: &str) -> Result<(&str, String)> {
     let (source, destination) = match entry.rsplit_once(':') {
         // A file's own name may hold a colon.
-        Some((source, destination)) if !Path::new(entry).is_file() => (source, Some(destination)),
+        Some((source, destination)) if !Path::new(entry).exists() => (source, Some(destination)),
         _ => (entry, None),
     };
     let name = Path::new(source).file_name().and_then(|name| name.to_str()).context("the source names no file")?;
@@ -108,10 +80,6 @@ fn split(entry: &str) -> Result<(&str, String)> {
     };
     let relative = destination.strip_prefix("~/").or(destination.strip_prefix("./")).unwrap_or(&destination);
     Ok((source, if destination.starts_with('/') { destination } else { format!("./{relative}") }))
-}
-
-fn quote(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]
@@ -132,6 +100,14 @@ mod tests {
         ] {
             assert_eq!(split(entry).unwrap().1, destination, "{entry}");
         }
+    }
+
+    #[test]
+    fn a_script_may_end_its_lines_in_any_way() {
+        for text in ["#!/bin/sh\na\n", "#!/bin/sh\r\na\r\n", "#!/bin/sh\ra\r", "#!/bin/sh\ra\n"] {
+            assert_eq!(with_unix_line_ends(text), "#!/bin/sh\na\n");
+        }
+        assert_eq!(with_unix_line_ends("a\nb\ntr -d '\r'\n"), "a\nb\ntr -d '\r'\n");
     }
 
     #[test]

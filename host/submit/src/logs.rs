@@ -1,4 +1,4 @@
-//! Copies the tasks' logs to standard output: as they are for one task, and line by line, numbered, for several.
+//! Copies the tasks' logs to standard output: as they are for one task, numbered for several, or as JSON.
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -9,14 +9,14 @@ use futures::{AsyncBufReadExt, AsyncReadExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::LogParams;
-use tokio::io::{AsyncWriteExt, Stdout};
-use tokio::sync::{Mutex, Semaphore};
-use tokio::task::JoinSet;
+use serde_json::json;
+use tokio::sync::Semaphore;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::bookmark::Bookmark;
-use crate::messages::{explain, say};
+use crate::messages::{explain, print, say};
 
 /// Within a node's default limit on streams. Other tasks' logs wait their turn.
 const MOST_STREAMS: usize = 100;
@@ -26,43 +26,61 @@ const LONGEST_LINE: u64 = 1 << 20;
 const STATUS_LAG: Duration = Duration::from_secs(5);
 const TRIES_AFTER_END: u32 = 5;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Raw,
+    Numbered,
+    Json,
+}
+
 pub struct Logs {
     shared: Arc<Shared>,
     readers: JoinSet<()>,
-    ends: HashMap<u32, CancellationToken>,
+    /// Each pod whose log was started, and until it has ended the means to say so.
+    ends: HashMap<String, Option<CancellationToken>>,
 }
 
 struct Shared {
     pods: Api<Pod>,
-    numbered: bool,
+    format: Format,
     streams: Semaphore,
-    output: Mutex<Stdout>,
 }
 
 impl Logs {
-    pub fn new(pods: Api<Pod>, numbered: bool) -> Self {
-        let shared =
-            Shared { pods, numbered, streams: Semaphore::new(MOST_STREAMS), output: Mutex::new(tokio::io::stdout()) };
+    pub fn new(pods: Api<Pod>, format: Format) -> Self {
+        let shared = Shared { pods, format, streams: Semaphore::new(MOST_STREAMS) };
         Self { shared: Arc::new(shared), readers: JoinSet::new(), ends: HashMap::new() }
     }
 
-    pub fn start(&mut self, index: u32, pod: String) {
-        self.ends.entry(index).or_insert_with(|| {
-            let ended = CancellationToken::new();
-            let reader =
-                Reader { shared: self.shared.clone(), index, pod, ended: ended.clone(), shown: Bookmark::default() };
-            self.readers.spawn(reader.run());
-            ended
+    pub fn start(&mut self, index: u32, pod: &str) {
+        while self.readers.try_join_next().is_some() {}
+        self.ends.entry(pod.into()).or_insert_with(|| {
+            let (shared, ended) = (self.shared.clone(), CancellationToken::new());
+            let reader = Reader {
+                shared: shared.clone(),
+                index,
+                pod: pod.into(),
+                ended: ended.clone(),
+                shown: Bookmark::default(),
+            };
+            self.readers.spawn(async move {
+                let _permit = shared.streams.acquire().await;
+                // Boxed, so that the thousands that may wait their turn stay small.
+                Box::pin(reader.run()).await;
+            });
+            Some(ended)
         });
     }
 
-    pub fn task_ended(&self, index: u32) {
-        if let Some(ended) = self.ends.get(&index) {
+    pub fn pod_ended(&mut self, pod: &str) {
+        if let Some(ended) = self.ends.get_mut(pod).and_then(Option::take) {
             ended.cancel();
         }
     }
 
+    /// Takes every pod to have ended, and waits until its log is out.
     pub async fn finish(&mut self) {
+        self.ends.values_mut().filter_map(Option::take).for_each(|ended| ended.cancel());
         while self.readers.join_next().await.is_some() {}
     }
 }
@@ -79,8 +97,6 @@ struct Reader {
 impl Reader {
     /// A stream can break while its task runs on, as when the node restarts.
     async fn run(mut self) {
-        let shared = self.shared.clone();
-        let _permit = shared.streams.acquire().await;
         let mut tries_left = TRIES_AFTER_END;
         loop {
             let had_ended = self.ended.is_cancelled();
@@ -124,7 +140,7 @@ impl Reader {
         futures::io::copy(stream.as_mut().take(self.shown.offset), &mut futures::io::sink()).await.map_err(broken)?;
         loop {
             let mut piece = Vec::new();
-            if shared.numbered {
+            if shared.format != Format::Raw {
                 stream.as_mut().take(LONGEST_LINE).read_until(b'\n', &mut piece).await.map_err(broken)?;
             } else {
                 piece.extend(stream.fill_buf().await.map_err(broken)?);
@@ -134,15 +150,16 @@ impl Reader {
                 return Ok(());
             }
             self.shown.advance(&piece);
-            if shared.numbered {
-                let (prefix, line) = (format!("[{}] ", self.index), piece.strip_suffix(b"\n").unwrap_or(&piece));
-                piece = [prefix.as_bytes(), line, b"\n"].concat();
-            }
-            // A reader that has left, such as `head`, is no reason to stop the tasks.
-            let mut output = shared.output.lock().await;
-            if output.write_all(&piece).await.is_ok() {
-                let _ = output.flush().await;
-            }
+            let line = piece.strip_suffix(b"\n").unwrap_or(&piece);
+            let piece = match shared.format {
+                Format::Raw => piece,
+                Format::Numbered => [format!("[{}] ", self.index).as_bytes(), line, b"\n"].concat(),
+                Format::Json => {
+                    let event = json!({"event": "log", "task": self.index, "text": String::from_utf8_lossy(line)});
+                    format!("{event}\n").into()
+                }
+            };
+            let _ = spawn_blocking(move || print(&piece)).await;
         }
     }
 }

@@ -13,6 +13,8 @@ use crate::messages::say;
 use crate::request::Request;
 
 const DISK: &str = "ephemeral-storage";
+/// Stands for whichever kind of GPU the node has.
+const GPU: &str = "nvidia.com/gpu";
 const DAVIT_TAINT: &str = "virtual-kubelet.io/provider";
 
 pub struct TargetNode {
@@ -26,7 +28,7 @@ impl TargetNode {
     pub async fn find(client: &Client, request: &Request) -> Result<Self> {
         let nodes = Api::<Node>::all(client.kube().clone());
         let read = async {
-            match nodes.get(&request.node).await {
+            match nodes.get(request.node()).await {
                 Ok(node) => Ok(Ok(node)),
                 Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(Err(status.code)),
                 Err(error) => Err(error),
@@ -35,7 +37,7 @@ impl TargetNode {
         match client.ask(read).await? {
             Ok(node) => Self::fitting(&node, requests(request)),
             Err(403) => {
-                say(format!("you may not read node {}, so the request is not checked against it", request.node));
+                say(format!("you may not read node {}, so the request is not checked against it", request.node()));
                 Ok(Self { requests: requests(request), tolerations: vec![tolerate(DAVIT_TAINT)], slots: None })
             }
             Err(_) => {
@@ -46,7 +48,7 @@ impl TargetNode {
                 } else {
                     format!("try {}", known.join(", "))
                 };
-                bail!("the cluster has no node {}; {hint}", request.node)
+                bail!("the cluster has no node {}; {hint}", request.node())
             }
         }
     }
@@ -61,6 +63,12 @@ impl TargetNode {
         let allocatable = amounts(status.allocatable.as_ref());
         if !allocatable.contains_key(DISK) && requests.remove(DISK).is_some() {
             say(format!("node {name} does not account for disk, so --disk is left out"));
+        }
+        let other_gpu = allocatable.keys().find(|name| name.ends_with("/gpu") && !allocatable.contains_key(GPU));
+        if let Some(kind) = other_gpu
+            && let Some(count) = requests.remove(GPU)
+        {
+            requests.insert(kind.clone(), count);
         }
         for (resource, asked) in &requests {
             let offered = allocatable.get(resource).copied().unwrap_or(0);
@@ -83,7 +91,8 @@ impl TargetNode {
 }
 
 fn requests(request: &Request) -> BTreeMap<String, u64> {
-    let asked = [("cpu", request.cpu), ("memory", request.memory), (DISK, request.disk)];
+    let gpus = request.gpu.filter(|count| *count > 0).map(u64::from);
+    let asked = [("cpu", request.cpu), ("memory", request.memory), (DISK, request.disk), (GPU, gpus)];
     asked.into_iter().filter_map(|(resource, amount)| Some((resource.to_owned(), amount?))).collect()
 }
 
