@@ -70,7 +70,7 @@ lint:
     rustfmt --check --edition 2024 guests/podman/relay/main.rs guests/kubernetes/loader/main.rs
     cd tests && ruff format --check . && ruff check . && mypy
     ruff format --check --config tests/pyproject.toml examples && ruff check --config tests/pyproject.toml examples
-    shellcheck dev .ci/run tests/cgroup_v2/init guests/azure-batch/src/runner.sh guests/podman/src/meter.sh
+    shellcheck dev .ci/run tests/cgroup_v2/init guests/azure-batch/src/runner.sh guests/podman/src/meter.sh host/submit/src/with_outputs.sh
 
 # Format every language
 fmt:
@@ -122,6 +122,10 @@ bench *arguments:
 bench-slurm *arguments:
     cargo build --locked --release --workspace
     @DAVIT="$PWD/target/release/davit" python -m bench.slurm "$@"
+
+# Measure `davit submit` on sim beside the same Job made with kubectl (try --help)
+bench-submit *arguments: build
+    @python -m bench.submit "$@"
 
 # Measure the tunnel beside `ssh -w` (try --help)
 bench-tunnel *arguments: build

@@ -51,7 +51,7 @@ enum Command {
     Autoscaler(autoscaler::Args),
     /// Test a provider with no cluster: play or record scenarios, or hold it to the interface's promises
     Test(test::Args),
-    /// Run a command on a node as a Job, stream its logs, and exit with its status
+    /// Run a command or a list of them on a node as a Job, and bring back logs, files and exit codes
     Submit(Box<davit_submit::Request>),
     /// Start a provider in Rust, in a new folder
     New(new::Args),
