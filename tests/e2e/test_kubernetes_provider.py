@@ -435,6 +435,23 @@ def test_submit_sends_a_folder_and_brings_files_back(ns, plain):
     check_round_trip(ns, plain.node)
 
 
+def test_a_remote_eviction_is_a_disruption(ns, plain, far):
+    local = ns.create(pod("victim", plain.node, restartPolicy="Never"))
+    ns.wait_ready("victim")
+    name = copy_of(far, local)["metadata"]["name"]
+    # Holds the pod, as a kubelet does one that it evicts.
+    far.api.patch("pods", name, {"metadata": {"finalizers": ["example.com/hold"]}})
+    far.api.request(
+        "POST",
+        far.api.path("pods", f"{name}/eviction"),
+        {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}},
+    )
+    failed = ns.wait_phase("victim", "Failed")
+    far.api.patch("pods", name, {"metadata": {"finalizers": None}})
+    reasons = {it["type"]: it.get("reason") for it in failed["status"]["conditions"]}
+    assert reasons["DisruptionTarget"] == failed["status"]["reason"] == "EvictionByEvictionAPI"
+
+
 def test_statistics_pass_through(ns, davit, remote, far, cluster):
     node = davit("kubernetes", {"kubeconfig": remote.kubeconfig, "namespace": far.name})
     ns.create(pod("idle", node.node))

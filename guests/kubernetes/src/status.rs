@@ -23,7 +23,11 @@ pub fn report(pod: &RemotePod) -> Report {
         container.ready &= !silent;
     }
     let (reason, message) = cause(pod);
-    Report { reason, message, ips, containers, ..Report::new(state) }
+    let report = Report { ips, containers, ..Report::new(state) };
+    if pod.has_failed() && pod.condition("DisruptionTarget", "True").is_some() {
+        return report.disrupted(reason, message);
+    }
+    Report { reason, message, ..report }
 }
 
 /// What holds up the whole pod, before any of its own containers has a turn.
