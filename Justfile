@@ -30,7 +30,19 @@ build:
 
 # Run every lint and test, or only one provider's tests and scenarios
 test provider="":
-    @just {{ if provider == "" { "unit scenarios lint chaos-short e2e" } else { "provider " + quote(provider) } }}
+    @just {{ if provider == "" { "everything" } else { "provider " + quote(provider) } }}
+
+# The end-to-end tests often wait, so the lints use the CPU that they leave.
+[private]
+everything: unit scenarios rogue
+    #!/usr/bin/env bash
+    set -euo pipefail
+    report=$(mktemp)
+    trap 'cat "$report"; rm "$report"' EXIT
+    nice -n 19 just lint >"$report" 2>&1 &
+    just --no-deps chaos-short
+    just --no-deps e2e
+    wait $!
 
 [private]
 provider name:

@@ -11,6 +11,7 @@ dependencies:
   - coredns=1.8.4
   - podman=5.8.2
   - nomad=1.11.3
+  - apptainer=1.4.5
   - oras=1.2.3
   - cosign=3.0.4
   - python=3.12

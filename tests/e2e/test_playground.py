@@ -25,7 +25,8 @@ kubectl exec client -- timeout 80 sh -c 'until timeout 2 wget -q -O- guestbook; 
 kubectl exec client -- wget -q -O- --post-data='Signed by name' guestbook
 cluster down
 echo "network: [$(nft list tables | grep -E 'kube|davit'; ip -oneline link | grep -E 'davit-lan|podman')]"
-echo "left: [$(ls -A $TMPDIR; ls $DAVIT_CLUSTER 2>/dev/null; cat /proc/*/comm | grep -E 'etcd|kube|davit|sleep|slurm|ssh')]"
+processes=$(cat /proc/*/comm | grep -E 'etcd|kube|davit|sleep|slurm|ssh' || true)
+echo "left: [$(ls -A $TMPDIR; ls $DAVIT_CLUSTER 2>/dev/null)$processes]"
 """
 WITHOUT_ROOT = """
 set -e

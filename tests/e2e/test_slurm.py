@@ -174,7 +174,7 @@ def test_only_a_container_that_asks_for_a_gpu_is_given_it(ns, node):
 
 def test_slurms_refusal_fails_the_pod_in_its_words(ns, node):
     ns.create(once("p", node, container(resources={"limits": {"memory": "1Ti"}})))
-    assert "Memory specification can not be satisfied" in ns.wait_event("p", "ProviderFailed")["message"]
+    assert "Memory specification can not be satisfied" in ns.wait_event("p", "RefusedByProvider")["message"]
 
 
 def test_interlinks_annotations_work(ns, node, slurm):
@@ -192,7 +192,7 @@ def test_interlinks_annotations_work(ns, node, slurm):
     manifest = once("p", node, main, annotations={INTERLINK + name: value for name, value in annotations.items()})
     assert output_of(ns, manifest) == "9:00\ntwo words\n"
     ns.create(once("refused", node, annotations={f"{INTERLINK}flags": "--mail-user=x"}))
-    ns.wait_event("refused", "ProviderFailed", "--mail-user is off until the node's setting `allow-flags` lists it")
+    ns.wait_event("refused", "RefusedByProvider", "--mail-user is off until the node's setting `allow-flags` lists it")
 
 
 @pytest.fixture(scope="module")
@@ -219,8 +219,7 @@ def mpi_image(slurm):
     ids=["srun", "mpiexec"],
 )
 def test_an_mpi_program_spans_nodes(ns, node, mpi_image, annotations):
-    env = [{"name": "UCX_TLS", "value": "tcp,self"}, {"name": "MPIR_CVAR_NOLOCAL", "value": "1"}]
-    main = container("echo on $SLURMD_NODENAME; exec /sum", image=mpi_image, env=env)
+    main = container("echo on $SLURMD_NODENAME; exec /sum", image=mpi_image)
     lines = output_of(ns, once("p", node, main, annotations=annotations)).splitlines()
     assert lines.count("3 ranks add up to 3") == 3, lines
     assert "mpi-flags" in str(annotations) or {f"on {name}" for name in NODES} <= set(lines)

@@ -114,7 +114,8 @@ def test_a_failed_node_disrupts_its_pod(ns, start_node, slurm):
     try:
         assert node.end_of("p")[:2] == ("NodeFailure", "True")
     finally:
-        slurm.admin("scontrol", "update", f"node={name}", "state=resume")
+        # This fails if the node has come back by itself.
+        slurm.admin("scontrol", "update", f"node={name}", "state=resume", check=False)
 
 
 def test_a_container_over_its_memory_is_oom_killed(ns, start_node):
@@ -126,10 +127,22 @@ def test_a_container_over_its_memory_is_oom_killed(ns, start_node):
 
 
 def test_a_pod_that_cannot_start_gives_its_allocation_back(ns, start_node, slurm):
-    start_node(start_seconds=1).start("p", image="localhost/absent:1")
-    status = ns.wait_phase("p", "Failed")["status"]
-    assert status["reason"] == "ErrImagePull" and "has no such image" in status["message"]
-    wait_for(lambda: not slurm.queue(), "the job to end")
+    node = start_node(start_seconds=1)
+    node.start("image", policy="Always", image="localhost/absent:1")
+    node.start("command", policy="Always", command=["/absent"])
+    image, command = (ns.wait_phase(name, "Failed")["status"] for name in ("image", "command"))
+    assert image["reason"] == "ErrImagePull" and "has no such image" in image["message"]
+    assert command["reason"] == "StartError" and "/absent" in command["message"]
+    wait_for(lambda: not slurm.queue(), "the jobs to end")
+
+
+def test_an_image_that_the_site_has_purged_is_converted_again(start_node, slurm):
+    node = start_node()
+    node.start("before", "exit 7")
+    node.end_of("before")
+    run("find", slurm.work_dir / "images", "-type", "f", "-delete")
+    node.start("after", "exit 7")
+    assert node.end_of("after") == (None, None, 7)
 
 
 def test_a_full_quota_is_named_and_loses_nothing(ns, start_node, slurm):
@@ -156,7 +169,7 @@ def _outage(ns, start_node, slurm, seconds):
         before = [ns.wait_ready(name)["status"] for name in ("ends", "stays")]
         relay.cut()
         node.release()
-        wait_for(lambda: ns.cluster.node(node.davit.node)["spec"]["taints"][1], "the node to close to new pods")
+        node.davit.wait_log("the node keeps its pods and takes no new ones")
 
         def is_undisturbed():
             pods = [ns.pod(name) for name in ("ends", "stays")]

@@ -41,7 +41,7 @@ class Slurm:
         self.port = free_port()
         self.identity_file = self.folder / "user-key"
         self.known_hosts = self.folder / "known-hosts"
-        self._env = {
+        self._env: dict[str, Word] = {
             "SLURM_CONF": self.folder / "slurm.conf",
             "PATH": f"{self.folder}/wrappers:{self.folder}/bin:{SYSTEM_PATH}",
         }

@@ -3,13 +3,10 @@
 use davit_sdk::*;
 
 use crate::flags;
-use crate::options::Options;
+use crate::options::{ALLOWABLE, Options};
 
 const OWN: &str = "slurm.davit.dev/";
 const INTERLINK: &str = "slurm-job.vk.io/";
-/// What setting `allow-annotations` may hold. `tasks` also allows `nodes`.
-pub const ALLOWABLE: [&str; 8] =
-    ["tasks", "flavor", "flags", "image-root", "mpi-flags", "pre-exec", "singularity-mounts", "singularity-options"];
 
 #[derive(Default)]
 pub struct Annotations {

@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn each_annotation_is_off_until_it_is_allowed() {
-        for name in crate::annotations::ALLOWABLE {
+        for name in crate::options::ALLOWABLE {
             let key = format!("{}/{name}", if name == "tasks" { "slurm.davit.dev" } else { "slurm-job.vk.io" });
             let message = sbatch(testing::workload(), &[(&key, "1")], &[]).unwrap_err().message;
             assert!(message.contains(&key) && message.contains("`allow-annotations`"), "{message}");

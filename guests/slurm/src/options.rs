@@ -5,7 +5,7 @@ use davit_slurm_protocol::login::Node;
 use davit_slurm_protocol::spec::{Images, Runtime, is_plain_path};
 use sha2::{Digest, Sha256};
 
-use crate::{annotations, flags};
+use crate::flags;
 
 /// The settings that the host keeps to sign in with, under the names of its credential's parameters.
 pub const SIGN_IN: [&str; 8] = [
@@ -20,6 +20,9 @@ pub const SIGN_IN: [&str; 8] = [
 ];
 /// Features that the runner cannot honour, and that an operator may choose to do without.
 pub const IGNORABLE: [&str; 2] = ["security.groups", "security.seccomp"];
+/// What setting `allow-annotations` may hold. `tasks` also allows `nodes`.
+pub const ALLOWABLE: [&str; 8] =
+    ["tasks", "flavor", "flags", "image-root", "mpi-flags", "pre-exec", "singularity-mounts", "singularity-options"];
 const USUAL_FLAGS: &str = "partition,account,qos,time,constraint,gres,gpus,cpus-per-task,mem,mem-per-cpu";
 
 pub fn settings() -> Vec<Setting> {
@@ -131,7 +134,7 @@ impl Options {
     pub fn validate(&self) -> Result<()> {
         let settings = &self.settings;
         self.gpu_resource()?;
-        for (name, choices) in [("allow-annotations", &annotations::ALLOWABLE[..]), ("ignore", &IGNORABLE)] {
+        for (name, choices) in [("allow-annotations", &ALLOWABLE[..]), ("ignore", &IGNORABLE)] {
             if let Some(item) =
                 settings.list(name).iter().find(|item| !choices.iter().any(|it| it.eq_ignore_ascii_case(item)))
             {

@@ -33,7 +33,6 @@ pub fn report(observation: &Observation, recheck_ms: u32) -> Report {
             report.disrupted("Requeued", format!("Slurm interrupted the job and requeued it. {}", waiting(job)))
         }
         _ if job.is_queued() => explained(with(WorkloadState::Pending, &as_it_is), "Queued", waiting(job)),
-        _ if observation.status.is_none() => with(WorkloadState::Pending, &as_it_is),
         // The host would settle the pod's phase from its exit codes, before the cause is known.
         Some(Ending::Signalled | Ending::Failed { .. }) => Report {
             recheck_ms: Some(recheck_ms),

@@ -37,8 +37,9 @@ impl Client {
             Action::Run { words, input } => {
                 self.start(Span::Short, Program::Command(command_line(&words)?), Some(input), permit).await
             }
-            Action::Spawn { words } => {
-                self.start(Span::Long, Program::Command(command_line(&words)?), None, permit).await
+            Action::Spawn { words, serves_node } => {
+                let span = if serves_node { Span::Standing } else { Span::Long };
+                self.start(span, Program::Command(command_line(&words)?), None, permit).await
             }
             Action::WriteFile { path, mode, content } => {
                 self.files(permit).await?.write(&path, mode, content, permit).await?;
@@ -94,7 +95,9 @@ impl Client {
 fn no_session(span: Span, limit: usize) -> Error {
     let share = match span {
         Span::Short => String::new(),
-        Span::Long => format!(", of which {} may be long, as for an exec or a followed log", long_share(limit)),
+        Span::Long | Span::Standing => {
+            format!(", of which {} may be long, as for an exec or a followed log", long_share(limit))
+        }
     };
     let message = format!(
         "no SSH session came free in {} s: the connection has {limit}{share}. If the server's MaxSessions allows \

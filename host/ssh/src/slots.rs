@@ -15,6 +15,8 @@ const LOWERED_FOR: Duration = Duration::from_secs(600);
 pub(crate) enum Span {
     Short,
     Long,
+    /// Long, but for the whole node. It counts among the long ones, and may go past their share.
+    Standing,
 }
 
 pub(crate) struct Slots {
@@ -22,7 +24,7 @@ pub(crate) struct Slots {
     state: Mutex<State>,
     freed: Notify,
     /// One for each span. Tokio's mutex is fair, so callers are served in order.
-    queues: [tokio::sync::Mutex<()>; 2],
+    queues: [tokio::sync::Mutex<()>; 3],
 }
 
 #[derive(Default)]
@@ -68,12 +70,17 @@ impl Slots {
     fn try_take(self: &Arc<Self>, span: Span) -> Option<Slot> {
         let mut state = self.state.lock();
         let limit = self.limit_in(&state);
-        if state.taken >= limit || span == Span::Long && state.long.len() >= long_share(limit) {
+        let is_within_share = match span {
+            Span::Short => true,
+            Span::Long => state.long.len() < long_share(limit),
+            Span::Standing => state.long.len() + 1 < limit,
+        };
+        if state.taken >= limit || !is_within_share {
             return None;
         }
         let evicted = Arc::<CancellationToken>::default();
         state.taken += 1;
-        state.long.extend((span == Span::Long).then(|| evicted.clone()));
+        state.long.extend((span != Span::Short).then(|| evicted.clone()));
         Some(Slot { slots: self.clone(), evicted })
     }
 }
@@ -122,6 +129,13 @@ mod tests {
             let held = take_all(&slots, Span::Long);
             assert_eq!((held.len(), take_all(&slots, Span::Short).len()), (long, short));
         }
+    }
+
+    #[test]
+    fn users_sessions_cannot_keep_a_watch_out() {
+        let slots = Slots::new(10);
+        let held = [Span::Long, Span::Standing, Span::Short].map(|span| take_all(&slots, span));
+        assert_eq!(held.map(|taken| taken.len()), [7, 2, 1]);
     }
 
     #[tokio::test]

@@ -12,6 +12,8 @@ use anyhow::{Context, Result, bail};
 use davit_slurm_protocol::spec::Runtime;
 use rustix::process::{Pid, Signal, kill_process_group};
 
+const UNWANTED_VARIABLES: [&str; 8] =
+    ["SQUEUE_", "SCANCEL_", "SINFO_", "SACCT_", "SLURM_CLUSTERS", "SBATCH_CLUSTERS", "SBATCH_WAIT", "SBATCH_ARRAY"];
 const LONGEST_OUTPUT: u64 = 64 << 20;
 const LONGEST_COMPLAINT: usize = 1000;
 
@@ -81,9 +83,9 @@ fn without_variables(program: &str, is_unwanted: impl Fn(&str) -> bool) -> Comma
     command
 }
 
-/// One of Slurm's commands, without the account's own filters, which could hide a job.
+/// One of Slurm's commands, without those of the account's own defaults that could hide or multiply a job.
 pub fn slurm(program: &str) -> Command {
-    let is_filter = |name: &str| ["SQUEUE_", "SCANCEL_", "SINFO_", "SACCT_"].iter().any(|it| name.starts_with(it));
+    let is_filter = |name: &str| UNWANTED_VARIABLES.iter().any(|it| name.starts_with(it));
     let mut command = without_variables(program, is_filter);
     command.env("SLURM_TIME_FORMAT", "%s");
     command

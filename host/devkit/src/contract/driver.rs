@@ -113,7 +113,7 @@ impl Driver {
     /// The same component and settings, for another owner or in another world.
     pub async fn twin(&self, cluster: &str, node: &str, script: Option<Arc<dyn Script>>) -> Result<Arc<Provider>> {
         let context = Context { cluster: cluster.into(), node: node.into(), script, ..Context::default() };
-        self.loader.open(&mut self.spec.clone(), context).await
+        self.loader.open(&mut self.spec.clone(), Context { pods: Some(self.pods.clone()), ..context }).await
     }
 
     /// The same owner, with a backend that fails.

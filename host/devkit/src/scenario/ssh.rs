@@ -24,7 +24,7 @@ pub fn description(action: &Action) -> Value {
     let (verb, text) = (verb(action), String::from_utf8_lossy);
     match action {
         Action::Run { words, input } => json!({ verb: words, "input": text(input) }),
-        Action::Spawn { words } => json!({ verb: words }),
+        Action::Spawn { words, .. } => json!({ verb: words }),
         Action::WriteFile { path, mode, content } => {
             json!({ verb: path, "mode": format!("{mode:04o}"), "content": text(content) })
         }
@@ -45,7 +45,7 @@ impl SshExchange {
         if pattern.get(verb).is_none() {
             return (self.title().into(), format!("{verb} {}", shorthand::text(&actual[verb])).into());
         }
-        if let Action::Run { words, .. } | Action::Spawn { words } = &request.action {
+        if let Action::Run { words, .. } | Action::Spawn { words, .. } = &request.action {
             match pattern[verb].as_array_mut() {
                 Some(patterns) => {
                     for word in patterns.iter_mut().filter(|word| word.is_number() || word.is_boolean()) {

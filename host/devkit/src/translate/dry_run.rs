@@ -157,7 +157,7 @@ impl Responder for DryRun {
     async fn perform(&self, request: SshRequest, _: u64) -> davit_model::Result<Process> {
         let (line, body) = match &request.action {
             Action::Run { words, input } => (format!("RUN {}", readable(words)), input.clone()),
-            Action::Spawn { words } => (format!("SPAWN {}", readable(words)), Bytes::new()),
+            Action::Spawn { words, .. } => (format!("SPAWN {}", readable(words)), Bytes::new()),
             Action::WriteFile { path, mode, content } => (format!("WRITE {path} (mode {mode:04o})"), content.clone()),
             Action::ReadFile { path } => (format!("READ {path}"), Bytes::new()),
         };

@@ -15,6 +15,8 @@ const DEADLINE_MESSAGE: &str = "Pod was active on the node longer than the speci
 const ORPHAN_GRACE_SECONDS: i64 = 1;
 /// And for one that is evicted.
 const EVICTION_GRACE_SECONDS: i64 = 1;
+/// How far behind a backend's clock may be.
+const CLOCK_SKEW_SECONDS: i64 = 5;
 /// After this many failed observations, a pod that is overdue for deletion is stopped unseen.
 const OBSERVATIONS_BEFORE_GIVING_UP: u32 = 5;
 
@@ -48,6 +50,17 @@ impl Machine {
         let Some(seconds) = self.pod.pod_spec().active_deadline_seconds else { return false };
         let is_counting = self.record.dequeued.is_some() || !self.node.provider.queues();
         is_counting && self.timers.reached(self.started_at.plus_seconds(seconds))
+    }
+
+    /// Whether the deadline passed only because the backend could not be asked, and the pod had ended well before it.
+    fn beat_the_deadline(&self) -> bool {
+        let Some(seconds) = self.pod.pod_spec().active_deadline_seconds else { return false };
+        let in_time = self.started_at.plus_seconds(seconds.saturating_sub(CLOCK_SKEW_SECONDS));
+        let ended_in_time = |app: &TrackedContainer| {
+            let finished = app.ended().and_then(|ended| ended.finished_at.as_ref());
+            finished.is_some_and(|time| self.timers.now.locate(time.0) < in_time)
+        };
+        self.cause.as_ref().is_some_and(|cause| cause.message == DEADLINE_MESSAGE) && self.apps().all(ended_in_time)
     }
 
     fn end_within(&mut self, grace_seconds: i64) {
@@ -121,7 +134,7 @@ impl Machine {
         self.end_attempt();
         let withdrawn = self.is_deleting() && !self.apps().all(TrackedContainer::has_run) && !self.has_run_its_course();
         self.end_containers_that_were_next();
-        let cut_short = self.cause.as_ref().is_some_and(|cause| !cause.reason.is_empty());
+        let cut_short = self.cause.as_ref().is_some_and(|cause| !cause.reason.is_empty()) && !self.beat_the_deadline();
         self.terminal = Some(if !cut_short && self.apps().all(TrackedContainer::succeeded) {
             self.cause = None;
             TerminalPhase::Succeeded

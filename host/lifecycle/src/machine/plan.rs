@@ -137,10 +137,11 @@ impl Machine {
         let takes_edits = supports(provider, "image-edits") || supports(provider, "ephemeral-containers");
         let was_edited = self.pod.metadata.generation.is_some_and(|generation| generation > 1);
         let has_added_container = self.containers.iter().any(|container| container.role == Role::Ephemeral);
-        if self.updates.spec && !self.is_supervised() && (takes_edits && was_edited || has_added_container) {
-            Some(Call::UpdateSpec)
-        } else if self.updates.files && provider.capabilities.update {
+        // Files come first, because an edit can fail for ever, and tokens must still be renewed.
+        if self.updates.files && provider.capabilities.update {
             Some(Call::UpdateFiles)
+        } else if self.updates.spec && !self.is_supervised() && (takes_edits && was_edited || has_added_container) {
+            Some(Call::UpdateSpec)
         } else {
             None
         }

@@ -118,6 +118,19 @@ fn an_hour_without_the_backend_ends_nothing_even_across_a_crash() {
 }
 
 #[test]
+fn a_deadline_that_passes_during_an_outage_spares_a_pod_that_had_ended_before_it() {
+    for (finished, summary) in [(600, "Succeeded, a Completed:0 0"), (1900, "Failed, a Completed:0 0")] {
+        let mut story = queued(QUEUEING, json!({"restartPolicy": "Never", "activeDeadlineSeconds": 1800}));
+        let (reason, message, finished) =
+            (String::new(), String::new(), Some(story.0.backend.clock.nanos(finished * 1000)));
+        let ended = ContainerState::Terminated(Termination { exit_code: 0, reason, message, started: None, finished });
+        story.at(5).reports(running(0)).at(10).inflict(Fault::StalledBackend, 3600);
+        story.reports(with_container(report(WorkloadState::Stopped, ""), 0, ended));
+        assert_eq!(story.at(4000).summary(), summary);
+    }
+}
+
+#[test]
 fn another_reason_is_no_disruption() {
     let mut story = queued(QUEUEING, json!({"restartPolicy": "Never"}));
     story.at(5).reports(running(0)).at(10).reports(report(WorkloadState::Stopped, "Evicted")).at(20);

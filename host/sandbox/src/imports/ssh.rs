@@ -9,6 +9,7 @@ use wasmtime::component::Resource;
 
 use super::{Answer, Guest};
 use crate::bindings::wit::ssh::{Host, HostProcess, Output};
+use crate::call::Call;
 use crate::convert::Convert;
 use crate::pipe::GuestPipe;
 
@@ -42,7 +43,8 @@ impl Host for Guest {
             return Ok(Err(error.convert()));
         }
         self.cpu.requested();
-        Ok(match self.scope.perform(self.call, SshRequest { endpoint, action: Action::Spawn { words } }).await {
+        let action = Action::Spawn { words, serves_node: matches!(self.call, Call::Watch | Call::TunnelRelay) };
+        Ok(match self.scope.perform(self.call, SshRequest { endpoint, action }).await {
             Ok(process) => Ok((self.adopt(process.pipe.into())?, self.table.push(process.ending)?)),
             Err(error) => Err(error.convert()),
         })

@@ -34,7 +34,7 @@ pub struct Launch {
     /// Empty to keep the machine's.
     pub hostname: String,
     pub user_namespaces: bool,
-    /// Outer ones first. Without user namespaces Apptainer has made them already, and this is empty.
+    /// Outer ones first. Without user namespaces, only those that Apptainer could not put in place itself.
     pub mounts: Vec<StagedMount>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -25,6 +25,12 @@ pub fn place(staged: &StagedMount) -> Result<()> {
         Ok(mount_bind_recursive(source, target)?)
     };
     bind().with_context(|| format!("cannot mount a volume at {:?}", staged.target))
+}
+
+/// The nearest thing to a mount without a user namespace. It fails under a setuid Apptainer, whose `/dev` is root's, and
+/// the container then runs without its termination log.
+pub fn link(staged: &StagedMount) {
+    let _ = symlink(&staged.staged, &staged.target);
 }
 
 /// Follows links that lead nowhere yet, as `/var/run` often does.

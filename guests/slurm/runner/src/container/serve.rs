@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, TcpStream};
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::thread;
@@ -15,9 +16,12 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::checks;
 use super::streams::Caller;
-use crate::{command, os};
+use crate::{command, files, os};
 
 pub fn run() -> Result<()> {
+    // An MPI launcher waits until no process holds the socket that it gave its task.
+    let inherited = files::names(Path::new("/proc/self/fd"))?.into_iter().filter_map(|name| name.parse().ok());
+    inherited.filter(|number| *number > 2).for_each(|number| drop(os::inherited(number)));
     // Slurm signals every process of a job that is ending, and a preStop hook may still have to run.
     for signal in [SIGTERM, SIGINT, SIGHUP] {
         signal_hook::flag::register(signal, Arc::default())?;

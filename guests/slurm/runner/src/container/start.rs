@@ -45,6 +45,8 @@ fn become_command(sessions: Option<OwnedFd>) -> Result<convert::Infallible> {
             rustix::system::sethostname(launch.hostname.as_bytes())?;
         }
         launch.mounts.iter().try_for_each(mounts::place)?;
+    } else {
+        launch.mounts.iter().for_each(mounts::link);
     }
     fs::create_dir_all(dir).with_context(|| format!("cannot use {} as the working directory", dir.display()))?;
     if launch.user_namespaces {

@@ -75,12 +75,18 @@ pub fn pull(runtime: &Runtime, image: &Image) -> Result<Found> {
     let reference = parse(image)?;
     let plain_http = runtime.images.plain_http_registries.contains(&reference.registry);
     let (digest, login) = registry::resolve(&reference, &image.logins, plain_http)?;
+    ensure!(
+        reference.digest.as_ref().is_none_or(|pinned| *pinned == digest),
+        "the registry sent another image, {digest}"
+    );
     let dir = digest_dir(runtime, &digest);
+    let is_missing = || cached(runtime, &reference, &digest).is_ok_and(|found| found.is_none());
     files::make_private_dir(&Path::new(&runtime.images.cache_dir).join("tags"))?;
-    if !dir.exists() {
+    if is_missing() {
         let _lock = Lock::wait(&dir.with_extension("lock"))?;
-        if !dir.exists() {
-            // The holder of the lock removes what a killed one left.
+        if is_missing() {
+            // The holder of the lock removes what a killed one left, and what the site's purge of old files did.
+            files::remove_tree(&dir)?;
             let attempts = dir.with_extension("partial");
             files::remove_tree(&attempts)?;
             let partial = attempts.join(files::now().to_string());
@@ -115,7 +121,8 @@ fn cached(runtime: &Runtime, reference: &Reference, digest: &str) -> Result<Opti
     let dir = digest_dir(runtime, digest);
     let id = format!("{}/{}@{digest}", reference.registry, reference.repository);
     let config = files::read_json(&dir.join("config.json"))?;
-    Ok(config.map(|config| Found { path: dir.join(content_name(runtime)), id, config }))
+    let path = dir.join(content_name(runtime));
+    Ok(config.filter(|_| path.exists()).map(|config| Found { path, id, config }))
 }
 
 fn convert(runtime: &Runtime, url: &str, login: Option<&(String, String)>, plain_http: bool, dir: &Path) -> Result<()> {

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use davit_slurm_protocol::spec::{Action, Container, PullPolicy, RestartPolicy, Role};
-use davit_slurm_protocol::status::Termination;
+use davit_slurm_protocol::status::{Ending, Termination};
 use rustix::process::Signal;
 
 use super::instance::{Doom, Instance};
 use super::network::Network;
 use super::pod::{Pod, State};
-use super::{probes, stage};
+use super::{probes, stage, tasks};
 use crate::images::{self, Found};
 use crate::{failure, files};
 
@@ -56,12 +56,17 @@ impl Keeper {
         if self.container.role != Role::Init && earlier.is_some_and(|ended| !self.restarts_after(&ended)) {
             return;
         }
-        let mut crashes = 0;
-        while let Some(image) = self.wait_until_startable() {
+        let (mut crashes, mut last_ran) = (0, Instant::now());
+        while let Some(image) = self.wait_until_startable(last_ran) {
             let began = Instant::now();
             let ended = self.run(image);
             let is_edited = self.pod.read(|state| self.is_edited(state));
             if self.pod.read(|state| state.deadline.is_some()) || !(is_edited || self.restarts_after(&ended)) {
+                return;
+            }
+            if ended.started.is_some() {
+                last_ran = Instant::now();
+            } else if self.gives_up(last_ran, &ended.reason, &ended.message) {
                 return;
             }
             crashes = if is_edited || began.elapsed() > HEALTHY_RUN { 1 } else { crashes + 1 };
@@ -114,9 +119,20 @@ impl Keeper {
         self.mark_tried();
     }
 
+    /// A pod that cannot start must not use up the account's hours.
+    fn gives_up(&self, since: Instant, reason: &str, message: &str) -> bool {
+        let limit = self.pod.spec().runtime.start_seconds;
+        let is_over = limit > 0 && since.elapsed().as_secs() >= limit.into();
+        if is_over && self.container.role != Role::Ephemeral {
+            let name = &self.container.name;
+            self.pod.fail(reason, &format!("Container {name} could not start, so the job was ended: {message}"));
+        }
+        is_over
+    }
+
     /// Gives the image once the container can start, or none if the pod ends first.
-    fn wait_until_startable(&mut self) -> Option<Found> {
-        let (name, since) = (self.container.name.clone(), Instant::now());
+    fn wait_until_startable(&mut self, since: Instant) -> Option<Found> {
+        let name = self.container.name.clone();
         let mut failures = 0;
         while self.pod.read(|state| state.deadline.is_none()) {
             let spec = self.pod.spec();
@@ -126,15 +142,10 @@ impl Keeper {
                 Ok(None) => continue,
                 Err(error) => self.announce(&error),
             };
-            // A pod that cannot start must not use up the account's hours.
-            let limit = Duration::from_secs(spec.runtime.start_seconds.into());
-            if !limit.is_zero() && since.elapsed() >= limit {
-                if self.container.role != Role::Ephemeral {
-                    self.pod
-                        .fail(&reason, &format!("Container {name} could not start, so the job was ended: {message}"));
-                }
+            if self.gives_up(since, &reason, &message) {
                 return None;
             }
+            let limit = Duration::from_secs(spec.runtime.start_seconds.into());
             let mut delay = back_off(failures);
             if reason == "ErrImagePull" {
                 self.pause(SHORTEST_GRACE);
@@ -262,6 +273,9 @@ impl Keeper {
                 }
             }
         };
+        if ended.exit_code == 0 && tasks::were_signalled(&pod.folder, name) {
+            pod.end(Ending::Signalled, None);
+        }
         // Otherwise a container that leaves politely would count as done, and not run again after a requeue.
         if pod.notice_signal() && ended.exit_code == 0 && pod.spec().restart_policy != RestartPolicy::Never {
             (ended.exit_code, ended.message) = (143, "The job was interrupted, and the container exited with 0".into());

@@ -22,8 +22,25 @@ use crate::images::Found;
 use crate::{command, failure, files};
 
 pub const TERMINATION_LOG: &str = "termination-log";
+const FABRIC: &str = "/dev/infiniband";
 /// Slurm says in these which GPUs are the job's.
 const GPU_VARIABLES: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+
+/// Each task has a user namespace of its own, and so cannot read another's memory or open its descriptors. These make
+/// MPI libraries share memory through /dev/shm instead.
+const SHARED_MEMORY_VARIABLES: [(&str, &str); 4] = [
+    ("UCX_TLS", "^cma"),
+    ("UCX_POSIX_USE_PROC_LINK", "n"),
+    ("OMPI_MCA_btl_vader_single_copy_mechanism", "none"),
+    ("FI_SHM_DISABLE_CMA", "1"),
+];
+
+/// Whether a variable is one by which a launcher tells a task its place.
+fn is_for_tasks(name: &str) -> bool {
+    ["SLURM_", "SLURMD_", "PMI_", "PMIX_", "OMPI_", "HYDRA_", "I_MPI_", "MPIR_"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+}
 
 /// What to start. The tasks of a container that spans nodes read it from the pod's folder.
 #[derive(Serialize, Deserialize)]
@@ -66,9 +83,14 @@ pub fn prepare(spec: &Pod, folder: &PodFolder, scratch: &Scratch, plan: &Plan, d
     apptainer.current_dir("/").args(["exec", "--contain", "--cleanenv", "--no-eval", "--pwd=/"]);
     // The site's own mounts would show one pod the folders of all the others.
     apptainer.arg("--no-mount=bind-paths,hostfs,home,cwd,tmp");
-    // MPI's tasks on one node read each other's memory, which takes one process namespace.
+    // MPI libraries tell a node's tasks apart by their process IDs.
     apptainer.args(if has_tasks { &[][..] } else { &["--pid", "--no-init", "--ipc"] });
+    apptainer.args((has_tasks && Path::new(FABRIC).exists()).then(|| format!("--bind={FABRIC}")));
     apptainer.args(&container.gpu_option);
+    // Apptainer would pass these on, with any password in them.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().to_lowercase().ends_with("_proxy")) {
+        apptainer.env_remove(name);
+    }
     apptainer.args((runtime.images.unpack && plan.image.path.is_file()).then_some("--unsquash"));
     if runtime.user_namespaces {
         apptainer.args(["--userns", "--overlay"]).arg(dir.join("layer"));
@@ -87,7 +109,8 @@ pub fn prepare(spec: &Pod, folder: &PodFolder, scratch: &Scratch, plan: &Plan, d
     for (number, Bind { source, mount }) in binds.into_iter().enumerate() {
         let (link, staged) = (dir.join(format!("source-{number}")), private.join(format!("mounts/{number}")));
         symlink(source, &link)?;
-        if runtime.user_namespaces {
+        // Apptainer cannot make a mount point in /dev.
+        if runtime.user_namespaces || mount.path.starts_with("/dev/") && mount.path != "/dev/shm" {
             apptainer.arg(mount_option(&link, &staged, mount.read_only)?);
             mounts.push(StagedMount { staged, sub_path: mount.sub_path, target: mount.path });
         } else {
@@ -98,9 +121,11 @@ pub fn prepare(spec: &Pod, folder: &PodFolder, scratch: &Scratch, plan: &Plan, d
 
     let of_job = std::env::vars().filter(|(name, _)| match has_tasks {
         _ if GPU_VARIABLES.contains(&name.as_str()) => container.gpu_option.is_some() || !runtime.options.is_empty(),
-        true => super::tasks::is_for_tasks(name),
+        true => is_for_tasks(name),
         false => false,
     });
+    let defaults = SHARED_MEMORY_VARIABLES.into_iter().filter(|_| has_tasks && runtime.user_namespaces);
+    let of_job = defaults.map(|(name, value)| (name.into(), value.into())).chain(of_job);
     container.env = of_job.map(|(name, value)| (name, Some(value))).chain(container.env.clone()).collect();
     let (config, user_namespaces) = (plan.image.config.clone(), runtime.user_namespaces);
     let launch = Launch { container, config, hostname: hostname.into(), user_namespaces, mounts };

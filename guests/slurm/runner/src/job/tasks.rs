@@ -7,6 +7,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, fs, thread};
 
@@ -23,13 +24,6 @@ use crate::{command, files};
 
 /// How often a task looks for an order to stop.
 const SIGNAL_POLL: Duration = Duration::from_secs(1);
-
-/// Whether a variable is one by which a launcher tells a task its place.
-pub fn is_for_tasks(name: &str) -> bool {
-    ["SLURM_", "SLURMD_", "PMI_", "PMIX_", "OMPI_", "HYDRA_", "I_MPI_", "MPIR_"]
-        .iter()
-        .any(|prefix| name.starts_with(prefix))
-}
 
 /// Tells all of a container's tasks to stop. A launcher would kill them at once, so this goes through a file.
 pub struct Signals(PathBuf);
@@ -54,12 +48,21 @@ impl Signals {
     }
 }
 
+fn signal_note(folder: &PodFolder, container: &str) -> PathBuf {
+    folder.launch_file(container).with_extension("signalled")
+}
+
+/// With a grace time for preemption, Slurm signals a job's tasks and not the job's own process.
+pub fn were_signalled(folder: &PodFolder, container: &str) -> bool {
+    files::read_json::<bool>(&signal_note(folder, container)).is_ok_and(|note| note.is_some())
+}
+
 /// The launcher's command, and where the first task will connect.
 pub fn launcher(pod: &Pod, launcher: &Launcher, plan: &Plan) -> Result<(Command, UnixListener)> {
     let name = &plan.container.name;
     files::write_json(&pod.folder.launch_file(name), plan)?;
     let socket = pod.scratch.socket(&format!("tasks of {name}"));
-    for stale in [&socket, &Signals::new(&pod.folder, name).0] {
+    for stale in [&socket, &Signals::new(&pod.folder, name).0, &signal_note(&pod.folder, name)] {
         files::found(fs::remove_file(stale))?;
     }
     let mut command;
@@ -86,7 +89,8 @@ pub fn run_one(folder: &PodFolder, name: &str) -> Result<u8> {
     let (spec, plan) =
         (folder.spec()?, files::read_json::<Plan>(&folder.launch_file(name))?.context("it has no plan")?);
     // Slurm signals the container too, and this process must outlive it to clean up.
-    signal_hook::flag::register(signal_hook::consts::SIGTERM, Arc::default())?;
+    let signalled = Arc::<AtomicBool>::default();
+    signal_hook::flag::register(signal_hook::consts::SIGTERM, signalled.clone())?;
     let scratch = Scratch::claim(&spec.runtime, folder)?;
     stage::check_host_paths(&spec, &plan.container)?;
     let mut apptainer = stage::prepare(&spec, folder, &scratch, &plan, &scratch.container_dir(name, rank))?;
@@ -102,5 +106,8 @@ pub fn run_one(folder: &PodFolder, name: &str) -> Result<u8> {
     let code = command::exit_code(child.wait()?);
     drop(meter);
     scratch.release();
+    if signalled.load(Ordering::SeqCst) {
+        files::write_json(&signal_note(folder, name), &true)?;
+    }
     Ok(code as u8)
 }

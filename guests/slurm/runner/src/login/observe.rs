@@ -32,10 +32,15 @@ fn one(node: &NodeFolder, queue: &Queue, key: &str) -> Result<Option<Observation
         return Ok(None);
     }
     let (record, status) = (pod.record()?, pod.status()?);
-    let job = match files::read_json(&pod.end_file())? {
+    let mut job = match files::read_json(&pod.end_file())? {
         Some(ended) => ended,
         None => job_of(&pod, queue, record.as_ref(), status.as_ref()),
     };
+    let lacks_result = status.as_ref().map_or(job.state == "COMPLETED", |status| !status.finished);
+    let has_no_cause = ["COMPLETED", "FAILED", FORGOTTEN].contains(&job.state.as_str());
+    if lacks_result && has_no_cause && files::age(&pod.end_file()).is_some_and(|age| age < LATE_WRITE) {
+        job.state = "COMPLETING".into();
+    }
     let has_deadline = record.is_some_and(|record| record.has_deadline);
     Ok(Some(Observation { job, status, has_deadline, stop_ordered: pod.stop_file().exists() }))
 }
@@ -59,11 +64,8 @@ fn job_of(pod: &PodFolder, queue: &Queue, record: Option<&Record>, status: Optio
                 return in_state(id, if status.is_some() { "RUNNING" } else { "PENDING" });
             }
             let is_orderly = status.is_some_and(|status| status.finished && status.ending != Some(Ending::Signalled));
-            match if is_orderly { Some("COMPLETED".into()) } else { forgotten_end(pod, id) } {
-                Some(state) => in_state(id, &state),
-                None if status_age < LATE_WRITE && status.is_some_and(|it| !it.finished) => in_state(id, "COMPLETING"),
-                None => in_state(id, FORGOTTEN),
-            }
+            let state = if is_orderly { Some("COMPLETED".into()) } else { forgotten_end(pod, id) };
+            in_state(id, state.as_deref().unwrap_or(FORGOTTEN))
         }
     };
     if job.has_ended() {

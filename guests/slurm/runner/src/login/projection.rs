@@ -53,6 +53,8 @@ fn write(dir: &Path, contents: &[File]) -> Result<()> {
         files::remove_tree(&dir.join(&version))?;
     }
     filled?;
+    // NFS does not keep a removed file for a container on another machine that has it open.
+    let previous = fs::read_link(dir.join(DATA)).unwrap_or_default();
     let link = dir.join(format!("{version}.link"));
     symlink(&version, &link)?;
     fs::rename(&link, dir.join(DATA))?;
@@ -61,13 +63,12 @@ fn write(dir: &Path, contents: &[File]) -> Result<()> {
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let name = entry.file_name();
-        if name == DATA || name == *version || wanted.contains(&*name) {
+        if name == DATA || name == *version || name == previous || wanted.contains(&*name) {
             continue;
         } else if entry.file_type()?.is_symlink() {
             fs::remove_file(entry.path())?;
         } else if name.as_encoded_bytes().starts_with(b"..") {
-            // NFS refuses while a container has one of the files open. The next update tries again.
-            let _ = files::remove_tree(&entry.path());
+            files::remove_tree(&entry.path())?;
         }
     }
     for name in wanted.into_iter().filter(|name| dir.join(name).symlink_metadata().is_err()) {
@@ -99,12 +100,13 @@ mod tests {
     #[test]
     fn an_update_replaces_the_files_and_keeps_mount_points() {
         let dir = tempfile::tempdir().unwrap();
+        write(dir.path(), &[]).unwrap();
         write(dir.path(), &[file("old", "1"), file("in/kept", "1")]).unwrap();
         fs::create_dir(dir.path().join("point")).unwrap();
         write(dir.path(), &[file("new\n$(x)", "2"), file("in/kept", "2")]).unwrap();
         assert_eq!(files::names(dir.path()).unwrap().into_iter().collect::<BTreeSet<_>>().len(), 3);
         assert_eq!(["new\n$(x)", "in/kept"].map(|name| fs::read(dir.path().join(name)).unwrap()), [b"2", b"2"]);
-        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 5);
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 6);
     }
 
     #[test]

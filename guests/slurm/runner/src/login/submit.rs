@@ -100,13 +100,30 @@ fn sbatch(node: &NodeFolder, pod: &PodFolder, submission: &Submission, runner: &
 fn classify(complaint: &str) -> FailureKind {
     let complaint = complaint.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| complaint.contains(phrase));
-    if says(&["timed out", "zero bytes", "receive failure", "send failure", "communication", "was killed"]) {
+    let in_transit = ["timed out", "zero bytes", "receive failure", "send failure", "communication", "was killed"];
+    let garbled = ["unexpected m", "insane message", "header lengths", "connection reset", "broken pipe"];
+    let passing = ["unable to contact", "authentication", "credential", "i/o error", "standby", "submissions disabled"];
+    // A site's submission filter gives "Unspecified error".
+    let refusals = [
+        "invalid",
+        "not available",
+        "violates",
+        "denied",
+        "not permitted",
+        "exceeds",
+        "more processors",
+        "no partition",
+        "unspecified error",
+        "unrecognized option",
+        "--help",
+    ];
+    if says(&in_transit) || says(&garbled) {
         FailureKind::UnknownOutcome
     } else if says(&["maxsubmit", "grpsubmit", "temporarily", "unable to add job"]) {
         FailureKind::NoCapacity
-    } else if says(&["unable to contact", "authentication", "credential", "inactive or drain", "i/o error"]) {
+    } else if says(&passing) || says(&["inactive or drain"]) {
         FailureKind::Unavailable
-    } else if says(&["submission failed", "invalid", "unrecognized option", "try \"sbatch --help\""]) {
+    } else if says(&refusals) {
         FailureKind::Invalid
     } else {
         FailureKind::UnknownOutcome
@@ -144,6 +161,9 @@ mod tests {
         for (complaint, kind) in [
             ("Socket timed out on send/recv operation", FailureKind::UnknownOutcome),
             ("Zero Bytes were transmitted or received", FailureKind::UnknownOutcome),
+            ("Unexpected message received", FailureKind::UnknownOutcome),
+            ("Words of a later Slurm", FailureKind::UnknownOutcome),
+            ("Slurm backup controller in standby mode", FailureKind::Unavailable),
             ("Unable to contact slurm controller (connect failure)", FailureKind::Unavailable),
             ("Invalid partition name specified", FailureKind::Invalid),
             ("Requested node configuration is not available", FailureKind::Invalid),

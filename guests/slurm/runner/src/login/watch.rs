@@ -29,7 +29,7 @@ pub fn run(node: &NodeFolder, report: impl Fn(&BTreeSet<String>) -> Result<()>) 
     let mut queue = Queue::recent(node)?;
     // The pods at the last poll. A new one may have come and gone without ever being in a reading.
     let mut known = BTreeSet::new();
-    let mut last_heard = Instant::now();
+    let (mut last_heard, mut last_try) = (Instant::now(), 0);
     report(&BTreeSet::new())?;
     while last_heard.elapsed().as_secs() < WATCH_SILENCE_SECONDS.into() {
         match hears.recv_timeout(TICK) {
@@ -44,9 +44,12 @@ pub fn run(node: &NodeFolder, report: impl Fn(&BTreeSet<String>) -> Result<()>) 
         keys.remove(&own_note);
         keys.iter().for_each(|key| drop(fs::remove_file(changed.join(key))));
         keys.retain(|key| !key.starts_with("watch-"));
-        let is_due = files::since(queue.time) >= node.poll;
-        if is_due {
-            let fresh = queue.renew(node)?;
+        // While Slurm does not answer, jobs' own news still comes, and the lack of polls tells the provider.
+        let is_due = files::since(queue.time.max(last_try)) >= node.poll;
+        last_try = if is_due { files::now() } else { last_try };
+        let fresh = is_due.then(|| queue.renew(node).ok()).flatten();
+        let has_polled = fresh.is_some();
+        if let Some(fresh) = fresh {
             keys.extend(
                 queue.jobs.keys().chain(fresh.jobs.keys()).filter(|key| queue.of(key) != fresh.of(key)).cloned(),
             );
@@ -54,7 +57,7 @@ pub fn run(node: &NodeFolder, report: impl Fn(&BTreeSet<String>) -> Result<()>) 
             keys.extend(present.difference(&known).filter(|key| fresh.of(key).is_empty()).cloned());
             (queue, known) = (fresh, present);
         }
-        if is_due || !keys.is_empty() {
+        if has_polled || !keys.is_empty() {
             report(&keys)?;
         }
     }
