@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 
@@ -48,6 +49,11 @@ def _with_submit(ns: Namespace, node: str, options: Sequence[str]) -> Callable[[
     return lambda: _run(command(ns, node, *options))
 
 
+def _without_logs(ns: Namespace, node: str, options: Sequence[str]) -> Callable[[], float]:
+    """kubectl fetches none either."""
+    return _with_submit(ns, node, [*options, "--no-logs"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench-submit", description=__doc__)
     parser.add_argument("--tasks", type=int, default=10_000)
@@ -59,8 +65,9 @@ def main() -> None:
     commands.write_text("".join(f"align sample-{task}.fastq\n" for task in range(given.tasks)))
     options = [f"--commands={commands}", f"--parallel={given.parallel}", "--annotation=sim.davit.dev/exit-code=0"]
     figures: dict[str, Figures] = {}
-    for name, prepare in {"kubectl": _with_kubectl, "davit submit": _with_submit}.items():
-        # A cluster each, so that neither pays for the removal of the other's pods.
+    subjects = {"kubectl": _with_kubectl, "davit submit": _with_submit, "davit submit --no-logs": _without_logs}
+    for name, prepare in subjects.items():
+        # A cluster each, so that none pays for the removal of another's pods.
         with Cluster(audit=False) as cluster, DavitNode(cluster) as davit:
             ns = Namespace(cluster)
             submit(ns, davit.wait_ready().node, options[-1], "--", "warm-up").check_returncode()
@@ -69,6 +76,7 @@ def main() -> None:
             memory = measured()
             figures[name] = {"Seconds": time.monotonic() - began, "Peak memory (MiB)": memory}
         figures[name]["Time against kubectl"] = figures[name]["Seconds"] / figures["kubectl"]["Seconds"]
+        print(f"==> {name}: {figures[name]}", file=sys.stderr)
     print(table(f"{given.tasks:,} tasks", figures))
 
 

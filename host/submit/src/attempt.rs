@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
+
+use crate::slim_pod::SlimPod;
 
 /// The command did not run, or its result is unknown. As with `env` and `docker run`.
 pub const NOT_RUN: u8 = 125;
@@ -54,7 +55,7 @@ pub enum State {
 }
 
 impl State {
-    fn of(pod: &Pod) -> Self {
+    fn of(pod: &SlimPod) -> Self {
         let Some(status) = &pod.status else { return Self::Waiting(None) };
         let container = status.container_statuses.iter().flatten().next();
         let state = container.and_then(|container| container.state.clone()).unwrap_or_default();
@@ -109,7 +110,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn of(pod: &Pod, is_gone: bool) -> Option<Self> {
+    pub fn of(pod: &SlimPod, is_gone: bool) -> Option<Self> {
         let number = |name| pod.annotations().get(&format!("batch.kubernetes.io/job-{name}"))?.parse::<u32>().ok();
         let failures = number("index-failure-count").unwrap_or(0);
         let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());

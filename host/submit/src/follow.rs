@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use futures::StreamExt;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::api::core::v1::Event;
 use kube::api::ListParams;
 use kube::runtime::{WatchStreamExt, watcher};
 use serde::Serialize;
@@ -21,6 +21,7 @@ use crate::messages::{emit, explain, say, show_bar};
 use crate::request::Request;
 use crate::results::Results;
 use crate::round::Round;
+use crate::slim_pod::SlimPod;
 use crate::submission::Submission;
 use crate::summary::{Standing, Summary};
 use crate::tasks::{Phase, Progress, Task};
@@ -131,7 +132,8 @@ impl<'a> Follower<'a> {
             1 => Format::Raw,
             _ => Format::Numbered,
         };
-        if self.collector.is_none() && !self.request.detach && !self.request.cancel {
+        let Request { no_logs, detach, cancel, .. } = self.request;
+        if self.collector.is_none() && !(no_logs | detach | cancel) {
             self.logs = Some(Logs::new(self.submission.api(), format));
         }
     }
@@ -148,7 +150,7 @@ impl<'a> Follower<'a> {
     async fn read_round(&mut self, round: usize) -> Result<()> {
         let mut page = ListParams::default().labels(&self.rounds[round].pod_selector()).limit(PAGE);
         loop {
-            let pods = self.submission.api::<Pod>().list(&page).await;
+            let pods = self.submission.api::<SlimPod>().list(&page).await;
             let pods = pods.map_err(|error| anyhow!("cannot list the run's pods: {}", explain(&error)))?;
             for attempt in pods.iter().filter_map(|pod| Attempt::of(pod, false)) {
                 self.observe(round, &attempt);
@@ -174,7 +176,7 @@ impl<'a> Follower<'a> {
     pub async fn until_over(&mut self) -> Result<()> {
         let Some(round) = self.rounds.len().checked_sub(1) else { return Ok(()) };
         let selector = watcher::Config::default().labels(&self.rounds[round].pod_selector()).page_size(PAGE);
-        let mut events = pin!(watcher(self.submission.api::<Pod>(), selector).default_backoff());
+        let mut events = pin!(watcher(self.submission.api::<SlimPod>(), selector).default_backoff());
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         while self.is_under_way() {
@@ -195,7 +197,7 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
-    fn on_pod(&mut self, round: usize, pod: &Pod, is_gone: bool) -> Result<()> {
+    fn on_pod(&mut self, round: usize, pod: &SlimPod, is_gone: bool) -> Result<()> {
         let Some(attempt) = Attempt::of(pod, is_gone) else { return Ok(()) };
         // The tasks are alike, so what stops the first from starting will stop them all.
         if let Some(why) = attempt.obstacle().filter(|_| !self.any_ran && self.work.is_some()) {

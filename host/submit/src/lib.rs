@@ -23,6 +23,7 @@ mod ranges;
 mod request;
 mod results;
 mod round;
+mod slim_pod;
 mod submission;
 mod summary;
 mod target;
@@ -71,8 +72,8 @@ async fn submit<F: Future<Output = ()>>(request: &Request, interrupted: impl Fn(
     let work = Work::read(request)?;
     let client = request.kubeconfig.clone().map_or(Credentials::Ambient, Credentials::Kubeconfig).sign_in().await?;
     let submission = Submission::new(&client, request);
-    let rounds =
-        submission.rounds(if request.name.is_some() { client.ask(submission.jobs()).await? } else { Vec::new() })?;
+    let jobs = if request.name.is_some() { client.ask(submission.jobs()).await? } else { Vec::new() };
+    let rounds = submission.rounds(jobs)?;
     let count = task_count(&submission, work.as_ref(), &rounds)?;
     if request.delete {
         submission.clean_up(&rounds, interrupted()).await?;
@@ -158,8 +159,9 @@ async fn conclude<F: Future<Output = ()>>(
         if broken_off != Some(NOT_RUN) {
             say("cancelling");
         }
-        // A Job that is about to be deleted needs no other stopping.
-        let stopped = follower.stop(is_named || is_evidence || request.results.is_some());
+        // A Job that is about to be deleted needs no other stopping, and pods that cannot start are evidence too.
+        let suspend = is_named || if is_evidence { broken_off == Some(CANCELLED) } else { request.results.is_some() };
+        let stopped = follower.stop(suspend);
         tokio::select! {
             outcome = stopped => if let Err(error) = outcome {
                 report(request, &error);

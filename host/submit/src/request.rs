@@ -88,6 +88,9 @@ pub struct Request {
     /// Write logs, progress and the summary to standard output as lines of JSON
     #[arg(long)]
     pub(crate) json: bool,
+    /// Do not fetch and print the tasks' logs
+    #[arg(long, conflicts_with = "results")]
+    pub(crate) no_logs: bool,
     /// Leave a failed Job and its pods in the cluster
     #[arg(long)]
     pub(crate) keep_failed: bool,

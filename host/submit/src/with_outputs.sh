@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2329
 # The end of the launcher for --output: runs the command, and then writes its files into the log. A log outlasts its
 # container on every provider, so no task has to hold its place until someone collects them.
 # The launcher has set davit_boundary, and defined davit_patterns to call its argument with the patterns.
