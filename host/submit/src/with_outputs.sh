@@ -17,12 +17,13 @@ davit_exists() { [ -e "$1" ] || [ -L "$1" ]; }
 set +ef
 (exec "$@") &
 davit_child=$!
-trap 'kill -TERM "$davit_child" 2>/dev/null' TERM
-# A signal ends the wait early.
+trap 'davit_signalled=yes; kill -TERM "$davit_child" 2>/dev/null' TERM
+# A signal ends the wait early, with a status that is not the command's, even if the command ends just then.
 while
+    davit_signalled=
     wait "$davit_child"
     davit_status=$?
-    kill -0 "$davit_child" 2>/dev/null
+    [ "$davit_signalled" ] && [ "$davit_status" -gt 128 ]
 do :; done
 
 printf '\n%s\n' "${davit_boundary:?}"
