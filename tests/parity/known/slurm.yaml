@@ -49,7 +49,17 @@
   answers: ["network.pods_reach_each_other:stopped"]
 - reason: Memory is added up from processes, so a file in /dev/shm that none has mapped is not counted.
   answers: ["node_api.resource_metrics:stopped", "node_api.stats_summary:stopped"]
-- reason: The runner's TLS has no CBC cipher and no key exchange on P-521.
-  answers: ["probed_servers.keys_and_curves:ready.p521-exchange", "probed_servers.only_a_cbc_cipher:*"]
+- reason: The runner's TLS has no CBC cipher and no P-521 curve for key exchange or for TLS 1.2.
+  answers: ["probed_servers.keys_and_curves:ready.p521-*", "probed_servers.only_a_cbc_cipher:*"]
 - reason: An ephemeral container cannot see its target's processes.
   answers: ["restarts.debug_container_sees_its_target:first process"]
+- reason: The node admits pods past its capacity. Slurm then queues each, which shows as a reason, or refuses it.
+  answers:
+    - admission.extended_resource_patched_into_the_node:beyond
+    - admission.resource_that_the_node_does_not_list:phase
+    - admission.sidecars_add_to_the_request:*
+    - admission.too_much_*:*
+- reason: Resources that are given for the whole pod are ignored, with a warning.
+  answers: ["admission.pod_level_request:*"]
+- reason: A pod on the host's network has its compute node's address, not Davit's.
+  answers: ["network.host_network:address"]
