@@ -118,7 +118,7 @@ pub struct Backend {
     pub removed: BTreeMap<(String, u32), Millis>,
     /// The answer to every resize, in place of making it.
     pub resize_answer: Option<Result<ResizeOutcome>>,
-    /// What is said of every workload in place of the truth, until it is stopped.
+    /// What is said of every workload in place of the truth. A stop ends that, unless it says that all had ended.
     pub scripted_report: Option<Report>,
 }
 
@@ -213,7 +213,7 @@ impl Backend {
 
     fn report(&self, id: &WorkloadId, now: Millis) -> Option<Report> {
         let workload = self.find(id)?;
-        if self.scripted_report.is_some() && !workload.stopped {
+        if self.scripted_report.as_ref().is_some_and(|it| !workload.stopped || it.state == WorkloadState::Stopped) {
             return self.scripted_report.clone();
         }
         let container = |(name, instance): (&String, &Instance)| ContainerReport {
