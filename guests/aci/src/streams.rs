@@ -119,7 +119,8 @@ fn run_in_shell(pipe: &Pipe, command: &[String], terminal: &Terminal) -> Result<
     }
     let mut framing = RemoteTerminal { mid_line: false, transcript: Some(transcript) };
     relay::terminal(terminal, pipe, &mut framing)?;
-    Ok(framing.transcript.and_then(|transcript| transcript.exit_code))
+    let exit_code = framing.transcript.and_then(|transcript| transcript.exit_code);
+    exit_code.map(Some).ok_or_else(|| Error::unavailable("the session ended before the command did"))
 }
 
 impl Exec for Aci {

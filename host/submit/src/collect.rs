@@ -167,8 +167,13 @@ impl Shared {
     fn store(&self, reading: Reading, order: Order) -> Result<Outcome, CollectError> {
         let (draft, files) = (&reading.draft, reading.draft.result().join("files"));
         let unpacked = match reading.boundaries {
-            2 if !reading.is_garbled => archive::unpack(&draft.scratch("archive"), &files),
-            2 => Err(UnpackError::Bad("other output is mixed with its files; end its background processes".into())),
+            // Stray lines were left out, and the archive's checksum tells whether that was all the harm.
+            2 => archive::unpack(&draft.scratch("archive"), &files).map_err(|error| match error {
+                UnpackError::Bad(_) if reading.is_garbled => {
+                    UnpackError::Bad("other output is mixed with its files; end its background processes".into())
+                }
+                error => error,
+            }),
             _ => Err(UnpackError::Bad("its files are not in its log, which may have outgrown the node's limit".into())),
         };
         match unpacked {
@@ -204,7 +209,10 @@ fn separate(draft: Draft, boundary: Option<&str>) -> Result<Reading, CollectErro
         } else if reading.boundaries == 1 {
             match BASE64_STANDARD.decode(text) {
                 Ok(bytes) => archive.write_all(&bytes)?,
-                Err(_) => reading.is_garbled = true,
+                Err(_) => {
+                    reading.is_garbled = true;
+                    log.write_all(&line)?;
+                }
             }
         } else {
             log.write_all(held)?;

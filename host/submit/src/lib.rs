@@ -153,7 +153,7 @@ async fn conclude<F: Future<Output = ()>>(
     interrupted: impl Fn() -> F,
 ) -> Result<u8> {
     let is_named = request.name.is_some();
-    let is_evidence = request.keep_failed && (follower.any_failed() || broken_off == Some(NOT_RUN));
+    let mut is_evidence = request.keep_failed && (follower.any_failed() || broken_off == Some(NOT_RUN));
     let mut status = broken_off;
     if must_stop {
         if broken_off != Some(NOT_RUN) {
@@ -166,6 +166,8 @@ async fn conclude<F: Future<Output = ()>>(
             outcome = stopped => if let Err(error) = outcome {
                 report(request, &error);
                 status = status.or(Some(NOT_RUN));
+                // A Job that cannot be suspended, as without the right to patch it, would run on if it were kept.
+                is_evidence = false;
             },
             () = interrupted() => status = status.or(Some(CANCELLED)),
         }

@@ -117,7 +117,10 @@ impl Request {
             return Ok(());
         }
         let advice = "standard input is not sent to the tasks; use `--commands -` for commands, or --file for data";
-        ensure!(!is_bare_shell(&self.command), "the shell would run nothing, because {advice}");
+        ensure!(
+            self.script.is_some() || !is_bare_shell(&self.command),
+            "the shell would run nothing, because {advice}"
+        );
         // The input is left unread, as it may belong to a loop around this program.
         if rustix::io::ioctl_fionread(stdin()).is_ok_and(|waiting| waiting > 0) {
             say(advice);

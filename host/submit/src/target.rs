@@ -38,7 +38,7 @@ impl TargetNode {
             Ok(node) => Self::fitting(&node, requests(request)),
             Err(403) => {
                 say(format!("you may not read node {}, so the request is not checked against it", request.node()));
-                Ok(Self { requests: requests(request), tolerations: vec![tolerate(DAVIT_TAINT)], slots: None })
+                Ok(Self { requests: requests(request), tolerations: tolerations([DAVIT_TAINT]), slots: None })
             }
             Err(_) => {
                 let known = nodes.list_metadata(&ListParams::default().labels("type=virtual-kubelet").limit(20)).await;
@@ -85,7 +85,7 @@ impl TargetNode {
         }
         // Naming the node is consent to its own taints, but not to those that say it is unwell.
         let own = spec.taints.iter().flatten().filter(|taint| !taint.key.starts_with("node.kubernetes.io/"));
-        let tolerations = own.map(|taint| tolerate(&taint.key)).collect();
+        let tolerations = tolerations(own.map(|taint| taint.key.as_str()));
         Ok(Self { requests, tolerations, slots: allocatable.get("pods").copied() })
     }
 }
@@ -96,6 +96,23 @@ fn requests(request: &Request) -> BTreeMap<String, u64> {
     asked.into_iter().filter_map(|(resource, amount)| Some((resource.to_owned(), amount?))).collect()
 }
 
-fn tolerate(key: &str) -> Toleration {
-    Toleration { key: Some(key.into()), operator: Some("Exists".into()), ..Toleration::default() }
+/// By default, Kubernetes evicts the pods of a node that has been away for five minutes. That would stop tasks that are
+/// doing well, and delete finished ones with their results.
+fn tolerations<'a>(keys: impl IntoIterator<Item = &'a str>) -> Vec<Toleration> {
+    let of = |key: &str| Toleration { key: Some(key.into()), operator: Some("Exists".into()), ..Toleration::default() };
+    let absences = ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"];
+    let staying = absences.map(|key| Toleration { effect: Some("NoExecute".into()), ..of(key) });
+    keys.into_iter().map(of).chain(staying).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tasks_stay_on_a_node_that_is_away_but_are_not_sent_to_one() {
+        let target = TargetNode::fitting(&Node::default(), BTreeMap::new()).unwrap();
+        let terms: Vec<_> = target.tolerations.iter().map(|it| (it.effect.as_deref(), it.toleration_seconds)).collect();
+        assert_eq!(terms, [(Some("NoExecute"), None); 2]);
+    }
 }
