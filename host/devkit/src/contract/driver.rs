@@ -113,6 +113,12 @@ impl Driver {
     /// The same component and settings, for another owner or in another world.
     pub async fn twin(&self, cluster: &str, node: &str, script: Option<Arc<dyn Script>>) -> Result<Arc<Provider>> {
         let context = Context { cluster: cluster.into(), node: node.into(), script, ..Context::default() };
+        self.loader.open(&mut self.spec.clone(), context).await
+    }
+
+    /// A twin that can be asked to create this run's pods, for which a provider may need their JSON.
+    pub async fn twin_with_pods(&self, cluster: &str, node: &str) -> Result<Arc<Provider>> {
+        let context = Context { cluster: cluster.into(), node: node.into(), ..Context::default() };
         self.loader.open(&mut self.spec.clone(), Context { pods: Some(self.pods.clone()), ..context }).await
     }
 
@@ -306,14 +312,18 @@ impl Driver {
         }
     }
 
-    /// Deletes a pod for good.
-    pub async fn remove(&self, id: &mut WorkloadId) -> Result<()> {
-        // Otherwise a provider may keep something for the pod's next attempt.
+    /// Without this, a provider's delete may keep something for the pod's next attempt.
+    pub fn mark_deleted(&self, id: &WorkloadId) {
         if let Some(entry) = self.pods.0.lock().get_mut(&id.uid) {
             let metadata = &mut Arc::make_mut(&mut entry.pod).metadata;
             metadata.deletion_timestamp = Some(jiff::Timestamp::now().into());
             metadata.deletion_grace_period_seconds = Some(0);
         }
+    }
+
+    /// Deletes a pod for good.
+    pub async fn remove(&self, id: &mut WorkloadId) -> Result<()> {
+        self.mark_deleted(id);
         self.delete(id).await?;
         self.pods.0.lock().remove(&id.uid);
         Ok(())

@@ -85,9 +85,10 @@ async fn ownership(driver: &Driver) -> Result<Verdict> {
     }
     let (name, intruder) = (driver.volume_name(), pod(driver, "intruder", "true")?.workload);
     for (whose, cluster, node) in [("node", driver.cluster.as_str(), "another"), ("cluster", "another", NODE)] {
-        let stranger = driver.twin(cluster, node, None).await?;
+        let stranger = driver.twin_with_pods(cluster, node).await?;
         ensure!(!is_listed(&stranger, &name).await?, "another {whose} lists it too");
         let created = stranger.create(&intruder).await;
+        driver.mark_deleted(&intruder.id);
         stranger.delete(&intruder.id).await.map_err(explain)?;
         ensure!(created.is_err_and(|error| error.reason == "FailedMount"), "another {whose} gets no FailedMount");
         // It may refuse, or find nothing to delete.
