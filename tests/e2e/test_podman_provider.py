@@ -228,6 +228,7 @@ def test_a_probe_that_meets_a_paused_container_is_no_failure(ns, davit, each_pod
         ns.wait_gone("p")
 
 
+@pytest.mark.long
 def test_a_node_out_of_locks_is_ready_but_closed_and_a_deletion_makes_room(cluster, ns, davit):
     def backend_fault():
         found = condition(cluster.node(node), "BackendUnavailable")

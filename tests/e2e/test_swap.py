@@ -259,6 +259,7 @@ def loaded_code(daemon):
     return len(re.findall(r" r-xp \S+ \S+ 0 *$", Path(f"/proc/{daemon.process.pid}/maps").read_text(), re.M))
 
 
+@pytest.mark.long
 def test_a_hundred_swaps_while_pods_come_and_go(cluster, ns, davit, podman, tmp_path):
     file, runs = tmp_path / "provider.wasm", scratch("runs")
     components = [variant("podman", mark) for mark in ("one", "two")]
