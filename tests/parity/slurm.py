@@ -1,13 +1,14 @@
 """Asks Davit on the slurm provider, in front of a real Slurm, what a kubelet answered."""
 
-import argparse
 import sys
+from collections.abc import Sequence
 
-from harness import Cluster, DavitNode, Namespace, box, container, images, pod, run
+from harness import Cluster, DavitNode, Namespace, container, images, pod, run
 from harness.slurm import Slurm
-from parity import catalogue, score
+from parity.catalogue import Case
+from parity.command import compare
 from parity.nodes import DAVIT_FLAGS, NODE
-from parity.suite import ask
+from parity.suite import Answers, ask
 
 
 def _pull_test_images(cluster: Cluster) -> None:
@@ -18,17 +19,7 @@ def _pull_test_images(cluster: Cluster) -> None:
     namespace.wait_phase("pull", "Succeeded")
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev parity-slurm", description=__doc__)
-    parser.add_argument("patterns", nargs="*", help="run only the cases whose names hold one of these")
-    parser.add_argument("--slow", action="store_true", help="include the cases that take many minutes")
-    parser.add_argument("--workers", type=int, default=12, help="how many cases run at once")
-    options = parser.parse_args()
-    cases = catalogue.select(options.patterns, slow=options.slow)
-    if not cases:
-        parser.error("no case has such a name; ./dev parity --list prints them")
-
-    box.enter()
+def _ask(cases: Sequence[Case], workers: int) -> Answers:
     # Compute nodes report their first address, which must not be Davit's own.
     run("ip", "address", "add", "10.201.0.1/32", "dev", "lo")
     with Slurm(cpus=64, max_sessions=40) as site, Cluster(controllers=False, audit=False) as cluster:
@@ -38,10 +29,7 @@ def main() -> int:
         with DavitNode(cluster, "slurm", settings, name=NODE, args=DAVIT_FLAGS, kubeconfig=identity) as davit:
             davit.wait_ready()
             _pull_test_images(cluster)
-            answers = ask(cluster, NODE, cases, options.workers, give=site.give)
-    result = score.Score(score.recorded(), answers, score.known_differences("slurm"))
-    print(result)
-    return int(bool(result.unexplained))
+            return ask(cluster, NODE, cases, workers, give=site.give)
 
 
-sys.exit(main())
+sys.exit(compare("slurm", __doc__, workers=12, ask=_ask))
