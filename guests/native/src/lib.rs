@@ -31,7 +31,7 @@ pub fn embed(package: &str, sources: &[&str]) -> Result<(), Box<dyn Error>> {
     }
 
     // The outer build holds its own folder's lock. All profiles and providers share this one.
-    let folder = out.ancestors().find(|folder| folder.join(".rustc_info.json").exists()).unwrap_or(&out).join("native");
+    let folder = target_dir(&out, &env::var("TARGET")?).join("native");
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["build", "--profile=native", "--package", package, "--target", &target, "--target-dir"]).arg(&folder);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f")).env_remove("RUSTC_WORKSPACE_WRAPPER");
@@ -42,9 +42,26 @@ pub fn embed(package: &str, sources: &[&str]) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+/// `out` is `TARGET_DIR/[TARGET/]PROFILE/build/PACKAGE/out`.
+fn target_dir<'a>(out: &'a Path, target: &str) -> &'a Path {
+    out.ancestors().skip(4).find(|folder| !folder.ends_with(target)).unwrap_or(out)
+}
+
 /// Some distributions keep the static C library in a package of its own, which the other providers do not need.
 fn links_statically(out: &Path) -> Result<bool, Box<dyn Error>> {
     fs::write(out.join("empty.rs"), "fn main() {}")?;
     let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
     Ok(rustc.args(FLAGS).arg("empty.rs").current_dir(out).output()?.status.success())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_build_of_a_workspace_shares_one_folder_before_any_has_finished() {
+        for out in ["/t/wasm32-unknown-unknown/release/build/p-1/out", "/t/debug/build/p-2/out"] {
+            assert_eq!(target_dir(Path::new(out), "wasm32-unknown-unknown"), Path::new("/t"));
+        }
+    }
 }
