@@ -8,6 +8,8 @@ use crate::container::HookStep;
 use crate::protocol::{Action, Event, ProbeKind, ProbeResult};
 use crate::spec::PodExt;
 
+const SECOND_PROBE_SECONDS: u32 = 1;
+
 impl Machine {
     /// Hooks and probes go on whatever call is under way.
     pub(super) fn run_checks(&mut self) {
@@ -58,7 +60,12 @@ impl Machine {
         let container = &mut self.containers[index];
         let threshold =
             if passed { probe.success_threshold.unwrap_or(1) } else { probe.failure_threshold.unwrap_or(3) };
-        if container.prober(kind).count(passed) < threshold.unsigned_abs() {
+        let in_a_row = container.prober(kind).count(passed);
+        if kind == ProbeKind::Readiness && !passed && !container.ready && in_a_row == 1 {
+            // The first probe often comes before the program listens. A kubelet also gives it an early second one.
+            container.prober(kind).next = Some(self.timers.in_seconds(SECOND_PROBE_SECONDS));
+        }
+        if in_a_row < threshold.unsigned_abs() {
             return;
         }
         if kind == ProbeKind::Readiness {

@@ -246,6 +246,13 @@ fn probes_gate_start_and_readiness_and_restart_what_fails() {
 }
 
 #[test]
+fn a_program_that_misses_its_first_readiness_probe_does_not_wait_a_whole_period() {
+    let listens_from = |ms| Story::new(json!({"containers": [{"name": "a", "readinessProbe": exec([ms, 1 << 40])}]}));
+    assert_eq!(listens_from(500).at(3).summary(), "Running, a running 0*");
+    assert_eq!(listens_from(2_000).at(9).summary(), "Running, a running 0");
+}
+
+#[test]
 fn a_restart_of_the_host_changes_no_status() {
     let mut story =
         Story::new(json!({"containers": [{"name": "a", "readinessProbe": exec([0, 1 << 40])}, exits("b", 1)]}));
