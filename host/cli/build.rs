@@ -64,7 +64,7 @@ fn build_guests(root: &Path, out: &Path, crates: &[(String, bool)]) -> Result<Ve
     watch(&folder.join("Cargo.lock"));
     // Not whole folders, or editing a scenario would relink the host.
     for (name, _) in crates {
-        let sources = ["Cargo.toml", "src", "build.rs", "answers.yaml", "loader", "protocol", "relay", "runner"];
+        let sources = ["Cargo.toml", "src", "build.rs", "answers.yaml", "loader", "programs", "protocol", "runner"];
         let sources = sources.map(|source| folder.join(name).join(source));
         sources.iter().filter(|source| source.exists()).for_each(|source| watch(source));
     }

@@ -14,7 +14,6 @@ from harness.proxy import FaultyProxy
 
 SHARED = [{"name": "shared", "emptyDir": {}}]
 AT_SHARED = [{"name": "shared", "mountPath": "/shared"}]
-EXEC_CREATE, EXEC_START = rb"/containers/[\w-]+/exec ", rb"/exec/\w+/start "
 
 
 @pytest.fixture(scope="module")
@@ -200,30 +199,6 @@ def test_every_sibling_is_paused_for_a_sub_path_that_can_be_written_and_none_for
         ns.create(secret("s", {"key": "value"}), pod("p", node.node, *containers, volumes=volumes))
         ns.wait_ready("p")
         assert (sorted(paused[:2]), sorted(paused[2:])) == (["file", "no-mount"], ["file", "first", "no-mount"])
-        ns.api.delete("pods", "p")
-        ns.wait_gone("p")
-
-
-@pytest.mark.parametrize("step", [EXEC_CREATE, EXEC_START], ids=["create", "start"])
-def test_a_probe_that_meets_a_paused_container_is_no_failure(ns, davit, each_podman, step):
-    def pause_for_the_first_probe(request):
-        if len(probes) == 1 and re.search(EXEC_CREATE, request):
-            # Davit may have resumed it already.
-            each_podman.cli("unpause", name, check=False)
-        if re.search(step, request):
-            probes.append(request)
-            if len(probes) == 1:
-                each_podman.cli("pause", name)
-        return False
-
-    probes = []
-    probe = {"exec": {"command": ["true"]}, "periodSeconds": 1, "timeoutSeconds": 60, "failureThreshold": 1}
-    with FaultyProxy(each_podman.socket, pause_for_the_first_probe) as proxy:
-        node = davit("podman", {"socket": proxy.path})
-        name = f"davit_{uid(ns.create(pod('p', node.node, container(livenessProbe=probe))))}_0_main_0"
-        wait_for(lambda: len(probes) >= 3, "further probes")
-        assert [event["message"] for event in ns.events("p") if event["reason"] == "Killing"] == []
-        assert container_status(ns.wait_ready("p"))["restartCount"] == 0
         ns.api.delete("pods", "p")
         ns.wait_gone("p")
 

@@ -27,7 +27,7 @@ settings:
   nomad:
     [address, token-file, client-cert, client-key, ca-cert, namespace, region, datacenters, node-pool, driver, network,
      mhz-per-core, memory-mib]
-  podman: [socket, network, seccomp-dir, devices, log-size-mib, runtime-classes]
+  podman: [socket, network, seccomp-dir, devices, log-size-mib, runtime-classes, prober]
   sfmesh:
     [resource-group, region, auth-file, tenant-id, subscription-id, client-id, client-secret, federated-token-file,
      managed-identity, identity-client-id, metadata-url, cloud, authority-host, cluster-file]

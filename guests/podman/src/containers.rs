@@ -11,8 +11,8 @@ use crate::status::START_ERROR;
 use crate::translate::container::Instance;
 use crate::translate::{self, layout};
 use crate::{
-    Podman, accounts, devices, full_disk, images, mount_points, observe, pausing, provider, pulled, rootless, rotation,
-    runtime_classes, stray_mounts, sub_paths, user_namespace,
+    Podman, accounts, devices, full_disk, images, mount_points, observe, pausing, probes, provider, pulled, rootless,
+    rotation, runtime_classes, stray_mounts, sub_paths, user_namespace,
 };
 
 const CREATE_ERROR: &str = "CreateContainerError";
@@ -58,6 +58,10 @@ impl Containers for Podman {
             // The node may have learned of the cluster's DNS since the pod was made.
             files.extend(translate::pod::resolv_conf(&workload));
         }
+        let settings = Settings::load();
+        let prober = probes::file_for(&workload, &container, &settings)?;
+        let has_prober = prober.is_some();
+        files.extend(prober);
         archive::put(&infra.id, "/", &files)?;
 
         let writers = sub_paths::writers(&workload, &container, &pod);
@@ -65,7 +69,6 @@ impl Containers for Podman {
             let sources = container.mounts.iter().map(|mount| sub_paths::source(&workload, &container, mount, &infra));
             let sources = sources.collect::<Result<Vec<_>>>()?;
             mount_points::prepare(&workload, &container, &infra).map_err(|error| error.with_reason(CREATE_ERROR))?;
-            let settings = Settings::load();
             let instance = Instance {
                 workload: &workload,
                 container: &container,
@@ -81,6 +84,7 @@ impl Containers for Podman {
                 devices: &devices,
                 log_limit: rotation::limit(&settings)?,
                 machine_memory,
+                has_prober,
             };
             let mut spec = instance.spec();
             rootless::leave_out(&missing_controllers, &mut spec["resource_limits"]);

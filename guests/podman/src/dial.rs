@@ -1,6 +1,6 @@
 //! Connections into a pod's network, for port-forwards and probes.
 //!
-//! Podman has no call for this. So the program in `relay` is copied into one of the pod's helper containers, which the
+//! Podman has no call for this. So `programs/relay.rs` is copied into one of the pod's helper containers, which the
 //! pod's own containers cannot see, and is run there for each connection.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -13,10 +13,8 @@ use crate::archive::{self, Entry};
 use crate::names::Names;
 use crate::relay_framing::{self, RelayFraming};
 use crate::translate::{self, layout};
-use crate::{Podman, provider, sessions};
+use crate::{Podman, execs, programs, provider};
 
-/// The relay, by Go's name for the architecture.
-const PROGRAMS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/relays.rs"));
 const FORWARD_LIMIT_MS: u32 = 30_000;
 /// A pod's first connections may all copy the program at once, and it cannot be run while it is being replaced.
 const TRIES: u32 = 3;
@@ -61,7 +59,7 @@ impl Connection {
         let container = if infra.host_config.network_mode == "none" { on_host_network(id, &infra)? } else { infra.id };
         let mut complaint = String::new();
         for _ in 0..TRIES {
-            let relay = sessions::start_exec(&container, &[install(&container)?], true, false, (0, 0))?.1;
+            let relay = execs::start(&container, &[install(&container)?], true, false, (0, 0))?.1;
             let (mut framing, mut early) = (RelayFraming::default(), Vec::new());
             // If this fails, the output says why.
             let _ = relay.write(request);
@@ -117,7 +115,7 @@ fn on_host_network(id: &WorkloadId, infra: &Inspected) -> Result<String> {
 /// Copies the relay into the container unless it is there, and returns its path.
 fn install(container: &str) -> Result<String> {
     let architecture = provider::architecture()?;
-    let (_, program) = PROGRAMS.iter().find(|(name, _)| *name == architecture).ok_or_else(|| {
+    let program = programs::find()?.map(|programs| programs.relay).ok_or_else(|| {
         Error::unavailable(format!(
             "this build of the provider has no relay for {architecture}; build it with a Rust that has the Linux target \
              of Podman's machine, which must be amd64 or arm64"
@@ -128,7 +126,7 @@ fn install(container: &str) -> Result<String> {
     program.hash(&mut hasher);
     let path = format!("/relay-{:x}", hasher.finish());
     if archive::stat(container, &path)?.is_none_or(|file| file.size != program.len() as u64) {
-        archive::put(container, "/", &[Entry::file(&path, 0o755, *program)])?;
+        archive::put(container, "/", &[Entry::file(&path, 0o755, program)])?;
     }
     Ok(path)
 }

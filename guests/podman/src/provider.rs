@@ -5,6 +5,8 @@ use serde::Deserialize;
 
 use crate::{Podman, api, devices, locks, networks, rotation, runtime_classes};
 
+pub const PROBER: &str = "prober";
+
 const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip host-ports limits storage-limits \
     volume.files volume.modes volume.empty-dir volume.empty-dir.memory volume.host-path volume.sub-path tokens \
     volume.propagation user-namespaces security.strict-groups \
@@ -16,7 +18,7 @@ const FEATURES: &str = "args-without-command working-dir stdin tty env.pod-ip ho
 /// Podman runs the package manager to answer `info`, so the answer is kept.
 const INFO_LIFETIME_MS: u32 = 600_000;
 
-/// The socket is local and has no quota, and every exec probe costs three requests.
+/// The socket is local and has no quota, and an exec probe can cost three requests.
 const REQUESTS_PER_MINUTE: u32 = 600_000;
 
 #[derive(Deserialize)]
@@ -62,6 +64,8 @@ impl Provider for Podman {
                 "devices",
                 "The CDI devices that pods may request, such as nvidia.com/gpu=0,nvidia.com/gpu=1",
             ),
+            Setting::boolean(PROBER, "Run a container's exec probes through one process that stays in it")
+                .default_to("true"),
             rotation::setting(),
             runtime_classes::setting(),
         ];

@@ -1,4 +1,4 @@
-//! The provider's side of the protocol that `relay/main.rs` describes.
+//! The provider's side of the protocol that `programs/relay.rs` describes.
 
 use std::net::IpAddr;
 

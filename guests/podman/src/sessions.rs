@@ -1,18 +1,15 @@
-//! Exec and attach, over connections that Podman takes over.
+//! Exec and attach: relaying a user's terminal.
 
-use davit_sdk::http::{Mode, Request};
+use davit_sdk::http::Request;
 use davit_sdk::relay::{self, Frame, Framing, Output};
 use davit_sdk::*;
 use serde::Deserialize;
-use serde_json::json;
 
-use crate::Podman;
-use crate::api::{self, Created, Inspected};
+use crate::api::{self, Inspected};
 use crate::frames::Frames;
 use crate::names::Names;
+use crate::{Podman, execs, probes};
 
-/// Podman cannot switch an exec's detach keys off, so they are ones that nobody types.
-const DETACH_KEYS: &str = "ctrl-^,ctrl-_,ctrl-^,ctrl-],ctrl-^,ctrl-_,ctrl-^,ctrl-]";
 /// How long a terminal's first size is waited for, so that the command starts with it.
 const FIRST_SIZE_MS: u32 = 250;
 /// Podman's exit codes for a command that never ran.
@@ -92,7 +89,7 @@ struct Session {
 
 impl Session {
     fn start(container: &str, command: &[String], stdin: bool, tty: bool, size: (u16, u16)) -> Result<Self> {
-        let (id, connection) = start_exec(container, command, stdin, tty, size)?;
+        let (id, connection) = execs::start(container, command, stdin, tty, size)?;
         let framing = SessionFraming::new(tty, api::post("/exec").segment(&id).path("/resize"));
         Ok(Self { id, connection, framing })
     }
@@ -103,37 +100,6 @@ impl Session {
         let state: ExecState = api::get("/exec").segment(&self.id).path("/json").fetch()?;
         if state.running { relayed.map(|()| None) } else { Ok(Some(state.exit_code)) }
     }
-}
-
-/// Returns the exec's ID, and its connection.
-pub fn start_exec(
-    container: &str,
-    command: &[String],
-    stdin: bool,
-    tty: bool,
-    size: (u16, u16),
-) -> Result<(String, Pipe)> {
-    let spec = json!({
-        "Cmd": command,
-        "AttachStdin": stdin,
-        "AttachStdout": true,
-        "AttachStderr": true,
-        "Tty": tty,
-        "Env": tty.then_some(["TERM=xterm"]),
-        "DetachKeys": DETACH_KEYS,
-    });
-    let response = api::container("POST", container, "/exec").json(&spec).send()?;
-    if !response.is_success() {
-        return Err(api::refusal(&response));
-    }
-    let id = response.json::<Created>()?.id;
-    let start = json!({ "Tty": tty, "w": size.0, "h": size.1 });
-    let connection = take_over(&api::post("/exec").segment(&id).path("/start").json(&start))?;
-    Ok((id, connection))
-}
-
-fn take_over(request: &Request) -> Result<Pipe> {
-    request.open(Mode::Raw)?.map(|(_, connection)| connection).map_err(|response| api::refusal(&response))
 }
 
 fn first_size(terminal: &Terminal) -> Option<(u16, u16)> {
@@ -152,6 +118,12 @@ impl Exec for Podman {
         user: Terminal,
     ) -> Result<Option<i32>> {
         let name = Names::of(&id).instance(&container, number);
+        if host::is_probe()
+            && let Some((code, output)) = probes::run(&name, &command)?
+        {
+            user.stdout.as_ref().map(|pipe| pipe.write_all(&output)).transpose()?;
+            return Ok(Some(code));
+        }
         let size = first_size(&user).unwrap_or_default();
         let mut session = Session::start(&name, &command, user.stdin.is_some(), user.tty, size)?;
         let relayed = relay::terminal(&user, &session.connection, &mut session.framing);
@@ -178,7 +150,7 @@ impl Attach for Podman {
             .query("stdout", true)
             .query("stderr", true)
             .query("detachKeys", "");
-        let connection = take_over(&request)?;
+        let connection = execs::take_over(&request)?;
         if api::inspect(&name)?.is_some_and(|container| container.state.status == "initialized") {
             return Err(ended());
         }

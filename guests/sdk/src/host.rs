@@ -2,7 +2,7 @@
 
 #[cfg(target_arch = "wasm32")]
 use crate::bindings::host as imported;
-pub use crate::bindings::host::{Level, Owner, open_file};
+pub use crate::bindings::host::{Level, Owner, is_probe, keep_pipe, open_file, take_pipe};
 #[cfg(not(target_arch = "wasm32"))]
 use crate::testing::stand_in as imported;
 

@@ -72,7 +72,7 @@ pub trait Backend: Send + Sync + 'static {
         terminal: Terminal,
     ) -> Result<Option<i32>>;
     /// `exec` for a probe or a hook. It has a queue of its own, so that users' sessions never hold it up, and it tells
-    /// `started` when it has left that queue.
+    /// `started` when it has left that queue. A hook, which has no time limit, has no `started`.
     async fn exec_probe(
         &self,
         id: &WorkloadId,
@@ -80,7 +80,7 @@ pub trait Backend: Send + Sync + 'static {
         instance: u32,
         command: &[String],
         terminal: Terminal,
-        started: oneshot::Sender<()>,
+        started: Option<oneshot::Sender<()>>,
     ) -> Result<Option<i32>>;
     async fn attach(&self, id: &WorkloadId, container: &str, instance: u32, terminal: Terminal) -> Result<()>;
     async fn port_forward(&self, id: &WorkloadId, port: u16, connection: Pipe) -> Result<()>;

@@ -74,6 +74,13 @@ pub struct Profile {
     pub polling: Polling,
 }
 
+impl Profile {
+    /// Whether the provider reaches its backend through Unix sockets alone, which no other machine can.
+    pub fn backend_is_local(&self) -> bool {
+        !self.endpoints.is_empty() && self.endpoints.iter().all(|endpoint| endpoint.origin.starts_with("unix:"))
+    }
+}
+
 /// The answer of a backend that is usable.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Health {

@@ -186,17 +186,17 @@ impl Backend for Provider {
         instance: u32,
         command: &[String],
         terminal: Terminal,
-        started: oneshot::Sender<()>,
+        started: Option<oneshot::Sender<()>>,
     ) -> Result<Option<i32>> {
+        let call = if started.is_some() { Call::ExecProbe } else { Call::ExecHook };
         let function = export!(
             |guest| {
                 let pipes = guest.adopt_terminal(terminal)?;
-                // A hook has no time limit, so nobody listens.
-                let _ = started.send(());
+                let _ = started.map(|started| started.send(()));
             },
             exec.call_run(&to_wit(id), container, instance, command, pipes)
         );
-        self.call(Call::ExecProbe, function, validate::nothing).await
+        self.call(call, function, validate::nothing).await
     }
 
     async fn attach(&self, id: &WorkloadId, container: &str, instance: u32, terminal: Terminal) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The kinds of call that a component answers, and the rules for each.
 
 use crate::config::Limits;
-use crate::limits::Lane;
+use crate::limits::{Lane, Work};
 
 /// A node's health must not wait as long as a change may.
 const CHECK_SECONDS: u32 = 20;
@@ -29,8 +29,8 @@ pub(crate) enum Call {
     User,
     Logs,
     Exec,
-    /// An exec for a probe or a hook.
     ExecProbe,
+    ExecHook,
     Attach,
     PortForward,
     Dial,
@@ -75,7 +75,7 @@ impl Call {
             Self::Resize => "resize.apply",
             Self::User => "users.read",
             Self::Logs => "logs.read",
-            Self::Exec | Self::ExecProbe => "exec.run",
+            Self::Exec | Self::ExecProbe | Self::ExecHook => "exec.run",
             Self::Attach => "attach.run",
             Self::PortForward => "port-forward.run",
             Self::Dial => "dial.run",
@@ -105,8 +105,19 @@ impl Call {
             Self::MachineUsage => Some(Lane::Vital),
             Self::PullImage => Some(Lane::Pull),
             Self::Logs | Self::Exec | Self::Attach | Self::PortForward => Some(Lane::Stream),
-            Self::ExecProbe | Self::Dial => Some(Lane::Probe),
+            Self::ExecProbe | Self::ExecHook | Self::Dial => Some(Lane::Probe),
             _ => Some(Lane::Routine),
+        }
+    }
+
+    /// None for calls that do not come in bursts.
+    pub fn work(self) -> Option<Work> {
+        match self {
+            Self::Create | Self::Start => Some(Work::Starting),
+            Self::Observe => Some(Work::Observing),
+            Self::Signal => Some(Work::Signalling),
+            Self::Stop | Self::Delete => Some(Work::Removing),
+            _ => None,
         }
     }
 
@@ -123,11 +134,10 @@ impl Call {
     }
 
     pub fn changes(self) -> bool {
-        use Call::{Create, Delete, Exec, ExecProbe, Grow, Remove, Signal, Start, Stop, UpdateFiles, UpdateSpec};
-        matches!(
-            self,
-            Create | Stop | Delete | Start | Signal | UpdateFiles | UpdateSpec | Exec | ExecProbe | Grow | Remove
-        ) || matches!(self, Self::Resize | Self::CreateVolume | Self::DeleteVolume | Self::RemoveImage)
+        use Call::{Create, Delete, Grow, Remove, Signal, Start, Stop, UpdateFiles, UpdateSpec};
+        matches!(self, Create | Stop | Delete | Start | Signal | UpdateFiles | UpdateSpec | Grow | Remove)
+            || matches!(self, Self::Exec | Self::ExecProbe | Self::ExecHook)
+            || matches!(self, Self::Resize | Self::CreateVolume | Self::DeleteVolume | Self::RemoveImage)
     }
 
     pub fn timeout_seconds(self, limits: &Limits) -> Option<u32> {

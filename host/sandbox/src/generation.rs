@@ -18,7 +18,7 @@ use crate::call::Call;
 use crate::convert::to_wit;
 use crate::fault::Fault;
 use crate::instance::export;
-use crate::limits::{Lane, NodeLanes, Place};
+use crate::limits::{Lane, NodeLanes, Place, Turn, Turns};
 use crate::pod_networks::{PodNetworks, missing_pod_networks_message};
 use crate::scope::Scope;
 use crate::settings::Settings;
@@ -47,6 +47,7 @@ pub(crate) struct Generation {
     pub retired: CancellationToken,
     /// Its own, so that calls stuck in a broken component do not hold up its successor.
     lanes: NodeLanes,
+    turns: Option<Turns>,
     /// What the operator granted by naming a trusted component. Replacing the file leaves it as it is.
     implied: Option<Grants>,
     /// The keys of settings that have ever been host-only.
@@ -145,12 +146,14 @@ impl Generation {
             usage: previous.map(|previous| previous.scope.usage.clone()).unwrap_or_default(),
             meters: sandbox.0.metrics.of(&context.node, name),
             cache: Default::default(),
+            kept_pipes: Default::default(),
             environment,
             context,
         });
         Ok(Arc::new(Self {
-            info: Arc::new(ProviderInfo { description, profile, capabilities, digest: component.digest().into() }),
             lanes: NodeLanes::new(&config.limits),
+            turns: profile.backend_is_local().then(Turns::default),
+            info: Arc::new(ProviderInfo { description, profile, capabilities, digest: component.digest().into() }),
             missing_pod_networks: Mutex::default(),
             retired: CancellationToken::new(),
             sandbox: sandbox.clone(),
@@ -163,8 +166,14 @@ impl Generation {
     }
 
     /// Waits for the call's turn. None says that a swap came first.
-    pub async fn admit(&self, lane: Lane) -> Option<Result<Place<'_>>> {
-        let mut entering = std::pin::pin!(self.lanes.enter(&self.scope.process.lanes, lane));
+    pub async fn admit(&self, call: Call, lane: Lane) -> Option<Result<(Turn<'_>, Place<'_>)>> {
+        let mut entering = std::pin::pin!(async {
+            let turn = match self.turns.as_ref().zip(call.work()) {
+                Some((turns, work)) => turns.take(work).await,
+                None => Turn::default(),
+            };
+            (turn, self.lanes.enter(&self.scope.process.lanes, lane).await)
+        });
         if let Some(place) = entering.as_mut().now_or_never() {
             return Some(Ok(place));
         }

@@ -23,6 +23,7 @@ mod generation;
 mod guest_cache;
 mod imports;
 mod instance;
+mod kept_pipes;
 mod limits;
 mod loading;
 mod metrics;

@@ -7,6 +7,9 @@ use davit_backend::{MAX_MESSAGE_BYTES, Message, Pipe, PipeReader, PipeWriter};
 use davit_model::{Error, ErrorKind, Result};
 use tokio_util::sync::{DropGuard, PollSender};
 
+/// The task behind a pipe may still hold the last message.
+const LARGEST_LAST_WRITE: usize = 64 << 10;
+
 /// The guest's end of a pipe. A direction that is missing behaves as closed.
 pub struct GuestPipe {
     reader: Option<PipeReader>,
@@ -14,7 +17,8 @@ pub struct GuestPipe {
     pending: Option<Message>,
     writer: Option<PollSender<Message>>,
     /// Tells the task behind the pipe that the guest has let go.
-    _released: Option<DropGuard>,
+    released: Option<DropGuard>,
+    last_write_bytes: usize,
 }
 
 impl From<Pipe> for GuestPipe {
@@ -25,11 +29,19 @@ impl From<Pipe> for GuestPipe {
 
 impl GuestPipe {
     pub(crate) fn new(reader: Option<PipeReader>, writer: Option<PipeWriter>) -> Self {
-        Self { reader, pending: None, writer: writer.map(PollSender::new), _released: None }
+        Self { reader, pending: None, writer: writer.map(PollSender::new), released: None, last_write_bytes: 0 }
     }
 
     pub(crate) fn telling_release(self, guard: DropGuard) -> Self {
-        Self { _released: Some(guard), ..self }
+        Self { released: Some(guard), ..self }
+    }
+
+    /// Whether it leads to a backend, and all that was written to it has been taken.
+    pub(crate) fn is_idle_connection(&self) -> bool {
+        let writer = self.writer.as_ref().and_then(PollSender::get_ref);
+        self.released.is_some()
+            && self.last_write_bytes <= LARGEST_LAST_WRITE
+            && writer.is_some_and(|writer| writer.capacity() == writer.max_capacity())
     }
 
     pub(crate) fn close_write(&mut self) {
@@ -63,6 +75,10 @@ impl GuestPipe {
     }
 
     pub(crate) async fn write(&mut self, message: Message) -> Result<()> {
+        self.last_write_bytes = match &message {
+            Message::Data(data) => data.len(),
+            Message::Text(text) | Message::Failed(text) => text.len(),
+        };
         poll_fn(|context| self.poll_writable(context)).await;
         let sent = self.writer.as_mut().and_then(|writer| writer.send_item(message).ok());
         sent.ok_or_else(|| Error::new(ErrorKind::Unavailable, "the other side has stopped reading"))

@@ -176,14 +176,14 @@ impl Provider {
         let mut create = (call == Call::Create).then(|| CreateUnderWay::begin(&self.creates));
         loop {
             let generation = self.generation();
-            let _place = match call.lane() {
-                Some(lane) => match generation.admit(lane).await {
-                    Some(place) => Some(place?),
+            let (turn, _place) = match call.lane() {
+                Some(lane) => match generation.admit(call, lane).await {
+                    Some(admitted) => admitted.map(|(turn, place)| (turn, Some(place)))?,
                     None => continue,
                 },
-                None => None,
+                None => Default::default(),
             };
-            let answer = generation.conclude(call, Box::pin(work(generation.clone())).await);
+            let answer = generation.conclude(call, turn.run(Box::pin(work(generation.clone()))).await);
             if let Some(create) = &mut create {
                 create.succeeded = answer.is_ok();
             }

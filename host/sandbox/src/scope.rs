@@ -13,6 +13,7 @@ use crate::config::{Context, Limits};
 use crate::environment::{self, Environment};
 use crate::fault::Fault;
 use crate::guest_cache::GuestCache;
+use crate::kept_pipes::KeptPipes;
 use crate::limits::{CallMemory, MemoryPool, Pacer, ProcessLimits};
 use crate::metrics::Meters;
 
@@ -41,6 +42,7 @@ pub(crate) struct Scope {
     pub usage: Arc<Usage>,
     pub meters: Meters,
     pub cache: Mutex<GuestCache>,
+    pub kept_pipes: Mutex<KeptPipes>,
 }
 
 impl Scope {
@@ -57,6 +59,7 @@ impl Scope {
             usage: Arc::default(),
             meters: Meters::default(),
             cache: Mutex::default(),
+            kept_pipes: Mutex::default(),
         }
     }
 

@@ -53,6 +53,7 @@ pub struct Instance<'a> {
     pub log_limit: u64,
     /// In bytes. None if no container of the pod requests memory.
     pub machine_memory: Option<u64>,
+    pub has_prober: bool,
 }
 
 impl Instance<'_> {
@@ -163,12 +164,13 @@ impl Instance<'_> {
     fn mounts(&self) -> Vec<Value> {
         let Self { workload, container, .. } = *self;
         let message = layout::message(&container.name, self.number);
-        let read_only_root = container.security.read_only_root;
+        let (prober, read_only_root) = (layout::prober(&container.name), container.security.read_only_root);
         let provided = [
             (self.has_hosts_file(), layout::HOSTS, "/etc/hosts", false),
             (!workload.host_network, layout::HOSTNAME, "/etc/hostname", read_only_root),
             (network::own_resolver(workload).is_some(), layout::RESOLV_CONF, "/etc/resolv.conf", read_only_root),
             (!container.termination_message_path.is_empty(), &message, &container.termination_message_path, false),
+            (self.has_prober, &prober, layout::PROBER_IN_CONTAINER, true),
         ];
         let provided = provided.into_iter().filter(|(wanted, ..)| *wanted).filter_map(|(_, path, at, read_only)| {
             Some((clean(at), (Bind::from(layout::on_host(self.infra, path)?), read_only, PRIVATE)))
@@ -224,6 +226,7 @@ mod tests {
             seccomp_dir: "",
             log_limit: 0,
             machine_memory: None,
+            has_prober: false,
             confinement: None,
             default_capabilities: &[],
             devices: &[],

@@ -15,6 +15,12 @@ pub const RESOLV_CONF: &str = "/pod/network/resolv.conf";
 /// The machine's own hosts file, for a pod on its network.
 pub const MACHINE_HOSTS: &str = "/machine/hosts";
 pub const REAPER_ROOT: &str = "/pod/reaper";
+/// Where a container with exec probes sees its copy of [`prober`].
+pub const PROBER_IN_CONTAINER: &str = "/dev/.davit-prober";
+
+pub fn prober(container: &str) -> String {
+    format!("{DISK}/probers/{container}")
+}
 
 pub fn files(volume: &str) -> String {
     format!("{FILES}/{volume}")

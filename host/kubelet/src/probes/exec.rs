@@ -31,8 +31,8 @@ pub(super) struct Exit {
 }
 
 impl Exec<'_> {
-    /// `started` is told when the command has passed Davit's queues.
-    pub async fn run(&self, started: oneshot::Sender<()>) -> Result<Exit> {
+    /// A probe's `started` is told when the command has passed Davit's queues.
+    pub async fn run(&self, started: Option<oneshot::Sender<()>>) -> Result<Exit> {
         let _place = self.share.place().await;
         let (writer, reader) = Pipe::one_way();
         let terminal = Terminal { stdout: Some(writer.clone()), stderr: Some(writer), ..Terminal::default() };
@@ -46,7 +46,7 @@ impl Exec<'_> {
     /// the backend about the workload, and however long the answer takes is added to the command's time.
     pub async fn probe(&self, limit: Duration) -> ProbeResult {
         let (started, has_started) = oneshot::channel();
-        let mut command = pin!(async { judge(self.run(started).await) });
+        let mut command = pin!(async { judge(self.run(Some(started)).await) });
         tokio::select! {
             result = &mut command => return result,
             Ok(()) = has_started => {}

@@ -7,7 +7,6 @@ use davit_backend::Backend;
 use davit_lifecycle::{HookKind, HookResult, PodExt, ProbeKind, ProbeResult};
 use davit_model::{PodNetwork, ProbeAction, WorkloadId};
 use k8s_openapi::api::core::v1::{Container, HTTPGetAction, Pod, Probe};
-use tokio::sync::oneshot;
 
 use super::blame::{dial_result, within};
 use super::dialer::{Dialer, ProviderRoute};
@@ -80,8 +79,7 @@ impl Target {
 
     async fn exec_hook(&self, command: &[String]) -> HookResult {
         let words = command.join(" ");
-        let (started, _) = oneshot::channel();
-        let (why, output) = match self.exec(command).run(started).await {
+        let (why, output) = match self.exec(command).run(None).await {
             Ok(Exit { code: 0, .. }) => return HookResult::Done,
             Ok(Exit { code, output }) => (format!("command '{words}' exited with {code}: {output}"), output),
             Err(error) if error.is_permanent() => (error.message, String::new()),

@@ -1,6 +1,7 @@
-//! Settings, the clock, logs, events, granted files and the cache.
+//! Settings, the clock, logs, events, granted files, and what is kept between calls.
 
 use std::io;
+use std::time::Duration;
 
 use davit_backend::Pipe;
 use davit_model::{Error, ErrorKind, Pairs, Result, text};
@@ -8,6 +9,7 @@ use wasmtime::component::Resource;
 
 use super::{Answer, Guest};
 use crate::bindings::wit::host::{Host, Level, Owner};
+use crate::call::Call;
 use crate::config::mebibytes;
 use crate::convert::Convert;
 use crate::pipe::GuestPipe;
@@ -15,6 +17,7 @@ use crate::validate;
 
 const MAX_LOG_BYTES: usize = 2048;
 const MAX_EVENT_BYTES: usize = 1024;
+const KEPT_PIPE_LIFETIME: Duration = Duration::from_secs(300);
 
 impl Guest {
     async fn granted_file(&mut self, path: &str) -> Result<Option<Pipe>> {
@@ -97,5 +100,23 @@ impl Host for Guest {
         let expiry = now.saturating_add(u64::from(lifetime_ms) * 1_000_000);
         self.scope.cache.lock().set(key, value, now, expiry, mebibytes(self.scope.limits.cache_mib));
         Ok(())
+    }
+
+    fn keep_pipe(&mut self, key: String, connection: Resource<GuestPipe>) -> wasmtime::Result<()> {
+        let pipe = self.give_up(connection)?;
+        self.scope.kept_pipes.lock().keep(key, pipe, KEPT_PIPE_LIFETIME, &self.scope.process.kept_pipes);
+        Ok(())
+    }
+
+    fn take_pipe(&mut self, key: String) -> wasmtime::Result<Option<Resource<GuestPipe>>> {
+        // A call that needs the Lease to open a connection needs it to take one too.
+        let may_change =
+            !self.call.is_fenced() || self.scope.context.pods.as_ref().is_none_or(|pods| pods.may_change());
+        let kept = self.scope.kept_pipes.lock().take(&key).filter(|_| may_change && self.room_for_pipe().is_ok());
+        kept.map(|pipe| self.adopt(pipe)).transpose()
+    }
+
+    fn is_probe(&mut self) -> wasmtime::Result<bool> {
+        Ok(self.call == Call::ExecProbe)
     }
 }

@@ -21,6 +21,12 @@ impl Guest {
         Ok(self.table.push(pipe)?)
     }
 
+    pub(super) fn give_up(&mut self, pipe: Resource<GuestPipe>) -> wasmtime::Result<GuestPipe> {
+        let pipe = self.table.delete(pipe)?;
+        self.open_pipes -= 1;
+        Ok(pipe)
+    }
+
     pub(super) fn room_for_pipe(&self) -> Result<()> {
         let limit = self.scope.limits.pipes.get();
         if self.open_pipes >= limit {
@@ -81,9 +87,7 @@ impl HostPipe for Guest {
     }
 
     fn drop(&mut self, pipe: Resource<GuestPipe>) -> wasmtime::Result<()> {
-        self.table.delete(pipe)?;
-        self.open_pipes -= 1;
-        Ok(())
+        self.give_up(pipe).map(drop)
     }
 }
 

@@ -4,8 +4,10 @@ mod cpu;
 mod lanes;
 mod memory;
 mod process;
+mod turns;
 
 pub(crate) use cpu::{CpuLimits, CpuMeter, Pacer};
 pub(crate) use lanes::{Lane, NodeLanes, Place};
 pub(crate) use memory::{CallMemory, MemoryPool};
 pub(crate) use process::ProcessLimits;
+pub(crate) use turns::{Turn, Turns, Work};

@@ -15,12 +15,13 @@
 #![no_std]
 #![no_main]
 
+#[allow(dead_code, reason = "each program uses a part")]
 mod linux;
 
 use core::net::{IpAddr, SocketAddr};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use linux::{Errno, File, STDIN, STDOUT};
+use linux::{Environment, Errno, File, STDIN, STDOUT};
 
 const LENGTH_BYTES: usize = 2;
 const RECEIPT: u16 = u16::MAX;
@@ -29,11 +30,7 @@ const MOST_UNANSWERED_BYTES: usize = 32 << 20;
 /// Stands for the number of frames heard while the server holds up the input, and with it any receipt.
 const HELD_UP: u64 = u64::MAX;
 
-extern "C" fn main() -> ! {
-    linux::exit(run().err().unwrap_or(0))
-}
-
-fn run() -> Result<(), Errno> {
+fn main(_: Environment) -> Result<(), Errno> {
     let limit_ms = u32::from_be_bytes(input()?);
     let port = u16::from_be_bytes(input()?);
     let addresses = [IpAddr::from(input::<4>()?), IpAddr::from(input::<16>()?)];
@@ -101,9 +98,4 @@ fn receive(socket: File, heard: &AtomicU64, sender: usize) -> Result<(), Errno> 
             return linux::kill(sender);
         }
     }
-}
-
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    linux::exit(linux::EINVAL)
 }
