@@ -27,6 +27,10 @@ subjects:
 # RBAC cannot limit `create` by name.
 - {apiGroups: [""], resources: [nodes], verbs: [create]}
 - {apiGroups: [""], resources: [nodes], resourceNames: {{ toJson .names }}, verbs: [get, list, watch, patch]}
+{{- if gt (len .names) 8 }}
+# This many nodes share one watch.
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+{{- end }}
 - {apiGroups: [""], resources: [nodes/status], resourceNames: {{ toJson .names }}, verbs: [patch]}
 # A pod of any namespace can be bound to a node, and must then be refused and let go.
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
@@ -41,6 +45,9 @@ subjects:
 {{- define "davit.rules.leases" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson .names }}, verbs: [get, list, watch, update]}
+{{- if gt (len .names) 8 }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+{{- end }}
 {{- end }}
 
 {{- define "davit.rules.clientCa" }}

@@ -1,7 +1,7 @@
 //! How many requests on pods' behalf are under way at once. This bounds the load, and leaves the rate to the API server.
 //!
 //! Each node queues by itself, and brings only the head of its queue to the pool that the cluster's nodes share. So a
-//! burst on one node is never ahead of another node's writes. Leases do not queue at all.
+//! burst on one node is never ahead of another node's writes. Leases have a queue of their own.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -21,7 +21,7 @@ use super::health::BackendHealth;
 use crate::config::Network;
 use crate::context::{NodeContext, NodeView, Readiness};
 use crate::requests::{describe, status_code, with_timeout};
-use crate::watching::watch_one;
+use crate::watching::states_of;
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(300);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -48,7 +48,7 @@ pub(super) async fn run(
     mut checks: watch::Receiver<BackendHealth>,
 ) -> anyhow::Result<()> {
     let api = Api::<core::Node>::all(node.cluster.client.clone());
-    let (mut changes, mut configs) = (watch_one(api.clone(), &node.name), node.config.subscribe());
+    let (mut changes, mut configs) = (states_of(node.cluster.nodes.of(&node.name)), node.config.subscribe());
     let mut registration =
         Registration { node, api, stored: None, heartbeat_at: Instant::now(), introduced: None, refused_taints: None };
     let (mut networks, mut pressures) = (node.network.subscribe(), node.pressure.subscribe());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use davit_lifecycle::{Arrival, Machine, NodeFacts, PodExt, RefusalReason, Verdict};
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
 use kube::runtime::watcher::Event;
@@ -14,7 +15,6 @@ use super::manager::PodManager;
 use super::{tunnel, worker};
 use crate::context::{PodHandle, StoredPod};
 use crate::requests::with_timeout;
-use crate::watching::watch;
 
 /// Keeps a pod whose worker panics every time from costing its neighbours much.
 const RELIST_AFTER_PANIC: Duration = Duration::from_secs(10);
@@ -35,13 +35,13 @@ pub(super) async fn run(manager: &Arc<PodManager>) {
 
 async fn follow(manager: &Arc<PodManager>) {
     let node = &manager.node;
-    let mut events = watch(Api::<Pod>::all(node.cluster.client.clone()), &format!("spec.nodeName={}", node.name));
+    let mut events = node.cluster.pods.of(&node.name);
     let (mut providers, mut configs) = (manager.backend.info(), node.config.subscribe());
     providers.mark_changed();
     let mut listed = Vec::new();
     loop {
         tokio::select! {
-            Some(event) = manager.burst.next(&mut events) => match event {
+            Some(event) = events.next() => match event {
                 Ok(Event::Init) => listed.clear(),
                 Ok(Event::InitApply(pod)) => listed.push(Arc::new(pod)),
                 Ok(Event::InitDone) => take_list(manager, std::mem::take(&mut listed)).await,

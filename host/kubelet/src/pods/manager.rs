@@ -11,7 +11,6 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-use super::burst::Burst;
 use super::observer::Observer;
 use super::pacing::Pacing;
 use super::resizes::Resizes;
@@ -29,7 +28,6 @@ pub(super) struct PodManager {
     pub usage: Mutex<Usage>,
     pub resizes: Resizes,
     pub sole_users: SoleUsers,
-    pub burst: Burst,
     pub observer: Observer,
     pub pacing: Pacing,
     pub packer: Packer,
@@ -50,7 +48,6 @@ impl PodManager {
             usage: Mutex::default(),
             resizes: Resizes::default(),
             sole_users: SoleUsers::default(),
-            burst: Burst::default(),
             observer,
             pacing: Pacing::default(),
             packer: Packer::default(),

@@ -6,7 +6,6 @@
 //! `tunnel` looks after a remote pod's address and connection. All of them share a `manager`.
 
 mod backend_watch;
-mod burst;
 mod caller;
 mod delivered_files;
 mod dispatch;

@@ -95,7 +95,6 @@ async fn send(
     let (node, namespace, name) = (&manager.node, pod.pod_namespace(), pod.pod_name());
     let (subresource, verb) = if method == Method::PATCH { ("/status", "write the status of") } else { ("", "delete") };
     let _turn = node.writes.turn().await;
-    let _writing = manager.burst.begin_write();
     if !node.holds_lease() {
         return Err(WriteError::Failed);
     }

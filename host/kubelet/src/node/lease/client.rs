@@ -12,6 +12,7 @@ use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 
+use crate::cluster::LEASE_NAMESPACE;
 use crate::context::NodeContext;
 use crate::node::replica::Replica;
 use crate::requests::with_timeout;
@@ -49,8 +50,8 @@ impl<'a> LeaseClient<'a> {
         Self { node, replica, me, providers }
     }
 
-    pub(super) fn api(&self) -> Api<Lease> {
-        Api::namespaced(self.node.cluster.client.clone(), "kube-node-lease")
+    fn api(&self) -> Api<Lease> {
+        Api::namespaced(self.node.cluster.client.clone(), LEASE_NAMESPACE)
     }
 
     pub(super) async fn read(&self) -> kube::Result<Option<Lease>> {
@@ -107,11 +108,8 @@ impl<'a> LeaseClient<'a> {
         });
     }
 
-    /// Whether the provider reaches its backend through Unix sockets alone, which no other machine can.
     pub(super) fn backend_is_local(&self) -> bool {
-        let provider = self.providers.borrow();
-        let endpoints = &provider.profile.endpoints;
-        !endpoints.is_empty() && endpoints.iter().all(|endpoint| endpoint.origin.starts_with("unix:"))
+        self.providers.borrow().profile.backend_is_local()
     }
 
     pub(super) fn note_failure(&self, message: String) {

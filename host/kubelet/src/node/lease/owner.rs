@@ -47,8 +47,11 @@ impl LeaseClient<'_> {
                 _ = views.wait_for(|view| view.uid.is_some() && view.uid != node_uid) => {}
             }
 
+            let turn = self.node.cluster.renewal_turns.acquire().await;
             let started = Instant::now();
-            due = match self.try_to_renew(&mut lease).await {
+            let renewal = self.try_to_renew(&mut lease).await;
+            drop(turn);
+            due = match renewal {
                 Ok(Renewal::Kept) => started + RENEW_EVERY.mul_f64(1.0 - JITTER * fastrand::f64()),
                 Ok(Renewal::Lost) => return,
                 Err(error) => {

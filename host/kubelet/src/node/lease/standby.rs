@@ -1,5 +1,6 @@
 //! Waiting for the Lease, and taking it.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -11,11 +12,12 @@ use tokio::time::sleep;
 
 use super::client::{LeaseClient, STANDBY, SUCCESSOR, view_of};
 use crate::requests::{describe, status_code};
-use crate::watching::watch_one;
+use crate::watching::states_of;
 
 /// A node's own identity may not watch Leases, so a standby that has only that polls.
 const POLL_EVERY: Duration = Duration::from_secs(1);
 const RETRY_CONFLICT_AFTER: Duration = Duration::from_millis(50);
+const SHUFFLE_WITHIN: Duration = Duration::from_secs(1);
 const CLONE_MESSAGE: &str = "another machine runs this node at this same address, with a backend of its own, so this \
                              process will never take it over. Give this machine its own node name, and restart Davit";
 
@@ -24,6 +26,8 @@ struct Standby {
     /// Kept when the Lease is missing: deleting the Node deletes its Lease, and that does not stop the owner.
     last_seen: LeaseView,
     has_seen_an_owner: bool,
+    /// What the watch has just brought, which saves reading it. A write that rests on an outdated one is refused.
+    watched: Option<Box<Lease>>,
 }
 
 enum Attempt {
@@ -37,9 +41,13 @@ impl LeaseClient<'_> {
     /// Returns once this replica owns the node. On the first try, a refusal by the API server is final.
     pub async fn acquire(&self, is_first_try: bool) -> anyhow::Result<Lease> {
         // Nothing is sent until the stream is polled, which a node with one replica never does.
-        let mut changes = watch_one(self.api(), &self.node.name);
+        let mut changes = states_of(self.node.cluster.leases.of(&self.node.name));
         let mut standby = Standby::default();
         let mut is_watching = false;
+        if self.node.cluster.claim_turns.available_permits() == 0 {
+            // Replicas that start together then each take other nodes, and need not hand them over.
+            sleep(SHUFFLE_WITHIN.mul_f64(fastrand::f64())).await;
+        }
         loop {
             let wait = match self.try_to_acquire(&mut standby).await {
                 Ok(Attempt::Acquired(lease)) => return Ok(*lease),
@@ -63,13 +71,32 @@ impl LeaseClient<'_> {
             let awaits_predecessor = standby.last_seen.owner.as_ref().is_some_and(|it| it.address == self.me.address);
             tokio::select! {
                 () = sleep(if is_watching && !awaits_predecessor { wait } else { wait.min(POLL_EVERY) }) => {}
-                Some(change) = changes.next() => is_watching = change.is_ok(),
+                Some(change) = changes.next() => {
+                    is_watching = change.is_ok();
+                    standby.watched = change.ok().flatten().map(Box::new);
+                }
             }
         }
     }
 
     async fn try_to_acquire(&self, standby: &mut Standby) -> kube::Result<Attempt> {
-        let found = self.read().await.inspect_err(|_| self.node.lease.send_modify(LeaseHolder::read_failed))?;
+        let turns = &self.node.cluster.claim_turns;
+        let (found, turn) = match standby.watched.take() {
+            Some(lease) => (Some(*lease), None),
+            None => {
+                let failures = &self.node.cluster.failed_lease_reads;
+                let failures_before = failures.load(Ordering::Relaxed);
+                let turn = turns.acquire().await;
+                let found = self.read().await;
+                // The reads that this one waited for show an outage as well as its own would have.
+                let is_outage = found.as_ref().is_err_and(|error| !matches!(status_code(error), Some(400..500)));
+                let failures_since = failures.fetch_add(is_outage.into(), Ordering::Relaxed) - failures_before;
+                if found.is_err() || failures_since > 0 {
+                    self.node.lease.send_modify(LeaseHolder::read_failed);
+                }
+                (found?, Some(turn))
+            }
+        };
         if let Some(lease) = found.as_ref().map(view_of) {
             if self.shows_a_living_clone(&standby.last_seen, &lease) {
                 return Ok(Attempt::Never);
@@ -77,6 +104,10 @@ impl LeaseClient<'_> {
             standby.last_seen = lease;
         }
         let Claim::NotBefore(due) = self.consider(&standby.last_seen) else {
+            let _turn = match turn {
+                Some(turn) => turn,
+                None => turns.acquire().await,
+            };
             let lease = self.renew(found.unwrap_or_default()).await?;
             return Ok(Attempt::Acquired(Box::new(lease)));
         };

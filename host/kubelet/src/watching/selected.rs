@@ -1,4 +1,4 @@
-//! Watches that outlast every error.
+//! A watch of its own on the objects that a selector picks.
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use crate::requests::describe;
 
 /// A node's rights to an object lag its pod's binding, so the first retries are quick.
-const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+pub(super) const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(25))
     .with_max_delay(Duration::from_millis(2500))
     .with_jitter()
@@ -61,8 +61,15 @@ pub(crate) fn watch_one<K>(api: Api<K>, name: &str) -> BoxStream<'static, Result
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
+    states_of(watch(api, &select_name(name)))
+}
+
+/// Like [`watch_one`], from the events of a watch that selects one object.
+pub(crate) fn states_of<K: Send + 'static>(
+    events: BoxStream<'static, Result<Event<K>, String>>,
+) -> BoxStream<'static, Result<Option<K>, String>> {
     let mut listed = None;
-    let states = watch(api, &select_name(name)).filter_map(move |event| {
+    let states = events.filter_map(move |event| {
         std::future::ready(match event {
             Ok(Event::Init) => {
                 listed = None;
