@@ -11,6 +11,7 @@ NODE = "bench"
 FLOOR = "floor"
 FULL_FLOOR = "floor with end status"
 DAVIT = "Davit"
+QUIET_DAVIT = "Davit, no Normal events"
 CAPACITY = "--capacity=cpu=100000,memory=100Ti,pods=200000"
 METRICS = "127.0.0.1:10255"
 PLACEHOLDERS = "{kubeconfig} {node} {ip} {port} {cert} {key} {ca}"
@@ -39,7 +40,8 @@ class Subject:
         if not self.command:
             # The first start fills the compilation cache.
             DavitNode(cluster, name=NODE).wait_ready().close()
-            return DavitNode(cluster, name=NODE, args=[CAPACITY, f"--metrics-addr={METRICS}"])
+            quiet = ["--no-normal-events"] if self.name == QUIET_DAVIT else []
+            return DavitNode(cluster, name=NODE, args=[CAPACITY, f"--metrics-addr={METRICS}", *quiet])
         serving = cluster.ca.issue(NODE)
         values = {"kubeconfig": cluster.user_kubeconfig(NODE), "node": NODE, "ip": NODE_IP, "port": free_port()}
         values |= {"cert": serving.cert, "key": serving.key, "ca": cluster.ca.cert}

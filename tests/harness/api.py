@@ -56,18 +56,22 @@ class Api:
     def _connect(self) -> http.client.HTTPSConnection:
         return http.client.HTTPSConnection(self._host, self._port, context=self._tls, timeout=TIMEOUT)
 
-    def request(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> str:
+    def exchange(self, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> bytes:
         connection = vars(self._thread).pop("connection", None) or self._connect()
         # An idle connection is readable only if the server has closed it.
         if connection.sock and select.select([connection.sock], [], [], 0)[0]:
             connection.close()
-        connection.request(method, path, None if body is None else json.dumps(body), {"Content-Type": content_type})
+        connection.request(method, path, body, headers)
         response = connection.getresponse()
-        text: str = response.read().decode(errors="replace")
+        answer: bytes = response.read()
         self._thread.connection = connection
         if response.status >= 400:
-            raise ApiError(response.status, text)
-        return text
+            raise ApiError(response.status, answer.decode(errors="replace"))
+        return answer
+
+    def request(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> str:
+        encoded = None if body is None else json.dumps(body).encode()
+        return self.exchange(method, path, encoded, {"Content-Type": content_type}).decode(errors="replace")
 
     def _json(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> Object:
         answer: Object = json.loads(self.request(method, path, body, content_type))

@@ -49,6 +49,7 @@ class Cluster:
         api_server_flags: Sequence[str] = (),
         address: str = _LOOPBACK,
         dual_stack: bool = False,
+        etcd_program: Path | None = None,
     ) -> None:
         """With an `address`, pods and other hosts can reach the API server there, and Nodes are given pod ranges."""
         self.address = address
@@ -65,20 +66,20 @@ class Cluster:
         self.kubeconfig = self.kubeconfig_with(self.admin)
         self._token_key = self.ca.issue("service-accounts").key
         self._audit_log = self.folder / "audit.log"
-        self._daemons: list[Daemon] = []
+        self.daemons: list[Daemon] = []
 
-        etcd = self._start_etcd()
+        etcd = self._start_etcd(etcd_program or tool("etcd"))
         self.api_server = self._start_api_server(etcd, [*(self._audit_flags() if audit else []), *api_server_flags])
         self.wait_ready()
         if controllers:
             self._start_controllers()
         self.prepare_namespace("default")
 
-    def _start(self, program: str, arguments: Sequence[str]) -> Daemon:
-        self._daemons.append(Daemon(program, [tool(program), *arguments], self._env, quiet=True))
-        return self._daemons[-1]
+    def _start(self, program: Path, arguments: Sequence[str]) -> Daemon:
+        self.daemons.append(Daemon(program.name, [program, *arguments], self._env, quiet=True))
+        return self.daemons[-1]
 
-    def _start_etcd(self) -> str:
+    def _start_etcd(self, program: Path) -> str:
         url = f"http://127.0.0.1:{free_port()}"
         options = flags(
             data_dir=self.folder / "etcd",
@@ -88,7 +89,7 @@ class Cluster:
             unsafe_no_fsync="true",
             log_level="error",
         )
-        self._start("etcd", options)
+        self._start(program, options)
         return url
 
     def _audit_flags(self) -> list[str]:
@@ -127,7 +128,7 @@ class Cluster:
             service_account_key_file=public_key,
             service_account_signing_key_file=self._token_key,
         )
-        return self._start("kube-apiserver", [*options, *extra])
+        return self._start(tool("kube-apiserver"), [*options, *extra])
 
     def _start_controllers(self) -> None:
         common = flags(
@@ -142,8 +143,8 @@ class Cluster:
         )
         if self.address != _LOOPBACK:
             own += flags(allocate_node_cidrs="true", cluster_cidr=",".join(self.pod_ranges))
-        self._start("kube-scheduler", common)
-        self._start("kube-controller-manager", common + own)
+        self._start(tool("kube-scheduler"), common)
+        self._start(tool("kube-controller-manager"), common + own)
 
     def wait_ready(self) -> None:
         def ready() -> bool:
@@ -241,7 +242,7 @@ class Cluster:
         return list({event["auditID"]: event for event in events if event["user"].get("username") == user}.values())
 
     def close(self) -> None:
-        for daemon in reversed(self._daemons):
+        for daemon in reversed(self.daemons):
             daemon.kill()
 
     def __enter__(self) -> Self:
