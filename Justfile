@@ -79,15 +79,15 @@ e2e-long *arguments: build rogue
 # Check formatting and lints in every language
 lint:
     for folder in {{ workspaces }}; do (cd "$folder" && cargo fmt --all --check && cargo clippy --locked --workspace --all-targets -- -D warnings); done
-    rustfmt --check --edition 2024 guests/podman/relay/main.rs guests/kubernetes/loader/main.rs
+    rustfmt --check --edition 2024 guests/podman/programs/*.rs guests/kubernetes/loader/main.rs
     cd tests && ruff format --check . && ruff check . && mypy
     ruff format --check --config tests/pyproject.toml examples && ruff check --config tests/pyproject.toml examples
-    shellcheck dev .ci/run tests/cgroup_v2/init guests/azure-batch/src/runner.sh guests/podman/src/meter.sh host/submit/src/with_outputs.sh
+    shellcheck dev .ci/run deploy/package.sh tests/cgroup_v2/init guests/azure-batch/src/runner.sh guests/podman/src/meter.sh host/submit/src/with_outputs.sh
 
 # Format every language
 fmt:
     for folder in {{ workspaces }}; do (cd "$folder" && cargo fmt --all); done
-    rustfmt --edition 2024 guests/podman/relay/main.rs guests/kubernetes/loader/main.rs
+    rustfmt --edition 2024 guests/podman/programs/*.rs guests/kubernetes/loader/main.rs
     cd tests && ruff format . && ruff check --select I --fix .
 
 # Compare Davit on Podman with a real kubelet (try --help)
@@ -136,8 +136,9 @@ bench-slurm *arguments:
     @DAVIT="$PWD/target/release/davit" python -m bench.slurm "$@"
 
 # Measure `davit submit` on sim beside the same Job made with kubectl (try --help)
-bench-submit *arguments: build
-    @python -m bench.submit "$@"
+bench-submit *arguments:
+    cargo build --locked --release --workspace
+    @DAVIT="$PWD/target/release/davit" python -m bench.submit "$@"
 
 # Measure the tunnel beside `ssh -w` (try --help)
 bench-tunnel *arguments: build
@@ -157,18 +158,10 @@ aci-budget *arguments: build
 features: build
     @python -m feature_table
 
-# Write dist/davit-VERSION-TARGET.tar.gz
-dist:
-    #!/usr/bin/env bash
-    set -euo pipefail
-    DAVIT_BUNDLE=1 cargo build --locked --release --workspace
-    name=davit-$(target/release/davit --version | cut -d' ' -f2)-$(rustc --print host-tuple)
-    stage=$(mktemp -d)
-    trap 'rm -rf "$stage"' EXIT
-    target/release/davit-componentize --out "$stage/providers"
-    cp target/release/davit LICENSE README.md "$stage"
-    # Building the providers on Linux has built the agent that they embed.
-    agent=$(find target/guests -path '*/native/davit-agent' -exec cp {} "$stage" ';' -exec basename {} ';' -quit)
-    mkdir -p dist
-    tar --create --gzip --owner=0 --group=0 --file "dist/$name.tar.gz" --directory "$stage" davit $agent providers LICENSE README.md
-    echo "dist/$name.tar.gz"
+# Write dist/davit-VERSION-TARGET.tar.gz and its checksum, for these architectures
+dist *architectures="x86_64 aarch64": build
+    deploy/package.sh {{ architectures }}
+
+# Run real pods with each package, and the chart with the image
+dist-test *arguments: dist
+    pytest "$@" tests/package

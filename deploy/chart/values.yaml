@@ -1,7 +1,7 @@
 # docs/helm.md describes every value. A key that is not listed there fails the install.
 
 image:
-  # Build it from deploy/Containerfile, and push it where the cluster can pull it.
+  # Build it from a package, as docs/installing.md says, and push it where the cluster can pull it.
   repository: davit
   # Empty for the chart's appVersion. Quote a tag that looks like a number.
   tag: ""

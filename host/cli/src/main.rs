@@ -10,8 +10,11 @@ mod runtime;
 mod signals;
 
 use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use davit_config::RunArgs;
 use davit_config::bundled::{self, Bundle};
@@ -67,6 +70,8 @@ enum Command {
     Providers,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Manual { folder: PathBuf },
     #[command(hide = true)]
     Version,
 }
@@ -91,6 +96,10 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "davit", &mut script);
             print(&String::from_utf8(script)?)
+        }
+        Command::Manual { folder } => {
+            let written = fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
+            written.map(|()| ExitCode::SUCCESS).with_context(|| format!("cannot write into {}", folder.display()))
         }
         Command::Version => print(&Cli::command().render_version()),
     }
