@@ -203,6 +203,29 @@ def test_every_sibling_is_paused_for_a_sub_path_that_can_be_written_and_none_for
         ns.wait_gone("p")
 
 
+def test_a_follower_that_lags_still_gets_a_deleted_pods_last_line(ns, davit, podman):
+    def hold_up_the_follower(request):
+        if b"/kill?" in request:
+            signalled.set()
+        if b"/logs?" in request:
+            signalled.wait(60)
+            # Long enough for a removal that does not wait.
+            threading.Event().wait(1)
+        return False
+
+    signalled = threading.Event()
+    with FaultyProxy(podman.socket, hold_up_the_follower) as proxy:
+        node = davit("podman", {"socket": proxy.path}).node
+        script = "trap 'echo bye; exit' TERM; echo up; sleep 9999 & wait"
+        ns.create(pod("p", node, container(script), terminationGracePeriodSeconds=60))
+        wait_for(lambda: ns.wait_ready("p") and ns.logs("p"), "the first line")
+        with subprocess.Popen(ns.kubectl_command("logs", "--follow", "p"), stdout=subprocess.PIPE, text=True) as reader:
+            assert reader.stdout.readline() == "up\n"
+            ns.api.delete("pods", "p")
+            assert reader.stdout.read() == "bye\n"
+        ns.wait_gone("p")
+
+
 @pytest.mark.long
 def test_a_node_out_of_locks_is_ready_but_closed_and_a_deletion_makes_room(cluster, ns, davit):
     def backend_fault():

@@ -4,9 +4,10 @@ use davit_sdk::*;
 
 use crate::api::{self, Member};
 use crate::names::{self, Names};
-use crate::{containers, devices, finished, full_disk, locks, observe, stray_mounts, volumes};
+use crate::{containers, devices, finished, followers, full_disk, locks, observe, stray_mounts, volumes};
 
 const STOP_POLL_MS: u32 = 250;
+const FOLLOWER_POLL_MS: u32 = 100;
 
 /// What becomes of the volume on disk when an attempt is removed.
 #[derive(Clone, Copy)]
@@ -84,6 +85,9 @@ fn store_results(id: &WorkloadId, report: &Report) -> bool {
 }
 
 pub fn delete(id: &WorkloadId) -> Result<Outcome> {
+    if followers::are_awaited(&id.uid) {
+        return Ok(Outcome::again(FOLLOWER_POLL_MS));
+    }
     let names = Names::of(id);
     remove_attempt(id, if may_be_replaced(id, &names)? { Disk::Keep } else { Disk::Remove })?;
     finished::remove(&names)?;

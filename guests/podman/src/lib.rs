@@ -19,6 +19,7 @@ mod dial;
 mod ending;
 mod execs;
 mod finished;
+mod followers;
 mod frames;
 mod fs_group;
 mod full_disk;

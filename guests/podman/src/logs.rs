@@ -6,6 +6,7 @@ use std::io::{self, Read};
 
 use davit_sdk::*;
 
+use crate::followers::Follower;
 use crate::frames::Frames;
 use crate::log_file::{self, Position, Reader, Skip};
 use crate::names::Names;
@@ -36,6 +37,7 @@ struct Log {
     path: String,
     container: String,
     request: LogRequest,
+    follower: Option<Follower>,
 }
 
 /// How a reading of a file ended.
@@ -51,7 +53,8 @@ impl Logs for Podman {
         let names = Names::of(&id);
         let container = names.instance(&request.container, request.instance);
         let path = layout::log(&request.container, request.instance);
-        Log { uid: id.uid, names, path, container, request }.send().map(|()| None)
+        let follower = request.follow.then(|| Follower::begin(&id.uid));
+        Log { uid: id.uid, names, path, container, request, follower }.send().map(|()| None)
     }
 }
 
@@ -234,6 +237,7 @@ impl Log {
         let (mut frames, mut repeats) = (Frames::default(), position.with_stamp);
         let (mut seen_alive, mut was_held_up) = (0, false);
         loop {
+            self.follower.iter().for_each(Follower::renew);
             let Some(data) = gather(&stream)? else { return self.send_rest(held, position, &self.path).map(|_| false) };
             let now = host::now();
             // A file's first record is read from the file, for the exact time by which the file is known.
