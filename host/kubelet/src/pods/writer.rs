@@ -24,8 +24,7 @@ struct Metadata {
     resource_version: String,
 }
 
-/// A JSON patch, which costs the API server less than either kind of merge patch. No operation can fail on a pod that
-/// has changed, so that shows as a conflict.
+/// A JSON patch. No operation can fail on a pod that has changed, so that shows as a conflict.
 ///
 /// It names the fields that the node owns, and clears those of them that the status lacks. Any other field is left as
 /// it is, since it may be another writer's.
