@@ -1,6 +1,5 @@
 """Thousands of nodes and their pods over three replicas, one of which is then killed."""
 
-import re
 import sys
 import threading
 import time
@@ -23,7 +22,6 @@ _REPLICAS = ("127.0.0.2", "127.0.0.3", "127.0.0.4")
 _FIRST_PORT = 10000
 _PATIENCE_SECONDS = 900
 _REST_SECONDS = 30
-_WATCHES = re.compile(r'^apiserver_longrunning_requests\{.*verb="WATCH".* (\S+)$', re.M)
 
 
 def _follow(api: Api, resource: str, see: Callable[[Object], None]) -> None:
@@ -73,10 +71,6 @@ class _Fleet:
         return time.monotonic() - began
 
 
-def _watches(cluster: Cluster) -> float:
-    return sum(map(float, _WATCHES.findall(cluster.api.request("GET", "/metrics"))))
-
-
 def _at_rest(cluster: Cluster, replicas: list[Daemon]) -> Figures:
     def cpu_seconds() -> tuple[float, float]:
         return sum(map(meters.cpu_seconds, replicas)), meters.cpu_seconds(cluster.api_server)
@@ -108,11 +102,11 @@ def measure(nodes: int, pods: int) -> Figures:
         fleet, options = _Fleet(cluster), ("--config", file, "--kubeconfig", cluster.kubeconfig, "--log-level=warn")
         replicas: dict[str, Daemon] = {}
         time.sleep(1)
-        other_watches = _watches(cluster)
+        other_watches = cluster.watches()
         for ip in _REPLICAS:
             replicas[ip] = stack.enter_context(Davit("run", *options, "--node-ip", ip))
         note({"Until all nodes are Ready (s)": fleet.until_served(nodes, replicas)})
-        note({"Watches": _watches(cluster) - other_watches})
+        note({"Watches": cluster.watches() - other_watches})
 
         with Load(cluster, manifest, replicas[_REPLICAS[0]]) as load:
             fleet.longest_gap = 0

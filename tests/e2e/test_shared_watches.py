@@ -7,12 +7,6 @@ OWN_WATCHES = 8
 NODES = 12
 
 
-def watches(cluster, resource):
-    lines = cluster.api.request("GET", "/metrics").splitlines()
-    series = (line for line in lines if line.startswith("apiserver_longrunning_requests{") and 'verb="WATCH"' in line)
-    return sum(int(line.split()[-1]) for line in series if f'resource="{resource}"' in line)
-
-
 def start_everywhere(ns, nodes, prefix):
     ns.create(*(pod(f"{prefix}-{node['name']}", node["name"]) for node in nodes))
     for node in nodes:
@@ -23,12 +17,13 @@ def test_nodes_that_share_a_watch_miss_nothing_through_an_outage_and_a_hand_over
     nodes = [node_table() for _ in range(NODES)]
     with Cluster(controllers=False, audit=False) as cluster:
         ns = Namespace(cluster)
-        others = {resource: watches(cluster, resource) for resource in ("pods", "nodes")}
+        others = {resource: cluster.watches(resource=resource) for resource in ("pods", "nodes")}
         with Configured(cluster, *nodes, ip="127.0.0.2").wait_ready() as first:
             start_everywhere(ns, nodes, "early")
             for resource, count in others.items():
                 wait_for(
-                    lambda r=resource, n=count: watches(cluster, r) == n + OWN_WATCHES + 1, f"the {resource} watches"
+                    lambda r=resource, n=count: cluster.watches(resource=r) == n + OWN_WATCHES + 1,
+                    f"the {resource} watches",
                 )
 
             # A restarted API server has forgotten the versions from before.

@@ -1,7 +1,5 @@
 """No tenant's ConfigMaps, Secrets or Services can keep another's pods from starting."""
 
-import re
-
 from harness import Namespace, config_map, container, pod, wait_for
 
 WATCHES_PER_NAMESPACE = 256
@@ -12,8 +10,7 @@ def env_from(names):
 
 
 def open_config_map_watches(cluster):
-    series = r'^apiserver_longrunning_requests\{.*resource="configmaps",scope="resource".*verb="WATCH".* (\d+)$'
-    return sum(map(int, re.findall(series, cluster.api.request("GET", "/metrics"), re.M)))
+    return cluster.watches(resource="configmaps", scope="resource")
 
 
 def test_objects_past_a_namespaces_watches_are_polled_and_leave_room_for_others(cluster, ns, davit):

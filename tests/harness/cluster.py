@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -240,6 +241,14 @@ class Cluster:
         """The audit events (`verb`, `objectRef`, `responseStatus`…) of one user's requests so far, one for each."""
         events = (json.loads(line) for line in self._audit_log.read_text().split("\n")[:-1] if user in line)
         return list({event["auditID"]: event for event in events if event["user"].get("username") == user}.values())
+
+    def watches(self, **labels: str) -> int:
+        """How many are open, of those with these labels in the API server's metrics, such as `resource`."""
+        wanted = ['verb="WATCH"', *(f'{name}="{value}"' for name, value in labels.items())]
+        series = re.findall(
+            r"^apiserver_longrunning_requests\{(.*)\} (\d+)$", self.api.request("GET", "/metrics"), re.M
+        )
+        return sum(int(count) for found, count in series if set(wanted) <= set(found.split(",")))
 
     def close(self) -> None:
         for daemon in reversed(self.daemons):

@@ -83,7 +83,7 @@ fn pause(container: &str) -> Result<()> {
     if !response.is_success() && still_runs()? { Err(api::refusal(&response)) } else { Ok(()) }
 }
 
-fn has_status(container: &str, status: &str) -> Result<bool> {
+pub fn has_status(container: &str, status: &str) -> Result<bool> {
     Ok(api::inspect(container)?.is_some_and(|inspected| inspected.state.status == status))
 }
 

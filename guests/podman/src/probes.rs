@@ -10,7 +10,7 @@ use crate::archive::Entry;
 use crate::frames::Frames;
 use crate::translate::layout;
 use crate::translate::nesting::clean;
-use crate::{execs, programs, provider};
+use crate::{execs, pausing, programs, provider};
 
 /// The prober's own limits.
 const LARGEST_REQUEST: usize = 16 << 10;
@@ -112,8 +112,7 @@ fn ask(instance: &str, prober: &Pipe, request: &[u8]) -> Result<Option<Answer>> 
 
 /// The pause is the provider's own doing, so the probe does not count.
 fn refuse_if_paused(instance: &str) -> Result<()> {
-    let is_paused = api::inspect(instance)?.is_some_and(|container| container.state.status == "paused");
-    if is_paused { Err(Error::unavailable("the container is paused")) } else { Ok(()) }
+    if pausing::has_status(instance, "paused")? { Err(Error::unavailable("the container is paused")) } else { Ok(()) }
 }
 
 #[cfg(test)]

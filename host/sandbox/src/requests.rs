@@ -18,7 +18,7 @@ struct GuestCall<'a> {
 
 impl Caller for GuestCall<'_> {
     fn may_change(&self) -> bool {
-        !self.is_fenced || self.scope.context.pods.as_ref().is_none_or(|pods| pods.may_change())
+        !self.is_fenced || self.scope.may_change()
     }
 
     fn throttled(&self, by: &'static str) {

@@ -68,6 +68,11 @@ impl Scope {
         CallMemory::new(&self.limits, self.usage.memory.clone(), &self.process.budget, self.process.memory.clone())
     }
 
+    /// Whether the node's Lease allows a fenced call to change the backend.
+    pub fn may_change(&self) -> bool {
+        self.context.pods.as_ref().is_none_or(|pods| pods.may_change())
+    }
+
     /// Whether one more log line or event is within its rate.
     pub fn allows(&self, rate: &RateLimiter, per_minute: NonZeroU32) -> bool {
         !self.environment.limits_rates() || rate.allow(per_minute)

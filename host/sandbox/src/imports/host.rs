@@ -110,8 +110,7 @@ impl Host for Guest {
 
     fn take_pipe(&mut self, key: String) -> wasmtime::Result<Option<Resource<GuestPipe>>> {
         // A call that needs the Lease to open a connection needs it to take one too.
-        let may_change =
-            !self.call.is_fenced() || self.scope.context.pods.as_ref().is_none_or(|pods| pods.may_change());
+        let may_change = !self.call.is_fenced() || self.scope.may_change();
         let kept = self.scope.kept_pipes.lock().take(&key).filter(|_| may_change && self.room_for_pipe().is_ok());
         kept.map(|pipe| self.adopt(pipe)).transpose()
     }
