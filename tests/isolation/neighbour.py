@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
+from bench import meters
 from harness import Cluster, Daemon, Namespace, Object, box, condition, free_port, unique, wait_for
 from isolation.fleet import Fleet, bundled, reaching
 
-_TARGET = 2.0
+_TARGET = 1.5
 
 
 def _time_starts(fleet: Fleet, ns: Namespace, count: int) -> list[float]:
@@ -58,7 +59,8 @@ def main() -> None:
     box.enter()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=4, help="how often to change between quiet and noise")
-    parser.add_argument("--pods", type=int, default=150, help="pods to time in each half of a round")
+    # The API server's garbage collections decide p99, so each half must be long enough to meet several.
+    parser.add_argument("--pods", type=int, default=1500, help="pods to time in each half of a round")
     parser.add_argument("--noisy-pods", type=int, default=32, help="the neighbour's misbehaving pods")
     parser.add_argument("--faults", nargs="+", default=["spin", "flood-all"], help="what those pods do, in turn")
     options = parser.parse_args()
@@ -66,7 +68,8 @@ def main() -> None:
     with _backend() as origin, Cluster(controllers=False, audit=False) as cluster:
         # The neighbour's calls must outlast a round, or it would fall quiet in its back-off.
         noisy = reaching(api={"origin": origin}) | {"limits": {"cpu_ms": 600_000, "call_seconds": 600}}
-        tables: dict[str, Object] = {"good": {"component": bundled("sim")}, "noisy": noisy}
+        good_node = {"component": bundled("sim"), "capacity": {"pods": str(2 * options.pods)}}
+        tables: dict[str, Object] = {"good": good_node, "noisy": noisy}
         times: dict[str, list[float]] = {"alone": [], "with the neighbour": []}
         gaps = []
         for _ in range(options.rounds):
@@ -77,7 +80,10 @@ def main() -> None:
                 arguments = (cluster, fleet.nodes["good"], renewals)
                 threading.Thread(target=_follow_lease, args=arguments, daemon=True).start()
                 _time_starts(fleet, good, 10)
+                # The events that wait behind one half's pods must not fall into the next half.
+                meters.read_when_quiet(cluster, None)
                 times["alone"] += _time_starts(fleet, good, options.pods)
+                meters.read_when_quiet(cluster, None)
                 for number, fault in zip(range(options.noisy_pods), itertools.cycle(options.faults), strict=False):
                     fleet.start_pod(bad, "noisy", f"noisy-{number}", fault=fault)
                 fleet.wait_until(lambda: fleet.metric("dropped_total", "noisy"), "the flood")

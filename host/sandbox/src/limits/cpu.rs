@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::task::{Poll, ready};
 use std::thread::{self, Thread};
 use std::time::Duration;
@@ -12,6 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{Instant, Sleep};
 use wasmtime::Engine;
 
+use super::pacer::Pacer;
 use crate::config::Limits;
 use crate::fault::Fault;
 
@@ -35,6 +36,7 @@ const IDLE_SHARE: u32 = 20;
 
 #[derive(Default)]
 struct Activity {
+    calls_begun: AtomicU64,
     running: AtomicUsize,
     ran: AtomicBool,
     hurried: AtomicBool,
@@ -84,20 +86,6 @@ impl Drop for Ticker {
     fn drop(&mut self) {
         self.activity.ended.store(true, SeqCst);
         self.thread.unpark();
-    }
-}
-
-/// Spaces out the turns of a node's long computations, however many there are.
-#[derive(Default)]
-pub(crate) struct Pacer(Mutex<Option<Instant>>);
-
-impl Pacer {
-    /// When a call that has just used `turn` may go on.
-    fn book(&self, turn: Duration, percent: u32) -> Instant {
-        let began = Instant::now() - turn;
-        let mut free_at = self.0.lock();
-        let paid_at = free_at.map_or(began, |at| at.max(began)) + turn * 100 / percent;
-        *free_at.insert(paid_at)
     }
 }
 
@@ -154,6 +142,8 @@ impl CpuMeter {
         let (allowed_ms, percent) = (limits.cpu_ms.get(), limits.cpu_percent.get());
         let mut pause: Option<Pin<Box<Sleep>>> = None;
         let mut load = Duration::ZERO;
+        let all_calls = &ticker.activity.calls_begun;
+        pacer.begin_call(all_calls);
         std::future::poll_fn(|context| {
             if let Some(sleep) = &mut pause {
                 ready!(sleep.as_mut().poll(context));
@@ -171,9 +161,12 @@ impl CpuMeter {
             let is_heavy = (if is_stream { debt } else { load }) > UNPACED;
             // `work` has arranged its own waking, and the pause is looked at then.
             if progress.is_pending() && is_heavy {
-                ticker.activity.hurried.fetch_or(turn > QUICK_TICK / 2, SeqCst);
+                let is_computing = turn > QUICK_TICK / 2;
+                ticker.activity.hurried.fetch_or(is_computing, SeqCst);
                 // On a busy machine a turn holds its thread for longer than it computes, and that is what others feel.
-                let until = pacer.book(began.elapsed().min(LONGEST_TURN) + requests, percent);
+                let held = began.elapsed().min(LONGEST_TURN);
+                let weight = if is_computing && self.total() > UNPACED { pacer.weight(all_calls) } else { 1 };
+                let until = pacer.book(began, held * weight + requests, percent);
                 pause = (until > Instant::now()).then(|| Box::pin(tokio::time::sleep_until(until)));
             }
             progress.map(Ok)
