@@ -113,7 +113,8 @@ impl Call {
     /// None for calls that do not come in bursts.
     pub fn work(self) -> Option<Work> {
         match self {
-            Self::Create | Self::Start => Some(Work::Starting),
+            Self::Create => Some(Work::Creating),
+            Self::Start => Some(Work::Starting),
             Self::Observe => Some(Work::Observing),
             Self::Signal => Some(Work::Signalling),
             Self::Stop | Self::Delete => Some(Work::Removing),

@@ -11,16 +11,18 @@ const TURNS_PER_CORE: usize = 2;
 /// A call that takes longer is taken to be waiting, and lets another begin.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 
-/// Each has its own turns, so that slow removals never hold up a signal.
+/// Each has its own turns. Slow removals then never hold up a signal, and containers start while Podman makes other
+/// pods' networks, which it does one at a time.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Work {
+    Creating,
     Starting,
     Observing,
     Signalling,
     Removing,
 }
 
-pub(crate) struct Turns([Semaphore; 4]);
+pub(crate) struct Turns([Semaphore; 5]);
 
 impl Default for Turns {
     fn default() -> Self {
