@@ -10,6 +10,7 @@ dependencies:
   - etcd
   - coredns=1.8.4
   - podman=5.8.2
+  - crun=1.27
   - nomad=1.11.3
   - apptainer=1.4.5
   - oras=1.2.3

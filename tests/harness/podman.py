@@ -23,6 +23,9 @@ from harness.waiting import TIMEOUT
 # Debian's, and the environment's.
 _PREFIXES = {"4.3": Path("/usr"), "5.8": TOOLS}
 VERSIONS = list(_PREFIXES)
+# Podman prefers crun. The older one has runc, so that the tests meet both.
+_USUAL_RUNTIMES = {"4.3": "runc", "5.8": "crun"}
+RUNTIMES = sorted(_USUAL_RUNTIMES.values())
 
 _CONTAINERS_CONF = """
 [containers]
@@ -43,13 +46,13 @@ cgroup_manager = "cgroupfs"
 events_logger = "file"
 {locks}
 tmp_dir = "{folder}/tmp"
-runtime = "runc"
+runtime = "{runtime}"
 cdi_spec_dirs = ["/run/cdi"]
 conmon_path = ["{prefix}/bin/conmon"]
 helper_binaries_dir = ["{prefix}/lib/podman", "{prefix}/libexec/podman", "/usr/lib/podman", "/usr/bin"]
 
 [engine.runtimes]
-runc = ["{prefix}/bin/runc", "{prefix}/sbin/runc"]
+{runtime} = ["{runtime_program}"]
 """
 _STORAGE_CONF = """
 [storage]
@@ -81,6 +84,7 @@ class Podman(Daemon):
         capabilities: Sequence[str] = (),
         disk_mib: int | None = None,
         rootless: bool = False,
+        runtime: str | None = None,
     ) -> None:
         """With `locks` it has only so many. They are kept in /dev/shm, so one service at a time may ask for that.
 
@@ -98,7 +102,9 @@ class Podman(Daemon):
         prefix = _PREFIXES[version]
         self.network, self.subnet = self._define_network()
         self._program = prefix / "bin/podman"
-        self._runtime = next(path for path in (prefix / "bin/runc", prefix / "sbin/runc") if path.exists())
+        self.runtime = runtime or _USUAL_RUNTIMES[version]
+        folders = (prefix / "bin", prefix / "sbin", TOOLS / "bin")
+        self._runtime_program = next(each / self.runtime for each in folders if (each / self.runtime).exists())
         config = self.folder / ".config/containers"
         config.mkdir(parents=True)
         files = {"containers": _CONTAINERS_CONF, "storage": _STORAGE_CONF, "registries": _REGISTRIES_CONF}
@@ -111,6 +117,8 @@ class Podman(Daemon):
                 folder=self.folder,
                 driver="vfs" if is_unprivileged and not _holds_user_attributes(self.folder) else "overlay",
                 prefix=prefix,
+                runtime=self.runtime,
+                runtime_program=self._runtime_program,
                 network=self.network,
                 locks=lock_setting,
                 capabilities=capability_setting,
@@ -219,7 +227,7 @@ class Podman(Daemon):
                     os.kill(pid, signal.SIGKILL)
         for each in inspected:
             # This also thaws a paused container, which cannot die until then.
-            run(self._runtime, "delete", "--force", each["Id"], check=False)
+            run(self._runtime_program, "delete", "--force", each["Id"], check=False)
         mounts = run("findmnt", "--raw", "--noheadings", "--output=TARGET").stdout.split()
         networks = {each["NetworkSettings"]["SandboxKey"] for each in inspected}
         for mount in sorted(mounts, reverse=True):

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from harness import Podman, box
-from harness.podman import VERSIONS
+from harness.podman import RUNTIMES, VERSIONS
 from parity import catalogue, score
 from parity.nodes import ask_davit, ask_kubelet
 from parity.suite import STOPPED
@@ -20,6 +20,7 @@ def main() -> int:
     mode.add_argument("--list", action="store_true", help="print the cases' names")
     parser.add_argument("--slow", action="store_true", help="include the cases that take many minutes")
     parser.add_argument("--podman", choices=VERSIONS, default=VERSIONS[-1])
+    parser.add_argument("--runtime", choices=RUNTIMES, help="by default runc on Podman 4.3, and crun on 5.8")
     parser.add_argument("--rootless", action="store_true", help="run Podman as an ordinary user")
     parser.add_argument("--workers", type=int, default=20, help="how many cases run at once")
     parser.add_argument("--log", type=Path, help="write Davit's log to this file")
@@ -50,7 +51,7 @@ def main() -> int:
             return int(finished != fresh)
 
     print(f"==> Asking Davit on Podman {options.podman}", file=sys.stderr)
-    with Podman(options.podman, rootless=options.rootless) as podman:
+    with Podman(options.podman, rootless=options.rootless, runtime=options.runtime) as podman:
         answers = ask_davit(cases, podman, options.workers, options.log)
     result = score.Score(expected, answers, score.known_on_podman(options.rootless))
     print(result)

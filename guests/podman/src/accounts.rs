@@ -11,6 +11,7 @@ use davit_sdk::*;
 use crate::names::Names;
 use crate::translate::accounts::{Account, image_view};
 use crate::translate::image::LocalImage;
+use crate::translate::nesting::clean;
 use crate::translate::security;
 use crate::{Podman, api, archive};
 
@@ -28,6 +29,16 @@ pub fn settle_groups(id: &WorkloadId, container: &Container, image: &LocalImage)
         (Some(_), true) | (None, false) => {}
     }
     Ok(settled)
+}
+
+/// Whether the container would get an empty `HOME`, since its user has no account. runc makes that `/` by itself.
+pub fn lacks_home(id: &WorkloadId, container: &Container, image: &LocalImage, runtime: &str) -> bool {
+    let has_own_accounts = container.mounts.iter().any(|mount| matches!(&*clean(&mount.path), "/etc" | "/etc/passwd"));
+    let user = security::user_name(&container.security, &image.config.user);
+    runtime.ends_with("crun")
+        && !has_own_accounts
+        // A failed lookup is no reason not to start.
+        && account(id, &container.name, &image.id, &user).is_ok_and(|account| account.uid.is_none())
 }
 
 impl Users for Podman {

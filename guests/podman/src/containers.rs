@@ -43,6 +43,7 @@ impl Containers for Podman {
         pulled::note_use(&image.id);
         let security = accounts::settle_groups(&workload.id, &container, &image);
         let container = Container { security: security.map_err(|error| error.with_reason(CREATE_ERROR))?, ..container };
+        let lacks_home = accounts::lacks_home(&workload.id, &container, &image, &infra.oci_runtime);
         let adds_capabilities = !container.security.add_capabilities.is_empty();
         let default_capabilities = if adds_capabilities { provider::default_capabilities()? } else { Vec::new() };
         let requests_memory = workload.containers.iter().any(|it| amount(&it.requests, "memory").is_some());
@@ -85,6 +86,7 @@ impl Containers for Podman {
                 log_limit: rotation::limit(&settings)?,
                 machine_memory,
                 has_prober,
+                lacks_home,
             };
             let mut spec = instance.spec();
             rootless::leave_out(&missing_controllers, &mut spec["resource_limits"]);

@@ -102,8 +102,10 @@ def accounts_are_left_alone(t: Trial) -> None:
 
 @case
 def standard_files(t: Trial) -> None:
+    # runc leaves out /dev/core on a kernel that has no /proc/kcore.
     script = (
-        "ls /dev | xargs; stat -c '%n %a' /etc/hosts /etc/hostname /etc/resolv.conf /dev/termination-log /dev/shm;"
+        "ls /dev | grep -vx core | xargs;"
+        "stat -c '%n %a' /etc/hosts /etc/hostname /etc/resolv.conf /dev/termination-log /dev/shm;"
         "cat /etc/hosts /etc/resolv.conf; stat -fc %b /dev/shm; touch /sys/x /proc/sys/kernel/shmmax 2>&1; cat"
     )
     t.run_and_note(container(script))

@@ -54,6 +54,8 @@ pub struct Instance<'a> {
     /// In bytes. None if no container of the pod requests memory.
     pub machine_memory: Option<u64>,
     pub has_prober: bool,
+    /// Whether Podman would find no home folder for the container's user.
+    pub lacks_home: bool,
 }
 
 impl Instance<'_> {
@@ -114,6 +116,11 @@ impl Instance<'_> {
             EnvValue::Plain(text) | EnvValue::Secret(text) => (name.as_str(), text.clone()),
             EnvValue::PodIp => (name.as_str(), self.infra.ips().into_iter().next().unwrap_or_default()),
         }));
+        // On a kubelet an empty `HOME` counts as none, and so becomes the user's own.
+        env.retain(|name, value| *name != "HOME" || !value.is_empty());
+        if self.lacks_home {
+            env.entry("HOME").or_insert_with(|| "/".into());
+        }
         env
     }
 
@@ -227,6 +234,7 @@ mod tests {
             log_limit: 0,
             machine_memory: None,
             has_prober: false,
+            lacks_home: false,
             confinement: None,
             default_capabilities: &[],
             devices: &[],
@@ -245,6 +253,12 @@ mod tests {
         let env = vec![EnvVar { name: "A".into(), value: EnvValue::Plain("$HOME *".into()) }];
         let spec = spec(&Container { env, ..testing::container("main") });
         assert_eq!(spec["env"], json!({ "PATH": DEFAULT_PATH, "A": "$HOME *", "B": "x=y" }));
+    }
+
+    #[test]
+    fn an_empty_home_is_left_for_the_runtime_to_fill_in() {
+        let env = vec![EnvVar { name: "HOME".into(), value: EnvValue::Plain(String::new()) }];
+        assert_eq!(spec(&Container { env, ..testing::container("main") })["env"].get("HOME"), None);
     }
 
     #[test]
