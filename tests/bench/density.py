@@ -1,6 +1,7 @@
 """A full node's whole cost: the kubelet or Davit, its runtime, their helpers and the pods, without the control plane.
 
-Each run has a box of its own, as `python -m bench.density SUBJECT PROBE PODS`, so that it inherits no process.
+Each run has a box of its own, as `python -m bench.density SUBJECT PROBE PODS RUNTIME`, so that it inherits no
+process.
 """
 
 import json
@@ -8,11 +9,10 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from bench import meters, report
+from bench import meters, report, watching
 from bench.report import Figures
 from bench.subjects import DAVIT, NODE
 from harness import Cluster, DavitNode, Kubelet, Namespace, Object, Podman, box, condition, container, deployment
@@ -28,12 +28,12 @@ _SETTLE_SECONDS, _REST_SECONDS = 10, 30
 _PODMANS_DEFAULT_LOCKS = 2048
 
 
-def compare(probe: str, pods: int, runs: int) -> dict[str, Figures]:
+def compare(probe: str, pods: int, runs: int, runtime: str) -> dict[str, Figures]:
     """The medians of each side's figures, and of their ratios within a run."""
     taken: dict[str, list[Figures]] = {KUBELET: [], DAVIT: [], "Ratio": []}
     for _ in range(runs):
         for subject in (KUBELET, DAVIT):
-            command = [*box.launcher(), sys.executable, "-m", __name__, subject, probe, str(pods)]
+            command = [*box.launcher(), sys.executable, "-m", __name__, subject, probe, str(pods), runtime]
             taken[subject].append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
             print(f"==> {probe} probes, {subject}: {taken[subject][-1]}", file=sys.stderr)
         theirs, ours = taken[KUBELET][-1], taken[DAVIT][-1]
@@ -61,18 +61,9 @@ def _proportional_mib(process: Path) -> float:
     return 0
 
 
-def _pod_changes(ns: Namespace) -> Iterator[tuple[str, Object]]:
-    """An API server that is short of CPU time ends watches."""
-    version = "0"
-    while True:
-        for change, pod in ns.api.watch("pods", resourceVersion=version):
-            version = pod["metadata"]["resourceVersion"]
-            yield change, pod
-
-
 def _fill(cluster: Cluster, probe: str, pods: int) -> Figures:
     ns = Namespace(cluster)
-    changes = _pod_changes(ns)
+    changes = watching.changes(ns.api, "pods")
     ready: set[str] = set()
     began, cpu = time.monotonic(), _cpu_seconds(cluster)
     ns.create(deployment("full", NODE, container(_SERVER, readinessProbe=PROBES[probe]), replicas=pods))
@@ -98,13 +89,14 @@ def _fill(cluster: Cluster, probe: str, pods: int) -> Figures:
     return figures | {"All gone (s)": time.monotonic() - began, "CPU to end (s)": _cpu_seconds(cluster) - cpu}
 
 
-def _measure(subject: str, probe: str, pods: int) -> Figures:
+def _measure(subject: str, probe: str, pods: int, runtime: str) -> Figures:
     # The box ends all that is started here.
     cluster = Cluster(audit=False)
     if subject == KUBELET:
         Kubelet(cluster, NODE)
     else:
-        DavitNode(cluster, "podman", {"socket": Podman(locks=_PODMANS_DEFAULT_LOCKS).socket}, name=NODE).wait_ready()
+        podman = Podman(locks=_PODMANS_DEFAULT_LOCKS, runtime=runtime)
+        DavitNode(cluster, "podman", {"socket": podman.socket}, name=NODE).wait_ready()
     warm_up = Namespace(cluster)
     warm_up.create(deployment("first", NODE))
     cluster.api_server.wait_until(
@@ -116,4 +108,4 @@ def _measure(subject: str, probe: str, pods: int) -> Figures:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_measure(sys.argv[1], sys.argv[2], int(sys.argv[3]))))
+    print(json.dumps(_measure(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4])))

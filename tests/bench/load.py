@@ -4,10 +4,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Self
 
-from harness import ApiError, Cluster, Daemon, Namespace, Object, condition
+from bench import watching
+from harness import Cluster, Daemon, Namespace, Object, condition
 
 CONNECTIONS = 8
 _CONDITIONS = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
@@ -43,15 +43,13 @@ class Load:
         threading.Thread(target=self._follow, daemon=True).start()
 
     def _follow(self) -> None:
-        version = "0"
-        while not self._closed:
-            with suppress(OSError, ApiError):
-                for change, pod in self.namespace.api.watch("pods", resourceVersion=version):
-                    if change == "ERROR":
-                        self._failure = f"the watch broke: {pod['message']}"
-                        return
-                    version = pod["metadata"]["resourceVersion"]
-                    self._saw(change, pod, time.monotonic())
+        for change, pod in watching.changes(self.namespace.api, "pods"):
+            if self._closed:
+                return
+            if change == "ERROR":
+                self._failure = f"the watch broke: {pod['message']}"
+                return
+            self._saw(change, pod, time.monotonic())
 
     def _saw(self, change: str, pod: Object, now: float) -> None:
         name, deleting = pod["metadata"]["name"], "deletionTimestamp" in pod["metadata"]

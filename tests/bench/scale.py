@@ -5,14 +5,14 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 
-from bench import meters
+from bench import meters, watching
 from bench.load import Load
 from bench.report import Figures
-from harness import Api, ApiError, Cluster, Daemon, Davit, Object, condition, container_status, pod, scratch
+from harness import Api, Cluster, Daemon, Davit, Object, condition, container_status, pod, scratch
 from harness.configured import toml
 from harness.go_program import GoProgram
 
@@ -26,13 +26,9 @@ _REST_SECONDS = 30
 
 def _follow(api: Api, resource: str, see: Callable[[Object], None]) -> None:
     def follow() -> None:
-        version = "0"
-        while True:
-            with suppress(OSError, ApiError):
-                for change, each in api.watch(resource, resourceVersion=version):
-                    version = each["metadata"].get("resourceVersion", "0")
-                    if change != "ERROR":
-                        see(each)
+        for change, each in watching.changes(api, resource):
+            if change != "ERROR":
+                see(each)
 
     threading.Thread(target=follow, daemon=True).start()
 
