@@ -208,6 +208,13 @@ def test_the_notes_say_which_rights_were_given(config, readable, note):
     assert ("cluster-wide rights" in said) == bool(of_kind("ClusterRole", manifests))
 
 
+@pytest.mark.parametrize(("count", "volumes"), [(8, True), (9, None)])
+def test_the_notes_name_the_rights_that_only_some_installs_get(count, volumes):
+    nodes = (sim(f"n{number}", number + 1) for number in range(count))
+    said = notes({"config": toml(*nodes), "rbac": {"volumes": volumes}})
+    assert ("every Node" in said, "write PersistentVolumes" in said) == (count > 8, bool(volumes))
+
+
 def test_no_affinity_lets_davit_onto_a_virtual_node():
     zone = {"key": "zone", "operator": "In", "values": ["a"]}
     by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b"]}]}

@@ -29,7 +29,10 @@ impl Tool {
             .await
             .with_context(|| format!("`{program}` did not finish"))?
             .with_context(|| {
-                format!("cannot run `{program}`; install the package {package}, and put it on the PATH")
+                format!(
+                    "cannot run `{program}`; install the package {package} and put it on the PATH, or in a container \
+                     use the image that `--target tunnel` builds"
+                )
             })?;
         let complaint = String::from_utf8_lossy(&output.stderr);
         let complaint = complaint.lines().next().unwrap_or_default();
