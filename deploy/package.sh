@@ -23,12 +23,12 @@ stage_shared_files() {
 
 # Both are static, so that they run on any distribution, and in an image that holds nothing else.
 stage_programs() {
-  local target=$1 options=() built=target/release
+  local target=$1 options=() built=target/dist
   if [ "$target" != "$host" ]; then
     options=(--target "$target" --config "target.$target.linker='${target/-unknown/}-gcc'")
-    built=target/$target/release
+    built=target/$target/dist
   fi
-  cargo rustc --locked --release --package davit "${options[@]}" -- "$static"
+  cargo rustc --locked --profile dist --package davit "${options[@]}" -- "$static"
   cp "$built/davit" "$stage"
   RUSTFLAGS="$static -Crelocation-model=static" cargo build --locked --manifest-path guests/Cargo.toml \
     --profile native --package davit-agent --target "$target" --target-dir target/guests/native "${options[@]:2}"

@@ -7,8 +7,15 @@ import pytest
 from harness import Podman, box, config_map, container, container_status, pod, run, scratch, secret, uid, wait_for
 
 ID_FILES = ["/etc/subuid", "/etc/subgid"]
-CLASSES = {"plain": "crun", "sandbox": "runsc"}
+CLASSES = {"plain": "runc", "sandbox": "runsc"}
 ALLOW = ["--allow=host-path,capabilities"]
+
+
+@pytest.fixture(scope="module")
+def podman():
+    """conda-forge's crun is built without the kernel's newer calls for mounts, and so runs no user namespace."""
+    with Podman(runtime="runc") as service:
+        yield service
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +107,7 @@ def test_a_runtime_class_runs_only_under_its_own_runtime(cluster, ns, node, podm
         ns.create(pod(name, node, runtimeClassName=name))
     ns.wait_ready("plain")
     assert "RuntimeClass unlisted is not in" in ns.wait_phase("unlisted", "Failed")["status"]["message"]
-    ns.wait_event("sandbox", "Failed", "needs runtime runsc, but Podman uses crun")
+    ns.wait_event("sandbox", "Failed", "needs runtime runsc, but Podman uses runc")
     assert container_status(ns.pod("sandbox"))["state"]["waiting"]["reason"] == "CreateContainerError"
     mine = [each for each in podman.containers() if each["Labels"]["davit.dev/uid"] == uid(ns.pod("sandbox"))]
     assert "running" not in [each["State"] for each in mine]
