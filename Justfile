@@ -5,6 +5,7 @@ set shell := ["bash", "-euo", "pipefail", "-c"]
 
 export PYTHONPATH := justfile_directory() / "tests"
 workspaces := ". guests tests/guests"
+measured := env("DAVIT", justfile_directory() / "target/release/davit")
 
 [private]
 default:
@@ -125,20 +126,21 @@ chaos *arguments: build
 chaos-short: build
     @python -m chaos --kills=10 --seed=1
 
+[private]
+release:
+    @test -n "${DAVIT:-}" || cargo build --locked --release --workspace
+
 # Measure a release build beside an ideal kubelet and any others (try --help)
-bench *arguments:
-    cargo build --locked --release --workspace
-    @DAVIT="$PWD/target/release/davit" python -m bench "$@"
+bench *arguments: release
+    @DAVIT={{ quote(measured) }} python -m bench "$@"
 
 # Measure the slurm provider's submissions, and its calls at rest (try --help)
-bench-slurm *arguments:
-    cargo build --locked --release --workspace
-    @DAVIT="$PWD/target/release/davit" python -m bench.slurm "$@"
+bench-slurm *arguments: release
+    @DAVIT={{ quote(measured) }} python -m bench.slurm "$@"
 
 # Measure `davit submit` on sim beside the same Job made with kubectl (try --help)
-bench-submit *arguments:
-    cargo build --locked --release --workspace
-    @DAVIT="$PWD/target/release/davit" python -m bench.submit "$@"
+bench-submit *arguments: release
+    @DAVIT={{ quote(measured) }} python -m bench.submit "$@"
 
 # Measure the tunnel beside `ssh -w` (try --help)
 bench-tunnel *arguments: build
@@ -146,9 +148,8 @@ bench-tunnel *arguments: build
     @python -m bench.tunnel "$@"
 
 # Time a good tenant's pod starts beside a guest that spins and floods
-neighbour *arguments: build rogue
-    cargo build --locked --release --workspace
-    @DAVIT="$PWD/target/release/davit" python -m isolation.neighbour "$@"
+neighbour *arguments: build rogue release
+    @DAVIT={{ quote(measured) }} python -m isolation.neighbour "$@"
 
 # Count the Azure reads of an aci node with 500 pods (try --help)
 aci-budget *arguments: build

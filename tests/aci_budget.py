@@ -23,12 +23,13 @@ def kind_of(request: Request) -> str:
 def measure(pods: int, minutes: int, reads_per_hour: int) -> bool:
     with Cluster(controllers=False, audit=False) as cluster, Aci() as aci:
         aci.quota, aci.page_size = {"ContainerGroups": pods, "StandardCores": pods}, 50
+        aci.creates_per_5_minutes = pods
         namespace = Namespace(cluster)
 
         def ready() -> int:
             return sum(condition(each, "Ready").get("status") == "True" for each in namespace.pods())
 
-        # Azure would take 100 minutes over 500 creates, so they are made with the budget lifted.
+        # Azure would take 100 minutes over 500 creates, so they are made with its limits lifted.
         with DavitNode(cluster, "aci", {"reads-per-hour": 6_000_000}, env=aci.environment()).wait_ready() as maker:
             for number in range(pods):
                 namespace.create(pod(f"p{number}", maker.node, automountServiceAccountToken=False))
