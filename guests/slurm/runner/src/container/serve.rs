@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, TcpStream};
-use std::os::fd::OwnedFd;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpStream};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::thread;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use davit_slurm_protocol::frames::{Frame, Session};
 use rustix::process::{Pid, Signal, kill_process_group};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -90,24 +90,10 @@ fn feed(caller: &Caller, mut input: Option<File>, tty: bool) {
     }
 }
 
-fn forward(caller: &Arc<Caller>, port: u16) -> Result<()> {
+/// Only connects. The job moves the bytes, since this process dies with the container and would lose the last ones.
+fn forward(caller: &Caller, port: u16) -> Result<()> {
     let server = TcpStream::connect((Ipv4Addr::LOCALHOST, port))
-        .or_else(|error| TcpStream::connect((Ipv6Addr::LOCALHOST, port)).map_err(|_| error))
-        .map_err(|error| anyhow::anyhow!("failed to connect to localhost:{port} inside the pod: {}", error.kind()))?;
-    server.set_nodelay(true)?;
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            caller.pump(&server, Frame::Stdout);
-            let _ = caller.send(&Frame::OutputEnd);
-        });
-        let how = loop {
-            match caller.receive() {
-                Some(Frame::Input(data)) if (&server).write_all(&data).is_ok() => {}
-                Some(Frame::Input(_) | Frame::InputEnd) => break Shutdown::Write,
-                _ => break Shutdown::Both,
-            }
-        };
-        let _ = server.shutdown(how);
-    });
-    Ok(())
+        .or_else(|error| TcpStream::connect((Ipv6Addr::LOCALHOST, port)).map_err(|_| error));
+    caller.hand_over(server.as_ref().ok().map(AsFd::as_fd))?;
+    server.map(drop).map_err(|error| anyhow!("failed to connect to localhost:{port} inside the pod: {}", error.kind()))
 }

@@ -2,10 +2,13 @@
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
+use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 
 use davit_slurm_protocol::frames::Frame;
 use parking_lot::Mutex;
+
+use crate::os;
 
 pub const PIECE: usize = 32 << 10;
 
@@ -23,6 +26,11 @@ impl Caller {
     pub fn send(&self, frame: &Frame) -> io::Result<()> {
         let _whole_frame = self.writing.lock();
         (&self.stream).write_all(&frame.encode())
+    }
+
+    /// The caller must read this with `os::receive_fds`, before any frame.
+    pub fn hand_over(&self, fd: Option<BorrowedFd>) -> io::Result<()> {
+        os::send_fds(&self.stream, fd.as_slice())
     }
 
     /// None once the caller has gone.

@@ -156,6 +156,7 @@ fn wind_down(pod: &Pod) {
         pod.change(|state| state.dismissed.insert(name.clone()));
     }
     pod.wait(None, |state| state.kept.is_empty());
+    sessions::drain(pod);
 }
 
 fn exit_code(state: &State) -> u8 {

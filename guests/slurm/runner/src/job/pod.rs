@@ -39,6 +39,8 @@ pub struct State {
     /// The sidecars whose turn it is to stop.
     pub dismissed: HashSet<String>,
     pub instances: HashMap<String, Arc<Instance>>,
+    /// The forwarded connections whose server may have more to send.
+    pub open_forwards: usize,
 }
 
 impl State {
@@ -64,9 +66,17 @@ pub struct Pod {
 impl Pod {
     pub fn new(folder: PodFolder, spec: spec::Pod, status: Status, scratch: Scratch) -> Self {
         let _ = files::create(&folder.dir.join("reserve"), &[1; RESERVE_BYTES], 0o600);
-        let (kept, tried, dismissed, instances) = Default::default();
-        let state =
-            Mutex::new(State { spec: Arc::new(spec), status, deadline: None, kept, tried, dismissed, instances });
+        let (deadline, kept, tried, dismissed, instances, open_forwards) = Default::default();
+        let state = Mutex::new(State {
+            spec: Arc::new(spec),
+            status,
+            deadline,
+            kept,
+            tried,
+            dismissed,
+            instances,
+            open_forwards,
+        });
         Self { folder, scratch, signalled: Arc::default(), state, changed: Condvar::new(), published: Mutex::default() }
     }
 

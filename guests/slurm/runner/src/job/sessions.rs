@@ -1,10 +1,11 @@
 //! Exec, attach and port-forward. Each arrives through a job step, which relays it to the job's private socket.
 
 use std::io::{self, Read, Write};
-use std::net::Shutdown;
+use std::net::{Shutdown, TcpStream};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, bail};
@@ -14,6 +15,8 @@ use super::instance::Instance;
 use super::pod::Pod;
 use crate::container::streams::{Caller, PIECE};
 use crate::os;
+
+const LONGEST_DRAIN: Duration = Duration::from_secs(2);
 
 /// Returns the socket's path.
 pub fn listen(pod: &Arc<Pod>) -> Result<String> {
@@ -52,13 +55,45 @@ fn serve(pod: &Pod, mut caller: &UnixStream) -> Result<()> {
             first.context("none of the pod's containers is running")?
         }
     };
+    let is_forward = matches!(session, Session::Forward { .. });
     let server = instance.open(session).context("the container does not answer")?;
+    // With no connection, the container's refusal follows.
+    if is_forward && let Some(connection) = os::receive_fds(&server)?.pop() {
+        return Ok(forward(pod, &Caller::new(caller.try_clone()?), &connection.into())?);
+    }
     thread::scope(|scope| {
         scope.spawn(|| copy(caller, &server).and_then(|()| server.shutdown(Shutdown::Both)));
         let _ = copy(&server, caller);
         let _ = caller.shutdown(Shutdown::Both);
     });
     Ok(())
+}
+
+fn forward(pod: &Pod, caller: &Caller, server: &TcpStream) -> io::Result<()> {
+    server.set_nodelay(true)?;
+    pod.change(|state| state.open_forwards += 1);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            caller.pump(server, Frame::Stdout);
+            let _ = caller.send(&Frame::OutputEnd);
+            pod.change(|state| state.open_forwards -= 1);
+        });
+        let how = loop {
+            match caller.receive() {
+                Some(Frame::Input(data)) if (&*server).write_all(&data).is_ok() => {}
+                Some(Frame::Input(_) | Frame::InputEnd) => break Shutdown::Write,
+                _ => break Shutdown::Both,
+            }
+        };
+        let _ = server.shutdown(how);
+    });
+    caller.close(&Frame::Exit(0));
+    Ok(())
+}
+
+/// Gives forwarded connections a moment to pass on what the containers sent last.
+pub fn drain(pod: &Pod) {
+    pod.wait(Some(Instant::now() + LONGEST_DRAIN), |state| state.open_forwards == 0);
 }
 
 fn attach(caller: Caller, instance: &Instance, closes_input: bool) {
