@@ -5,7 +5,7 @@ set shell := ["bash", "-euo", "pipefail", "-c"]
 
 export PYTHONPATH := justfile_directory() / "tests"
 workspaces := ". guests tests/guests"
-measured := env("DAVIT", justfile_directory() / "target/release/davit")
+measured := if env("DAVIT", "") == "" { justfile_directory() / "target/release/davit" } else { env("DAVIT") }
 
 [private]
 default:

@@ -4,6 +4,7 @@ Each run has a box of its own, as `python -m bench.density SUBJECT PROBE PODS RU
 process.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -63,7 +64,8 @@ def _proportional_mib(process: Path) -> float:
 
 def _fill(cluster: Cluster, probe: str, pods: int) -> Figures:
     ns = Namespace(cluster)
-    changes = watching.changes(ns.api, "pods")
+    # A watch that has lost its place could miss a deletion, so the run ends there.
+    changes = itertools.takewhile(lambda each: each[0] != "ERROR", watching.changes(ns.api, "pods"))
     ready: set[str] = set()
     began, cpu = time.monotonic(), _cpu_seconds(cluster)
     ns.create(deployment("full", NODE, container(_SERVER, readinessProbe=PROBES[probe]), replicas=pods))

@@ -1,8 +1,11 @@
 """A watch that lasts as long as its API server."""
 
+import time
 from collections.abc import Iterator
 
 from harness import Api, ApiError, Object
+
+_PAUSE_SECONDS = 0.1
 
 
 def changes(api: Api, resource: str) -> Iterator[tuple[str, Object]]:
@@ -16,4 +19,4 @@ def changes(api: Api, resource: str) -> Iterator[tuple[str, Object]]:
         except ConnectionRefusedError:
             return
         except (OSError, ApiError):
-            continue
+            time.sleep(_PAUSE_SECONDS)

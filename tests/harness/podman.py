@@ -73,6 +73,12 @@ def _holds_user_attributes(folder: Path) -> bool:
     return True
 
 
+def _suits_crun() -> bool:
+    """It refuses a machine that has controllers in both versions of cgroups."""
+    controllers = Path("/sys/fs/cgroup/unified/cgroup.controllers")
+    return not (controllers.exists() and controllers.read_text().strip())
+
+
 class Podman(Daemon):
     """Holds the test images. Stopping or killing the service leaves its containers running, as on a real machine."""
 
@@ -102,7 +108,7 @@ class Podman(Daemon):
         prefix = _PREFIXES[version]
         self.network, self.subnet = self._define_network()
         self._program = prefix / "bin/podman"
-        self.runtime = runtime or _USUAL_RUNTIMES[version]
+        self.runtime = runtime or (_USUAL_RUNTIMES[version] if _suits_crun() else "runc")
         folders = (prefix / "bin", prefix / "sbin", TOOLS / "bin")
         self._runtime_program = next(each / self.runtime for each in folders if (each / self.runtime).exists())
         config = self.folder / ".config/containers"

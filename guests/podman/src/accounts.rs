@@ -32,13 +32,16 @@ pub fn settle_groups(id: &WorkloadId, container: &Container, image: &LocalImage)
 }
 
 /// Whether the container would get an empty `HOME`, since its user has no account. runc makes that `/` by itself.
-pub fn lacks_home(id: &WorkloadId, container: &Container, image: &LocalImage, runtime: &str) -> bool {
+pub fn lacks_home(id: &WorkloadId, container: &Container, image: &LocalImage, runtime: &str) -> Result<bool> {
     let has_own_accounts = container.mounts.iter().any(|mount| matches!(&*clean(&mount.path), "/etc" | "/etc/passwd"));
-    let user = security::user_name(&container.security, &image.config.user);
-    runtime.ends_with("crun")
-        && !has_own_accounts
-        // A failed lookup is no reason not to start.
-        && account(id, &container.name, &image.id, &user).is_ok_and(|account| account.uid.is_none())
+    if !runtime.ends_with("crun") || has_own_accounts {
+        return Ok(false);
+    }
+    match account(id, &container.name, &image.id, &security::user_name(&container.security, &image.config.user)) {
+        // Files that cannot be read are no reason not to start.
+        Err(error) if error.kind == ErrorKind::Invalid => Ok(false),
+        found => found.map(|account| account.uid.is_none()),
+    }
 }
 
 impl Users for Podman {

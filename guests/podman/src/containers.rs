@@ -44,6 +44,7 @@ impl Containers for Podman {
         let security = accounts::settle_groups(&workload.id, &container, &image);
         let container = Container { security: security.map_err(|error| error.with_reason(CREATE_ERROR))?, ..container };
         let lacks_home = accounts::lacks_home(&workload.id, &container, &image, &infra.oci_runtime);
+        let lacks_home = lacks_home.map_err(|error| error.with_reason(CREATE_ERROR))?;
         let adds_capabilities = !container.security.add_capabilities.is_empty();
         let default_capabilities = if adds_capabilities { provider::default_capabilities()? } else { Vec::new() };
         let requests_memory = workload.containers.iter().any(|it| amount(&it.requests, "memory").is_some());

@@ -39,7 +39,7 @@ pub struct State {
     /// The sidecars whose turn it is to stop.
     pub dismissed: HashSet<String>,
     pub instances: HashMap<String, Arc<Instance>>,
-    /// The forwarded connections whose server may have more to send.
+    /// The forwarded connections that either side still has open.
     pub open_forwards: usize,
 }
 

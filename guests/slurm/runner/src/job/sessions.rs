@@ -76,7 +76,6 @@ fn forward(pod: &Pod, caller: &Caller, server: &TcpStream) -> io::Result<()> {
         scope.spawn(|| {
             caller.pump(server, Frame::Stdout);
             let _ = caller.send(&Frame::OutputEnd);
-            pod.change(|state| state.open_forwards -= 1);
         });
         let how = loop {
             match caller.receive() {
@@ -88,6 +87,7 @@ fn forward(pod: &Pod, caller: &Caller, server: &TcpStream) -> io::Result<()> {
         let _ = server.shutdown(how);
     });
     caller.close(&Frame::Exit(0));
+    pod.change(|state| state.open_forwards -= 1);
     Ok(())
 }
 
