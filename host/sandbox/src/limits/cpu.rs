@@ -166,7 +166,7 @@ impl CpuMeter {
                 // On a busy machine a turn holds its thread for longer than it computes, and that is what others feel.
                 let held = began.elapsed().min(LONGEST_TURN);
                 let weight = if is_computing && self.total() > UNPACED { pacer.weight(all_calls) } else { 1 };
-                let until = pacer.book(began, held + turn * (weight - 1) + requests, percent);
+                let until = pacer.book(began, held + held.min(TICK) * (weight - 1) + requests, percent);
                 pause = (until > Instant::now()).then(|| Box::pin(tokio::time::sleep_until(until)));
             }
             progress.map(Ok)
