@@ -56,12 +56,16 @@ def test_a_probe_runs_as_an_exec_does_and_its_failures_read_as_on_a_kubelet(ns, 
         env=[{"name": "WORDS", "value": "a 'b' $c"}],
         workingDir="/etc",
     )
+    not_found = {
+        "runc": '"nope": executable file not found in $PATH',
+        "crun": "executable file `nope` not found in $PATH",
+    }
     failures = {
         "says": (
             probe('echo out; echo err >&2; head -c 1000000 /dev/zero | tr "\\0" y; exit 3'),
             "failed: out\nerr\nyyy",
         ),
-        "missing": ({"exec": {"command": ["nope"]}}, "not found in $PATH"),
+        "missing": ({"exec": {"command": ["nope"]}}, not_found[each_podman.runtime]),
         "forbidden": ({"exec": {"command": ["/etc/passwd"]}}, "permission denied"),
         "slow": (probe("exec sleep 12345", timeoutSeconds=1, periodSeconds=600), "timed out after 1s"),
     }
