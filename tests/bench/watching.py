@@ -8,12 +8,12 @@ from harness import Api, ApiError, Object
 _PAUSE_SECONDS = 0.1
 
 
-def changes(api: Api, resource: str) -> Iterator[tuple[str, Object]]:
+def changes(api: Api, resource: str, **query: object) -> Iterator[tuple[str, Object]]:
     """A server that is short of CPU time ends or refuses watches. After an ERROR, this starts with all that exists."""
     version = "0"
     while True:
         try:
-            for change, each in api.watch(resource, resourceVersion=version):
+            for change, each in api.watch(resource, resourceVersion=version, **query):
                 version = each["metadata"].get("resourceVersion", "0")
                 yield change, each
         except ConnectionRefusedError:

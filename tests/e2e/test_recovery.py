@@ -1,17 +1,21 @@
 """Faults for which other virtual kubelets have leaked, repeated or destroyed work."""
 
 import itertools
+import re
 import threading
 
 from harness import Namespace, container, container_status, holds, pod, uid, wait_for
 from harness.proxy import FaultyProxy
+
+# Not every DELETE, because a start also removes the container in which it looked up the image's users.
+POD_REMOVAL = re.compile(rb"DELETE \S+/libpod/pods/")
 
 
 def test_a_delete_that_fails_once_is_finished(ns, davit, podman):
     failed = threading.Event()
 
     def first_delete(request):
-        if failed.is_set() or not request.startswith(b"DELETE "):
+        if failed.is_set() or not POD_REMOVAL.match(request):
             return False
         failed.set()
         return True
@@ -31,7 +35,7 @@ def test_a_restart_straight_after_a_delete_leaves_nothing(ns, davit, podman):
     deleting, restarted = threading.Event(), threading.Event()
 
     def deletes_until_the_restart(request):
-        if restarted.is_set() or not request.startswith(b"DELETE "):
+        if restarted.is_set() or not POD_REMOVAL.match(request):
             return False
         deleting.set()
         return True

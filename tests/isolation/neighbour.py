@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from bench import meters
+from bench import meters, watching
 from harness import Cluster, Daemon, Namespace, Object, box, condition, free_port, unique, wait_for
 from isolation.fleet import Fleet, bundled, reaching
 
@@ -20,13 +20,13 @@ _TARGET = 1.5
 
 def _time_starts(fleet: Fleet, ns: Namespace, count: int) -> list[float]:
     """Starts pods one at a time, and returns the seconds from each create to Ready."""
-    changes = ns.api.watch("pods", resourceVersion=0)
+    pods = (pod for change, pod in watching.changes(ns.api, "pods") if change != "ERROR")
     seconds = []
     for _ in range(count + 1):
         name = unique("good")
         began = time.monotonic()
         fleet.start_pod(ns, "good", name)
-        next(p for _, p in changes if p["metadata"]["name"] == name and condition(p, "Ready").get("status") == "True")
+        next(p for p in pods if p["metadata"]["name"] == name and condition(p, "Ready").get("status") == "True")
         seconds.append(time.monotonic() - began)
     print(f"{count} pods started in {sum(seconds):.1f} s", file=sys.stderr, flush=True)
     ns.api.delete("pods", grace=0)
@@ -36,10 +36,11 @@ def _time_starts(fleet: Fleet, ns: Namespace, count: int) -> list[float]:
 
 def _follow_lease(cluster: Cluster, node: str, renewals: list[datetime]) -> None:
     leases = cluster.api.within("kube-node-lease")
-    for change, lease in leases.watch("leases", fieldSelector=f"metadata.name={node}", resourceVersion=0):
+    for change, lease in watching.changes(leases, "leases", fieldSelector=f"metadata.name={node}"):
         if change == "DELETED":
             return
-        renewals.append(datetime.fromisoformat(lease["spec"]["renewTime"]))
+        if change != "ERROR":
+            renewals.append(datetime.fromisoformat(lease["spec"]["renewTime"]))
 
 
 @contextmanager
