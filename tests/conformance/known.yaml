@@ -13,3 +13,6 @@
 - reason: The remote kubelet writes the remote namespace into the pod's domain name.
   nodes: [kubernetes]
   specs: [DNS should provide /etc/hosts entries for the cluster]
+- reason: It expects an oom_score_adj of -997, which the provider does not set and the test machine allows no process.
+  nodes: [kubelet, podman]
+  specs: ["Guaranteed QoS pod, one container - increase CPU (NotRequired) & memory (RestartContainer)"]
