@@ -3,6 +3,7 @@
 import base64
 import codecs
 import json
+import time
 
 import pytest
 import yaml
@@ -12,6 +13,7 @@ from harness import DAVIT, ROOT, container, deployment, job, pod, run, secret
 from harness.claims import AT_DATA, claimed
 from harness.davit import contract
 from harness.images import BUSYBOX
+from harness.proxy import FaultyProxy
 from isolation.fleet import request
 
 ROGUE = ROOT / "target/test-guests/rogue.wasm"
@@ -128,6 +130,29 @@ def test_a_recording_replays_with_no_backend_and_holds_no_secret(tmp_path, podma
     assert "exists" in run(*command, check=False).stderr
     recording.write_text(recording.read_text().replace(str(podman.socket), str(tmp_path / "absent.sock")))
     run(DAVIT, "test", "podman", recording)
+
+
+def test_a_recording_waits_for_a_slow_backend_as_long_as_the_provider_does(tmp_path, podman):
+    def hold_up_the_meter(request):
+        if b" memory /" in request:
+            held.append(request)
+            time.sleep(0.5)
+        return False
+
+    held = []
+    steps = [
+        {"call": "workloads.create"},
+        {"call": "containers.start", "with": {"container": {"image": BUSYBOX}}},
+        {"call": "stats.read"},
+        {"call": "workloads.delete"},
+    ]
+    calls, recording = tmp_path / "calls.yaml", tmp_path / "recording.yaml"
+    calls.write_text(yaml.safe_dump({"steps": steps}))
+    with FaultyProxy(podman.socket, hold_up_the_meter) as proxy:
+        run(DAVIT, "test", "podman", calls, "--record", recording, f"--set=socket={proxy.path}")
+    [[usage]] = yaml.safe_load(recording.read_text())["steps"][2]["result"]
+    # Only the meter knows this figure.
+    assert held and usage["rss-bytes"] is not None
 
 
 def test_podman_keeps_the_contract(podman):

@@ -18,6 +18,9 @@ use serde::Serialize;
 /// Answers a guest's requests, and hears what else it says.
 #[async_trait]
 pub trait Responder: Send + Sync + 'static {
+    /// Whether it passes requests on to a real backend.
+    const IS_LIVE: bool = false;
+
     /// `now` is the fake clock's time, in nanoseconds since 1970.
     async fn respond(&self, request: Outgoing, now: u64) -> Result<Incoming>;
 
@@ -110,6 +113,10 @@ impl<R: Responder> Script for FakeBackend<R> {
 
     fn now(&self) -> u64 {
         *self.now.lock()
+    }
+
+    fn is_live(&self) -> bool {
+        R::IS_LIVE
     }
 
     fn advance(&self, by: Duration) {

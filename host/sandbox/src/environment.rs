@@ -176,7 +176,11 @@ impl Environment for Scripted {
     }
 
     fn real_timeout(&self, timeout: Duration, pipes: usize) -> Duration {
-        if pipes == 0 { Duration::ZERO } else { timeout.min(SCRIPT_TIMEOUT) }
+        match pipes {
+            0 => Duration::ZERO,
+            _ if self.0.is_live() => timeout,
+            _ => timeout.min(SCRIPT_TIMEOUT),
+        }
     }
 
     fn timed_out(&self, timeout: Duration) {

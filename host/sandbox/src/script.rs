@@ -24,6 +24,8 @@ pub trait Script: Send + Sync + 'static {
     fn pod_ranges(&self) -> Option<Vec<String>>;
     /// Nanoseconds since 1970.
     fn now(&self) -> u64;
+    /// Whether a real backend gives the answers, which may then take as long as a guest waits for them.
+    fn is_live(&self) -> bool;
     /// Called in place of sleeping through a `wait` that times out.
     fn advance(&self, by: Duration);
     fn event(&self, uid: &str, container: Option<&str>, warning: bool, reason: &str, message: &str);

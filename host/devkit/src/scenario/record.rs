@@ -323,6 +323,8 @@ impl Recorder {
 
 #[async_trait]
 impl Responder for Recorder {
+    const IS_LIVE: bool = true;
+
     async fn respond(&self, request: Outgoing, now: u64) -> davit_model::Result<Incoming> {
         self.catch_up(now).await;
         let (mode, traffic) = (request.mode, Traffic::default());
