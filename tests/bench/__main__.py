@@ -9,7 +9,7 @@ from bench import containers, density, nodes, pods, report, requests, scale, swa
 from bench.subjects import DAVIT, FLOOR, FULL_FLOOR, PLACEHOLDERS, QUIET_DAVIT, Subject
 from bench.turns import Turns
 from harness import ROOT, box
-from harness.podman import RUNTIMES
+from harness.podman import RUNTIMES, usual_runtime
 
 SUITES = ("burst", "serial", "typical", "requests", "nodes", "scale", "containers", "density", "swaps", "churn")
 
@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("--pods", type=int, help="by default 1,000, and 20,000 in scale")
     parser.add_argument("--runs", type=int, default=3, help="of most suites; the median is shown")
     parser.add_argument("--real-pods", type=int, default=100, help="that fill the node in density")
-    parser.add_argument("--runtime", choices=RUNTIMES, default="crun", help="that Podman uses in density")
+    parser.add_argument("--runtime", choices=RUNTIMES, default=usual_runtime(), help="that Podman uses in density")
     parser.add_argument("--nodes", type=int, help="by default 1,000, and 5,000 in scale")
     parser.add_argument("--megabytes", type=int, default=1000, help="to move through logs, exec and port-forward")
     parser.add_argument("--minutes", type=float, default=60, help="of churn")
@@ -74,7 +74,7 @@ def main() -> None:
     if "containers" in suites:
         print(report.table("Real containers", containers.compare(options.megabytes)), flush=True)
     for probe in density.PROBES if "density" in suites else ():
-        title = f"{options.real_pods} pods with {probe} probes"
+        title = f"{options.real_pods} pods with {probe} probes, and Podman on {options.runtime}"
         results = density.compare(probe, options.real_pods, options.runs, options.runtime)
         print(report.table(title, results), flush=True)
     if "swaps" in suites:

@@ -1,4 +1,4 @@
-"""Checks limits, OOM kills and statistics on root's Podman and on a rootless one.
+"""Checks limits, OOM kills and statistics on root's Podman, on a rootless one, and with crun.
 
 The provider is called directly, because an emulated API server takes many minutes to start.
 """
@@ -32,8 +32,8 @@ def _play(podman: Podman) -> dict[str, Any]:
     return steps
 
 
-def _check(side: str, rootless: bool) -> None:
-    with Podman(rootless=rootless) as podman:
+def _check(side: str, podman: Podman) -> None:
+    with podman:
         # The first container loads the kernel's modules, which in emulation outlasts the limit on a provider's call.
         podman.cli("run", "--rm", "--network=bridge", BUSYBOX, "true")
         print(f"==> {side} runs containers", flush=True)
@@ -46,6 +46,8 @@ def _check(side: str, rootless: bool) -> None:
 
 
 box.enter()
-_check("Root's Podman", rootless=False)
-_check("A rootless Podman", rootless=True)
+_check("Root's Podman", Podman())
+_check("A rootless Podman", Podman(rootless=True))
+# Debian's crun, unlike conda-forge's, runs on cgroup v2. It is too old for the newer Podman.
+_check("Podman 4.3 with crun", Podman("4.3", runtime="crun"))
 print("==> All is well")

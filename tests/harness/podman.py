@@ -74,9 +74,13 @@ def _holds_user_attributes(folder: Path) -> bool:
 
 
 def _suits_crun() -> bool:
-    """It refuses a machine that has controllers in both versions of cgroups."""
-    controllers = Path("/sys/fs/cgroup/unified/cgroup.controllers")
-    return not (controllers.exists() and controllers.read_text().strip())
+    """conda-forge's build lacks eBPF, which cgroup v2 needs. Any build refuses controllers in both versions at once."""
+    of_v2 = (Path("/sys/fs/cgroup", folder, "cgroup.controllers") for folder in ("", "unified"))
+    return not any(controllers.exists() and controllers.read_text().strip() for controllers in of_v2)
+
+
+def usual_runtime(version: str = "5.8") -> str:
+    return _USUAL_RUNTIMES[version] if _suits_crun() else "runc"
 
 
 class Podman(Daemon):
@@ -108,7 +112,7 @@ class Podman(Daemon):
         prefix = _PREFIXES[version]
         self.network, self.subnet = self._define_network()
         self._program = prefix / "bin/podman"
-        self.runtime = runtime or (_USUAL_RUNTIMES[version] if _suits_crun() else "runc")
+        self.runtime = runtime or usual_runtime(version)
         folders = (prefix / "bin", prefix / "sbin", TOOLS / "bin")
         self._runtime_program = next(each / self.runtime for each in folders if (each / self.runtime).exists())
         config = self.folder / ".config/containers"

@@ -20,7 +20,7 @@ def main() -> int:
     mode.add_argument("--list", action="store_true", help="print the cases' names")
     parser.add_argument("--slow", action="store_true", help="include the cases that take many minutes")
     parser.add_argument("--podman", choices=VERSIONS, default=VERSIONS[-1])
-    parser.add_argument("--runtime", choices=RUNTIMES, help="by default runc on Podman 4.3, and crun on 5.8")
+    parser.add_argument("--runtime", choices=RUNTIMES, help="by default crun for 5.8 on cgroup v1, and otherwise runc")
     parser.add_argument("--rootless", action="store_true", help="run Podman as an ordinary user")
     parser.add_argument("--workers", type=int, default=20, help="how many cases run at once")
     parser.add_argument("--log", type=Path, help="write Davit's log to this file")
